@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from rasp_anchor.files.catalogue import catalogue, compile_program
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.catalogue import catalogue, compile_program
 
 FOLDER = Path(__file__).parent
 MOST_PARAMETERS = 150_000  # of one model; it keeps the folder under 10 MB

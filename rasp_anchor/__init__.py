@@ -3,14 +3,15 @@
 These names, and the few in `programs` that docs/reference.md lists, are the public API. The rest may change.
 """
 
-from rasp_anchor.analysis.comparison import compare
-from rasp_anchor.analysis.function_vectors import function_vectors
-from rasp_anchor.analysis.signatures import signature
+from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.function_vectors.extraction import function_vectors
+from rasp_anchor.analysis.state_tracking.signatures import signature
 from rasp_anchor.checking.prove import prove
 from rasp_anchor.checking.verify import verify
 from rasp_anchor.compiler.driver import compile
 from rasp_anchor.compiler.tracr_backend import from_tracr
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.interop.export import export
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.interop.transformer_lens import from_transformer_lens
@@ -19,7 +20,6 @@ from rasp_anchor.language.blocks import at_most, broadcast, position_ids, shift
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.model.model import Model, load
 from rasp_anchor.report.explain import explain
-from rasp_anchor.tasks.catalogue import load_program
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe

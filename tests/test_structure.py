@@ -21,6 +21,7 @@ ROWS = [
     {"model"},
     {"compiler"},
     {"tasks"},
+    {"files"},
     {"checking", "training", "interop"},
     {"programs", "compiled"},
     {"analysis"},

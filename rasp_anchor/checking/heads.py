@@ -19,7 +19,7 @@ from rasp_anchor.checking.arithmetic import (
 )
 from rasp_anchor.checking.meaning import Choices, Meaning, Results
 from rasp_anchor.checking.terms import ONE, Terms, Unknown, Unproved, require, step
-from rasp_anchor.language.graph import Copy, Input, Mean
+from rasp_anchor.compiler.graph import Copy, Input, Mean
 from rasp_anchor.language.values import Bools, Ints
 
 _GAP = 104  # exp(-104) is 0 in float32

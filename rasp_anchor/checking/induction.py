@@ -11,7 +11,7 @@ from rasp_anchor.checking.heads import Projection, attend
 from rasp_anchor.checking.meaning import Meaning
 from rasp_anchor.checking.neurons import Neurons, mlp_writes, plain_write
 from rasp_anchor.checking.terms import Terms, Unknown, Unproved, require, step
-from rasp_anchor.language.graph import NUMBER, Check, Copy, Graph, Input, Linear, Mean, Node, Steps, Table
+from rasp_anchor.compiler.graph import NUMBER, Check, Copy, Graph, Input, Linear, Mean, Node, Steps, Table
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Floats, agree, identity
 from rasp_anchor.model.circuit import Circuit, Guard, Probe
 from rasp_anchor.model.model import Model

@@ -6,7 +6,7 @@ import numpy as np
 
 from rasp_anchor.checking.arithmetic import Numbers
 from rasp_anchor.checking.terms import Terms, Unknown, Unproved, require
-from rasp_anchor.language.graph import Curve, Discrete, Linear, Node, Real, View
+from rasp_anchor.compiler.graph import Curve, Discrete, Linear, Node, Real, View
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 

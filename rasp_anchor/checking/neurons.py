@@ -19,7 +19,7 @@ from rasp_anchor.checking.arithmetic import (
 )
 from rasp_anchor.checking.meaning import Choices, Meaning, Results
 from rasp_anchor.checking.terms import ONE, Terms, Unknown, require, step
-from rasp_anchor.language.graph import Steps, Table
+from rasp_anchor.compiler.graph import Steps, Table
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 _FLOATS_AT_ONCE = 1 << 20

@@ -6,11 +6,11 @@ import numpy as np
 
 from rasp_anchor.checking.induction import Induction
 from rasp_anchor.checking.terms import Unproved, require, step
+from rasp_anchor.compiler.front.builder import Setting
+from rasp_anchor.compiler.front.lower import lower
+from rasp_anchor.compiler.graph import Graph
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.builder import Setting
-from rasp_anchor.language.graph import Graph
 from rasp_anchor.language.limits import Limits
-from rasp_anchor.language.lower import lower
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.tables import deep_calls
 from rasp_anchor.model.circuit import Circuit

@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.model.model import Model, load
-from rasp_anchor.tasks.catalogue import load_program
 from rasp_anchor.tasks.program import Program
 
 ProgramName = Annotated[

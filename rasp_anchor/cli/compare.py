@@ -11,11 +11,11 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from rasp_anchor.analysis.comparison import choose_recipes, compare
+from rasp_anchor.analysis.causal.comparison import choose_recipes, compare
 from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignments, finish
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.model.model import load
-from rasp_anchor.tasks.catalogue import load_task
 
 
 def compare_command(

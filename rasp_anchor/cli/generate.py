@@ -9,9 +9,9 @@ from rich.console import Console
 
 from rasp_anchor.cli.common import AsJson, Layout, Parameters, ProgramName, assignments, finish, is_model_file
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import load_program, program_of
 from rasp_anchor.language.values import show
 from rasp_anchor.model.model import Model, load
-from rasp_anchor.tasks.catalogue import load_program, program_of
 from rasp_anchor.tasks.prompts import END, PromptTask
 
 

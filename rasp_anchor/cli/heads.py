@@ -10,18 +10,18 @@ import numpy as np
 import safetensors.numpy
 import typer
 
-from rasp_anchor.analysis import scan_inputs
-from rasp_anchor.analysis.function_vectors import function_vectors, parse_composition
-from rasp_anchor.analysis.pair_prompts import Pair
-from rasp_anchor.analysis.scan import Sample, scan
+from rasp_anchor.analysis.function_vectors.extraction import function_vectors, parse_composition
+from rasp_anchor.analysis.function_vectors.prompts import Pair
+from rasp_anchor.analysis.scan import scan_inputs
+from rasp_anchor.analysis.scan.heads import Sample, scan
 from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, finish, is_model_file, open_model
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import catalogue, load_program, program_of
+from rasp_anchor.files.reading import parse_tokens, read_pairs, read_sequences, read_text
 from rasp_anchor.interop.folder import check_free, write_folder
 from rasp_anchor.interop.pretrained import load_pretrained, tokenizer_of
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.catalogue import catalogue, load_program, program_of
 from rasp_anchor.tasks.program import Program
-from rasp_anchor.tasks.reading import parse_tokens, read_pairs, read_sequences, read_text
 from rasp_anchor.training.progress import progress_bar
 
 ModelName = Annotated[

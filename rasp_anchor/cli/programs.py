@@ -22,11 +22,11 @@ from rasp_anchor.cli.common import (
     is_model_file,
 )
 from rasp_anchor.errors import RaspAnchorError, unknown
+from rasp_anchor.files.catalogue import catalogue, compile_program, load_program, program_of
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.values import show
 from rasp_anchor.model.model import load
 from rasp_anchor.report.layers import describe_layers, show_layers
-from rasp_anchor.tasks.catalogue import catalogue, compile_program, load_program, program_of
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task

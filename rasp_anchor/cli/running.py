@@ -10,14 +10,14 @@ from rich.console import Console
 
 from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, ProgramName, finish, open_model
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import program_of
+from rasp_anchor.files.reading import parse_tokens, read_sequences
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.explain import explain_model, is_explain_page
 from rasp_anchor.report.trace import cell, text_of, trace, trace_table
-from rasp_anchor.tasks.catalogue import program_of
 from rasp_anchor.tasks.program import Program
-from rasp_anchor.tasks.reading import parse_tokens, read_sequences
 
 Tokens = Annotated[list[str] | None, typer.Argument(metavar="TOKEN...", help="One input.")]
 

@@ -8,8 +8,8 @@ import typer
 from rich.console import Console
 
 from rasp_anchor.cli.common import AsJson, finish
+from rasp_anchor.files.reading import read_json
 from rasp_anchor.studies import simulation
-from rasp_anchor.tasks.reading import read_json
 
 
 def simulate(

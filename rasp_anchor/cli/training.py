@@ -9,10 +9,10 @@ from rich.console import Console
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignments, finish
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.datasets import SIDES, write_dataset
 from rasp_anchor.report.findings import Table, picture
 from rasp_anchor.report.sweep import sweep_plots, sweep_table
 from rasp_anchor.tasks.data import HELD_OUT
-from rasp_anchor.tasks.datasets import SIDES, write_dataset
 from rasp_anchor.tasks.recipe import find_recipe, recipes_of
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.files import file_problem

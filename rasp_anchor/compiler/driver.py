@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 
-from rasp_anchor.compiler.allocate import allocate, check_size, output_classes
-from rasp_anchor.compiler.emit import emit
-from rasp_anchor.compiler.labels import describe
-from rasp_anchor.compiler.plan import plan_model, schedule
-from rasp_anchor.compiler.stream import Stream
+from rasp_anchor.compiler.back.allocate import allocate, check_size, output_classes
+from rasp_anchor.compiler.back.emit import emit
+from rasp_anchor.compiler.back.labels import describe
+from rasp_anchor.compiler.back.plan import plan_model, schedule
+from rasp_anchor.compiler.back.stream import Stream
+from rasp_anchor.compiler.front.builder import Setting
+from rasp_anchor.compiler.front.lower import lower
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
-from rasp_anchor.language.builder import Setting
 from rasp_anchor.language.limits import Limits
-from rasp_anchor.language.lower import lower
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value, Vocabulary
 from rasp_anchor.model.architecture import Architecture

@@ -19,7 +19,7 @@ from rasp_anchor.model.architecture import Architecture, Array, Weights, check_w
 from rasp_anchor.model.circuit import Circuit
 from rasp_anchor.model.forward import Network
 from rasp_anchor.model.readout import Readout
-from rasp_anchor.model.runtime import DenseRuntime, SparseRuntime, runtime
+from rasp_anchor.model.sparse.runtime import DenseRuntime, SparseRuntime, runtime
 
 _GUARDED = "guarded."  # in a file, the prefix of the compiled weights behind an edited model's guards
 

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rasp_anchor.analysis.records import Comparison, CompiledHypothesis, Evidence, Judgement, Pattern
+from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, Evidence, Judgement, Pattern
 from rasp_anchor.interop.folder import check_free, write_folder
 from rasp_anchor.language.values import show
 from rasp_anchor.report.page import render

@@ -4,8 +4,8 @@ from functools import singledispatch
 
 from markupsafe import Markup
 
-from rasp_anchor.analysis.records import Comparison
-from rasp_anchor.analysis.signatures import Signature
+from rasp_anchor.analysis.causal.records import Comparison
+from rasp_anchor.analysis.state_tracking.signatures import Signature
 from rasp_anchor.language.interpreter import interpret
 from rasp_anchor.language.origin import given_name, origins, walk
 from rasp_anchor.language.values import Value

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from rich.console import Console
 
-from rasp_anchor.analysis.scan import HeadScores, Scan
+from rasp_anchor.analysis.scan.heads import HeadScores, Scan
 from rasp_anchor.language.values import Floats
 from rasp_anchor.report.page import render
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from rasp_anchor.analysis.signatures import ACCURACY_GATE, RADIUS, Signature
+from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, RADIUS, Signature
 
 _GRIDS = {
     "same_parity": "Patching,\nsame parity",

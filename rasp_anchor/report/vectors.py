@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rasp_anchor.analysis.function_vectors import FunctionVectors
+from rasp_anchor.analysis.function_vectors.extraction import FunctionVectors
 from rasp_anchor.report.page import heat_map, render
 from rasp_anchor.report.scan import head_map
 

@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
+from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.studies.simulation import FORMS, Form, run_simulator
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_program
 
 _PER_SHAPE = 16  # instances; with 64 shapes, just over a thousand
 

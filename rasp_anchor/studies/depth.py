@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict, with_seen_test
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.tasks.recipe import Recipe
 
 DEPTHS = (2, 4, 6)

@@ -1,8 +1,8 @@
 """Whether anchors with one meaning are learned before anchors with two."""
 
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.studies.anchors import SOURCE, accuracies, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table, over_training
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.trainer import Run
 

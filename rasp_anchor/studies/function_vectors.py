@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from rasp_anchor.analysis.function_vectors import FunctionVectors, function_vectors
+from rasp_anchor.analysis.function_vectors.extraction import FunctionVectors, function_vectors
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.model.model import Model
 from rasp_anchor.programs.in_context import PAIRS, STYLES
 from rasp_anchor.programs.pair_lists import word_lists
 from rasp_anchor.report.vectors import CONDITIONS, effect_maps
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.training.progress import progress_bar
 
 _REAL_MODEL = "openai-community/gpt2"

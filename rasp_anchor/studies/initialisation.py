@@ -5,11 +5,11 @@ from statistics import mode
 
 import numpy as np
 
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.studies.anchors import accuracies, mean, seeded_runs, verdict, with_seen_test
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.recipe import Recipe
 

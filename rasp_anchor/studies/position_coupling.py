@@ -7,11 +7,11 @@ from statistics import median
 import numpy as np
 from markupsafe import Markup
 
-from rasp_anchor.analysis.response_heads import HeadMatch, match_heads, patterns
+from rasp_anchor.analysis.causal.response_heads import HeadMatch, match_heads, patterns
+from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.page import heat_map
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_program
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.transcripts import held_out, score_responses
 from rasp_anchor.training.trainer import Run

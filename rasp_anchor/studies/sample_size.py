@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.tasks.recipe import RECIPES, Recipe
 
 PAPER = {200: 0.04, 300: 0.25, 400: 0.78, 500: 0.96, 600: 0.99, 800: 1.0}  # the best epoch; mean of 10 seeds

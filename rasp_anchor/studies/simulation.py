@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.catalogue import load_program
 
 Matrices = Mapping[str, Floats]
 

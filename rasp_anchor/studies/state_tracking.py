@@ -8,15 +8,15 @@ from itertools import chain
 import numpy as np
 from markupsafe import Markup
 
-from rasp_anchor.analysis.signatures import ACCURACY_GATE, Classification, Signature, signature
-from rasp_anchor.analysis.states import States
+from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, Classification, Signature, signature
+from rasp_anchor.analysis.state_tracking.states import States
 from rasp_anchor.atomic import write_atomically
+from rasp_anchor.files.catalogue import load_program, load_task
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.model import Model
 from rasp_anchor.programs.permutations import is_odd
 from rasp_anchor.report.signatures import grids_picture, inline, traits_picture
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_program, load_task
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe, find_recipe
 from rasp_anchor.tasks.task import Task

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.model.forward import softmax
 from rasp_anchor.model.model import Model
 from rasp_anchor.studies.anchors import SOURCE, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.examples import Examples
 from rasp_anchor.tasks.recipe import Recipe

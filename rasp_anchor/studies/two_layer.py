@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from markupsafe import Markup
 
+from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
@@ -12,7 +13,6 @@ from rasp_anchor.model.readout import Readout
 from rasp_anchor.report.page import heat_map
 from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.catalogue import load_task
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.task import Task

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rasp_anchor.errors import RaspAnchorError, unknown
+from rasp_anchor.files.catalogue import catalogue, load_program
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints, Value, identity, is_number, show
-from rasp_anchor.tasks.catalogue import catalogue, load_program
 from rasp_anchor.tasks.examples import PAD, Examples, by_length, count_tokens, pad, stack
 from rasp_anchor.tasks.task import Expressions, Task
 

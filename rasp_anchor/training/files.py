@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.files.reading import read_labelled
 from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.tasks.data import Labels, task_data
 from rasp_anchor.tasks.examples import Examples
-from rasp_anchor.tasks.reading import read_labelled
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.problem import Batch, Problem, task_problem
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.tasks.catalogue import load_program
+from rasp_anchor.files.catalogue import load_program
+from rasp_anchor.files.reading import read_text
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.reading import read_text
 from rasp_anchor.tasks.recipe import Recipe, find_recipe, recipes_of
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.trainer import Training

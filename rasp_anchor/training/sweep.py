@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.tasks.formats import csv_text, write_csv
+from rasp_anchor.files.formats import csv_text, write_csv
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.folders import Record, RunFolder
 from rasp_anchor.training.plan import Job

@@ -12,8 +12,8 @@ from interop.models import logits_of, random_model
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.last_token import indirect_effects, mean_outputs
-from rasp_anchor.analysis.pair_prompts import Prompt, Prompter
+from rasp_anchor.analysis.function_vectors.last_token import indirect_effects, mean_outputs
+from rasp_anchor.analysis.function_vectors.prompts import Prompt, Prompter
 from rasp_anchor.model.forward import softmax
 from rasp_anchor.programs.in_context import PAIRS
 from rasp_anchor.programs.pair_lists import word_lists

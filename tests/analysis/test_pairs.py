@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.pairs import EDITS, edited_pairs, token_kinds
+from rasp_anchor.analysis.causal.pairs import EDITS, edited_pairs, token_kinds
 
 FILLERS = range(10, 30)
 

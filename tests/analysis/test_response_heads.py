@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.response_heads import match_heads
+from rasp_anchor.analysis.causal.response_heads import match_heads
 from rasp_anchor.tasks.transcripts import draw, held_out
 
 TASK = ra.load_program("addition", max_size=6)

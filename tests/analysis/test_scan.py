@@ -8,8 +8,8 @@ from interop.models import random_model
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.scan import scan
-from rasp_anchor.analysis.scan_inputs import token_samples
+from rasp_anchor.analysis.scan.heads import scan
+from rasp_anchor.analysis.scan.inputs import token_samples
 
 
 def place(head):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.probes import parity_head_scores, probe_accuracy
-from rasp_anchor.analysis.states import States
+from rasp_anchor.analysis.state_tracking.probes import parity_head_scores, probe_accuracy
+from rasp_anchor.analysis.state_tracking.states import States
 from rasp_anchor.programs.permutations import is_odd
 
 ALGORITHMS = ("sequential", "parallel", "associative", "parity-associative")

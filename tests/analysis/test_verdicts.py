@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.bench import Bench
-from rasp_anchor.analysis.judge import judge
-from rasp_anchor.analysis.patching import NO_LABEL, Patch
+from rasp_anchor.analysis.causal.bench import Bench
+from rasp_anchor.analysis.causal.judge import judge
+from rasp_anchor.analysis.causal.patching import NO_LABEL, Patch
 
 KEYS = (20, 35)
 TASK = ra.load_program("identity", keys=KEYS)

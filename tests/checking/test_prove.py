@@ -10,8 +10,8 @@ from random_programs import draw_program
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
+from rasp_anchor.files.catalogue import catalogue
 from rasp_anchor.model.readout import Readout
-from rasp_anchor.tasks.catalogue import catalogue
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasp_anchor.errors.RaspAnchorWarning")
 layouts = pytest.mark.parametrize("layout", ["readable", "compact"])

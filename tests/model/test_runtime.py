@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import rasp_anchor as ra
 from rasp_anchor.language.values import Vocabulary
-from rasp_anchor.model import attention, lookup, runtime
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.circuit import Circuit, Guard, Probe
 from rasp_anchor.model.model import stage_site
 from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.sparse import attention, lookup, runtime
 
 TOKENS, LENGTH, WIDTH = 5, 6, 14
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
+from rasp_anchor.files.reading import read_labelled
 from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.tasks.data import task_data
-from rasp_anchor.tasks.reading import read_labelled
 from rasp_anchor.tasks.scoring import score, score_model
 
 IDENTITY = ra.load_program("identity")

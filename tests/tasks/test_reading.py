@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.files.formats import csv_text, write_csv
+from rasp_anchor.files.reading import parse_tokens, read_json, read_labelled, read_pairs, read_sequences
 from rasp_anchor.language.values import Vocabulary
-from rasp_anchor.tasks.formats import csv_text, write_csv
-from rasp_anchor.tasks.reading import parse_tokens, read_json, read_labelled, read_pairs, read_sequences
 
 NUMBERS = Vocabulary(range(-5, 100))
 LETTERS = Vocabulary("abc")

@@ -1,0 +1,1 @@
+"""Which program does a model run?"""

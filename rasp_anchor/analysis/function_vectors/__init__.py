@@ -1,0 +1,1 @@
+"""Which heads carry a task that a prompt demonstrates?"""

@@ -1,0 +1,304 @@
+"""Function vectors (Todd et al. 2024, arXiv:2310.15213), for any model and any tasks given as pairs.
+
+The heads are ranked on training pairs. How many to keep, and where to insert their sum, is chosen on
+validation pairs. Every reported accuracy is on test pairs.
+"""
+
+import re
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rasp_anchor.analysis.function_vectors.last_token import (
+    HeadId,
+    Insertion,
+    MeanOutputs,
+    answer,
+    heads_of,
+    indirect_effects,
+    mean_outputs,
+)
+from rasp_anchor.analysis.function_vectors.prompts import Pair, Prompter
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
+from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.model import Model
+
+_CLEAN_PROMPTS, _CORRUPTED_PROMPTS = 50, 25  # for each task
+_RANDOM_DRAWS = 5
+_DECODED = 8
+
+
+@dataclass(frozen=True)
+class Accuracies:
+    few_shot: float
+    zero_shot: float
+    with_vector: float  # this and the next three are zero-shot too
+    layer_mean: float
+    random_heads: float | None  # None if every head is in the vector
+    wrong_task: float | None  # None if there is no other task
+    shuffled: float
+    shuffled_with_vector: float
+    shuffled_layer_mean: float
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    pairs: dict[str, int]  # how many are in train, validation and test
+    accuracies: Accuracies
+    by_layer: list[float]  # zero-shot accuracy with the vector added after each block
+    decoded: list[str]  # the outputs that the vector alone makes likeliest
+
+
+@dataclass(frozen=True)
+class FunctionVectors:
+    model: Model
+    heads: list[HeadId]  # those in the vectors, strongest first
+    layer: int  # the vectors are added to this block's output
+    baseline_layer: int  # likewise for the layer mean
+    effects: dict[HeadId, float]  # every head's average indirect effect
+    vectors: dict[str, Array]
+    tasks: dict[str, TaskResult]
+    prompter: Prompter = field(repr=False)
+
+    def accuracy(self, task: str, vector: ArrayLike) -> float:
+        """Zero-shot, on the task's test pairs, with any vector: say, a sum of other tasks' vectors."""
+        if task not in self.tasks:
+            raise unknown("task", task, self.tasks)
+        added = np.asarray(vector, np.float32)
+        if added.shape != self.vectors[task].shape:
+            raise RaspAnchorError(
+                f"The vector must have shape {self.vectors[task].shape}, not {added.shape}."
+            )
+        prompts = self.prompter.zero_shot(self.prompter.splits[task].test)
+        return float(answer(self.model, prompts, [(self.layer, added)]).right.mean())
+
+    @property
+    def mean(self) -> Accuracies:
+        """Over the tasks."""
+        columns = zip(*(asdict(task.accuracies).values() for task in self.tasks.values()), strict=True)
+        means: list[Any] = [None if None in column else float(np.mean(column)) for column in columns]
+        return Accuracies(*means)
+
+    def record(self) -> dict[str, Any]:
+        def listed(heads: Sequence[HeadId]) -> list[dict[str, Any]]:
+            return [{"layer": head[0], "head": head[1], "effect": self.effects[head]} for head in heads]
+
+        return {
+            **asdict(self.mean),
+            "heads": listed(self.heads),
+            "layer": self.layer,
+            "baseline_layer": self.baseline_layer,
+            "shots": self.prompter.shots,
+            "tasks": {name: asdict(task) for name, task in self.tasks.items()},
+            "effects": listed(list(self.effects)),
+        }
+
+
+def function_vectors(
+    model: Model,
+    tasks: Mapping[str, Sequence[Pair]],
+    *,
+    controls: Mapping[str, Sequence[Pair]] | None = None,
+    shots: int | None = None,
+    heads: int | None = None,
+    layer: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, str], None] = lambda percent, step: None,
+) -> FunctionVectors:
+    """One vector for each task, all from the same heads, with baselines and controls.
+
+    `controls` are further tasks whose vectors serve only as wrong ones. `shots` defaults to as many as
+    fit, up to 10. `heads` (a count) and `layer` are chosen on validation pairs unless given.
+    """
+    _check(model, {"shots": shots, "heads": heads, "layer": layer, "seed": seed})
+    tasks, controls = _as_text(tasks), _as_text(controls) if controls else {}
+    search = _Search(model, Prompter(model, {**controls, **tasks}, shots, seed), list(tasks), seed, progress)
+    effects = search.effects()
+    ranked = sorted(effects, key=lambda head: -effects[head])
+    counts = [heads] if heads else _head_counts(len(ranked))
+    layers = range(model.network.blocks) if layer is None else [layer]
+    count, layer, baseline_layer = search.choose(ranked, counts, layers)
+    chosen = ranked[:count]
+    results = {task: search.evaluate(task, chosen, layer, baseline_layer) for task in tasks}
+    vectors = {task: search.vector(task, chosen) for task in tasks}
+    progress(100, "")
+    return FunctionVectors(model, chosen, layer, baseline_layer, effects, vectors, results, search.prompter)
+
+
+def parse_composition(formula: str, tasks: Collection[str]) -> tuple[str, list[tuple[int, str]]]:
+    """`d = a + b - c` as the task to try, and the signed tasks to sum."""
+    target, equals, total = formula.partition("=")
+    if not equals:
+        raise RaspAnchorError(f"Cannot read {formula!r}. Write it with spaces, like 'd = a + b - c'.")
+    parts = ["+", *re.split(r"\s([+-])\s", total)]  # names may hold hyphens
+    terms = [
+        (1 if sign == "+" else -1, name.strip()) for sign, name in zip(parts[::2], parts[1::2], strict=True)
+    ]
+    for name in (target.strip(), *(name for _, name in terms)):
+        if name not in tasks:
+            raise unknown(f"task in {formula!r}:", name, tasks)
+    return target.strip(), terms
+
+
+class _Search:
+    def __init__(
+        self,
+        model: Model,
+        prompter: Prompter,
+        tasks: list[str],
+        seed: int,
+        progress: Callable[[int, str], None],
+    ) -> None:
+        self.model, self.prompter, self.tasks = model, prompter, tasks
+        self._rng, self._progress = np.random.default_rng([seed, 1]), progress
+        # Work is counted in few-shot prompts; the other steps take about as long as so many of those.
+        self._done, self._work = (
+            0,
+            _CLEAN_PROMPTS * len(prompter.splits) + len(tasks) * (3 * _CORRUPTED_PROMPTS + 150),
+        )
+        self.means = {task: self._mean_outputs(task) for task in prompter.splits}
+
+    def vector(self, task: str, heads: Sequence[HeadId]) -> Array:
+        weights, means = self.model.network.weights, self.means[task].heads
+        total: Array = np.sum([means[i, j] @ weights[f"blocks.{i}.attn.W_O"][j] for i, j in heads], axis=0)
+        return total
+
+    def effects(self) -> dict[HeadId, float]:
+        found = []
+        for task in self.tasks:
+            queries = self._training_queries(task, _CORRUPTED_PROMPTS)
+            for prompt in self.prompter.few_shot(task, queries, self._rng, shuffled=True):
+                self._begin(f"{task}: indirect effects", 3)
+                found.append(indirect_effects(self.model, prompt, self.means[task]))
+        return dict(zip(heads_of(self.model), np.mean(found, axis=0).tolist(), strict=True))
+
+    def choose(
+        self, ranked: list[HeadId], counts: Sequence[int], layers: Sequence[int]
+    ) -> tuple[int, int, int]:
+        """The count of heads, their layer, and the baseline's. Of equally accurate counts, the lowest."""
+        grid = list(product(counts, layers))
+        right, chance = np.zeros((2, len(grid) + len(layers)))
+        for task in self.tasks:
+            self._begin(f"{task}: choosing heads and layer", 50)
+            insertions = [(layer, self.vector(task, ranked[:count])) for count, layer in grid]
+            insertions += [(layer, self.means[task].blocks[layer]) for layer in layers]
+            prompts = self.prompter.zero_shot(self.prompter.splits[task].validation)
+            answers = answer(self.model, prompts, insertions)
+            right, chance = right + answers.right.mean(axis=1), chance + answers.chance.mean(axis=1)
+        right = right.round(9)
+        best = max(range(len(grid)), key=lambda i: (right[i], -grid[i][0], chance[i]))
+        baseline = max(range(len(grid), len(right)), key=lambda i: (right[i], chance[i]))
+        return *grid[best], layers[baseline - len(grid)]
+
+    def evaluate(self, task: str, heads: list[HeadId], layer: int, baseline_layer: int) -> TaskResult:
+        split, vector = self.prompter.splits[task], self.vector(task, heads)
+        baseline = baseline_layer, self.means[task].blocks[baseline_layer]
+        bare = self.prompter.zero_shot(split.test)
+
+        def zero_shot(insertions: Sequence[Insertion | None]) -> list[float]:
+            return list(answer(self.model, bare, insertions).right.mean(axis=1).tolist())
+
+        def control(vectors: Sequence[Array]) -> float | None:
+            return float(np.mean(zero_shot([(layer, other) for other in vectors]))) if vectors else None
+
+        self._begin(f"{task}: few-shot test", 45)
+        few_shot = answer(self.model, self.prompter.few_shot(task, split.test, self._rng), [None])
+        self._begin(f"{task}: shuffled-label test", 45)
+        corrupted = self.prompter.few_shot(task, split.test, self._rng, shuffled=True)
+        shuffled = (
+            answer(self.model, corrupted, [None, (layer, vector), baseline]).right.mean(axis=1).tolist()
+        )
+        self._begin(f"{task}: zero-shot test", 10)
+        by_layer = zero_shot([(block, vector) for block in range(self.model.network.blocks)])
+        unedited, layer_mean = zero_shot([None, baseline])
+        accuracies = Accuracies(
+            few_shot=float(few_shot.right.mean()),
+            zero_shot=unedited,
+            with_vector=by_layer[layer],
+            layer_mean=layer_mean,
+            random_heads=control([self.vector(task, drawn) for drawn in self._other_heads(heads)]),
+            wrong_task=control([self.vector(other, heads) for other in self.means if other != task]),
+            shuffled=shuffled[0],
+            shuffled_with_vector=shuffled[1],
+            shuffled_layer_mean=shuffled[2],
+        )
+        sizes = {part: len(pairs) for part, pairs in asdict(split).items()}
+        return TaskResult(sizes, accuracies, by_layer, self._decode(vector))
+
+    def _mean_outputs(self, task: str) -> MeanOutputs:
+        self._begin(f"{task}: mean head outputs", _CLEAN_PROMPTS)
+        prompts = self.prompter.few_shot(task, self._training_queries(task, _CLEAN_PROMPTS), self._rng)
+        means = mean_outputs(self.model, prompts)
+        if means.solved < len(prompts) / 10 and task in self.tasks:
+            warnings.warn(
+                f"{task}: the model answers {means.solved} of {len(prompts)} few-shot prompts correctly, "
+                "so its vector is unlikely to carry the task.",
+                RaspAnchorWarning,
+                stacklevel=2,
+            )
+        return means
+
+    def _training_queries(self, task: str, count: int) -> list[Pair]:
+        train = self.prompter.splits[task].train
+        return [train[index] for index in np.resize(self._rng.permutation(len(train)), count)]
+
+    def _other_heads(self, chosen: Sequence[HeadId]) -> list[list[HeadId]]:
+        """Random sets of as many heads, or of all the rest if there are fewer."""
+        rest = [head for head in heads_of(self.model) if head not in chosen]
+        draws = (self._rng.permutation(len(rest))[: len(chosen)] for _ in range(_RANDOM_DRAWS if rest else 0))
+        return [[rest[index] for index in draw] for draw in draws]
+
+    def _decode(self, vector: Array) -> list[str]:
+        logits, unmoved = self.model.network.unembed(np.stack([vector, 0 * vector]))
+        if np.allclose(logits, unmoved, atol=1e-5):  # the unembedding does not read this vector
+            return []
+        return [self.prompter.spell(output) for output in np.argsort(-logits)[:_DECODED].tolist()]
+
+    def _begin(self, step: str, work: int) -> None:
+        self._progress(100 * self._done // self._work, step)
+        self._done += work
+
+
+def _head_counts(total: int) -> list[int]:
+    """Every count in a small model. In a large one, a few up to a third of the heads."""
+    if total <= 32:
+        return list(range(1, total + 1))
+    return [count for count in (2, 5, 10, 20, 40, 80, 160) if count <= total / 3]
+
+
+def _as_text(tasks: Any) -> dict[str, list[Pair]]:
+    def pair(item: Any) -> Pair:
+        if isinstance(item, str | Mapping):  # either could be unpacked, into nonsense
+            raise TypeError(item)
+        word, label = item
+        return str(word), str(label)
+
+    usage = 'Give one or more tasks by name: {"plural": [("cat", "cats"), ("dog", "dogs"), ...]}.'
+    try:
+        texts = {str(name): list(map(pair, pairs)) for name, pairs in tasks.items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise RaspAnchorError(f"These are not lists of pairs. {usage}") from error
+    if not texts:
+        raise RaspAnchorError(f"There are no tasks. {usage}")
+    return texts
+
+
+def _check(model: Model, settings: Mapping[str, int | None]) -> None:
+    for unfit, why in (
+        (model.readout.numerical, "gives numbers, not tokens"),
+        (model.architecture.position_ids, "needs its task's position IDs"),
+        (not heads_of(model), "has no attention heads"),
+    ):
+        if unfit:
+            raise RaspAnchorError(f"This model {why}, so it has no function vectors. Try `in-context`.")
+    ranges = {"shots": (1, model.max_len), "heads": (1, len(heads_of(model))), "seed": (0, 2**63)}
+    for name, (low, high) in (ranges | {"layer": (0, model.network.blocks - 1)}).items():
+        value = settings[name]
+        if value is not None and not (isinstance(value, Integral) and low <= value <= high):
+            raise RaspAnchorError(f"{name} is {value!r}. Give a whole number from {low} to {high}.")

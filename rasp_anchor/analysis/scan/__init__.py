@@ -1,0 +1,1 @@
+"""Which heads look like a shift or a broadcast?"""

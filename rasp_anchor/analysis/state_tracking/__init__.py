@@ -1,0 +1,1 @@
+"""How does a model carry a running state through its layers?"""

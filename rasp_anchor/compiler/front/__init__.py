@@ -1,0 +1,1 @@
+"""The front end: from tracr's S-ops to the graph."""

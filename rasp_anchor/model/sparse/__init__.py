@@ -1,0 +1,1 @@
+"""A quick runtime for the sparse weights of compiled models."""
