@@ -23,6 +23,7 @@ ROWS = [
     {"tasks"},
     {"files"},
     {"checking", "training", "interop"},
+    {"names"},
     {"programs", "compiled"},
     {"analysis"},
     {"report"},

@@ -40,6 +40,11 @@ def catalogue() -> Mapping[str, Factory]:
     return {name: factory for listing in listings for name, factory in listing.items()}
 
 
+def names_program_file(name: str) -> bool:
+    """Whether `name` has the form `file.py` or `file.py:member`."""
+    return name.endswith(".py") or ".py:" in name
+
+
 def load_program(name: str, /, **parameters: Any) -> Program:
     """The program called `name`: a catalogue name, `file.py` or `file.py:name`."""
     path, _, member = name.rpartition(":") if ".py:" in name else (name, "", "")

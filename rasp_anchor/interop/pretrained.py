@@ -12,8 +12,9 @@ import numpy as np
 import safetensors
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, import_extra
-from rasp_anchor.interop.families import FAMILIES, Config, Family
+from rasp_anchor.interop.families import FAMILIES, Config
 from rasp_anchor.interop.memory import require_room
+from rasp_anchor.interop.start_token import configured_start, with_start_token
 from rasp_anchor.language.values import Value, Vocabulary
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
@@ -31,17 +32,23 @@ _DAMAGE = (
 )
 
 
-def load_pretrained(name: str | os.PathLike[str]) -> Model:
-    """A GPT-2 or Llama-family checkpoint, by hub name or folder.
+def load_pretrained(name: str | os.PathLike[str], *, bos: Value = None) -> Model:
+    """A GPT-2 or Llama-family checkpoint.
 
     Its tokens and outputs are the tokenizer's pieces, or their ids if it has no `tokenizer.json`.
+
+    Args:
+        name: a folder that `save_pretrained` wrote, or a hub name such as "openai-community/gpt2".
+        bos: a token, or its id, to put before every input. As with a compiled model's BOS, you then neither
+            give it nor get an output for it, and `max_len` is one less. By default nothing is put there.
     """
     source = _Source(str(name))
     try:
-        family = _family(source)
+        config = _config(source)
+        family = FAMILIES[config["model_type"]](config)
         require_room(source.name, family.parameters, "Choose a smaller model")
         weights = family.weights(_Tensors(_weight_files(source)))
-        info = {"pretrained": source.name}
+        info: dict[str, Any] = {"pretrained": source.name}
         if tokenizer_file := source.find("tokenizer.json"):
             info[_TOKENIZER] = tokenizer_file.read_text("utf-8")
     except _DAMAGE as error:
@@ -53,7 +60,9 @@ def load_pretrained(name: str | os.PathLike[str]) -> Model:
         message = f"{source.name} has no tokenizer.json, so it takes token ids in place of text."
         warnings.warn(message, RaspAnchorWarning, stacklevel=2)
     tokens = _tokens(info.get(_TOKENIZER), len(weights["W_E"]))
-    return Model(weights, family.architecture, Vocabulary(tokens), Readout(tokens), info=info)
+    info |= configured_start(config, len(tokens))
+    model = Model(weights, family.architecture, Vocabulary(tokens), Readout(tokens), info=info)
+    return model if bos is None else with_start_token(model, bos)
 
 
 def tokenizer_of(model: Model) -> Any:
@@ -62,14 +71,23 @@ def tokenizer_of(model: Model) -> Any:
 
 
 def encode_text(model: Model, text: str) -> Any:
-    """The `tokenizers.Encoding` of a text, all of whose ids the model has."""
-    encoding = tokenizer_of(model).encode(text)
+    """The `tokenizers.Encoding` of a text. Its ids are places in `model.vocab`; see also `text_ids`."""
+    # A model loaded with `bos=` has its start token already, so the tokenizer must not add a second.
+    encoding = tokenizer_of(model).encode(text, add_special_tokens=not model.architecture.bos)
     for token, (start, stop) in zip(encoding.ids, encoding.offsets, strict=True):
         if token >= len(model.vocabulary):
             raise RaspAnchorError(
                 f"The model has no token for {text[start:stop]!r}. Give text that it can read."
             )
     return encoding
+
+
+def text_ids(model: Model, text: str) -> list[int]:
+    """The ids that the network takes for a text: BOS first, if the model has one."""
+    places: list[int] = encode_text(model, text).ids
+    if not model.architecture.bos:
+        return places
+    return [0, *(place + 1 for place in places)]
 
 
 @lru_cache(maxsize=2)
@@ -126,7 +144,7 @@ class _Source:
             ) from error
 
 
-def _family(source: _Source) -> Family:
+def _config(source: _Source) -> Config:
     path = source.find("config.json")
     if path is None:
         raise RaspAnchorError(f"{source.name} has no config.json. Give a model saved by `save_pretrained`.")
@@ -139,7 +157,7 @@ def _family(source: _Source) -> Family:
         )
     if config.get("quantization_config"):
         raise RaspAnchorError(f"{source.name} is quantised. Use the checkpoint that it was made from.")
-    return FAMILIES[kind](config)
+    return config
 
 
 def _weight_files(source: _Source) -> list[Path]:
