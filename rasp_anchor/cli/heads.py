@@ -12,7 +12,7 @@ import typer
 
 from rasp_anchor.analysis.function_vectors.extraction import function_vectors, parse_composition
 from rasp_anchor.analysis.function_vectors.prompts import Pair
-from rasp_anchor.analysis.scan import scan_inputs
+from rasp_anchor.analysis.scan import inputs as scan_inputs
 from rasp_anchor.analysis.scan.heads import Sample, scan
 from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, finish, is_model_file, open_model
 from rasp_anchor.errors import RaspAnchorError
