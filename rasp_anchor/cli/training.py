@@ -12,10 +12,10 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.datasets import SIDES, write_dataset
 from rasp_anchor.report.findings import Table, picture
 from rasp_anchor.report.sweep import sweep_plots, sweep_table
-from rasp_anchor.tasks.data import HELD_OUT
 from rasp_anchor.tasks.recipe import find_recipe, recipes_of
+from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.files import file_problem
+from rasp_anchor.training.file_data import file_data
 from rasp_anchor.training.folders import RunFolder
 from rasp_anchor.training.plan import load_trainable, read_plan, run_name
 from rasp_anchor.training.trainer import Training
@@ -91,7 +91,7 @@ def train(
             f"--out is a folder, which gets model.safetensors. Try --out {out.with_suffix('')}"
         )
     if examples and isinstance(task, Task):
-        training = Training(file_problem(task, split, examples, test), chosen, seed)
+        training = Training(file_data(task, split, examples, test), chosen, seed)
     elif examples:
         raise RaspAnchorError(f"{name} is answered token by token, and draws its own data. Leave out --data.")
     elif test:

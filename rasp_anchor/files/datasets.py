@@ -1,7 +1,8 @@
-"""Writing both sides of a task's split to files."""
+"""A task's data under a split that a user named, and writing both its sides to files."""
 
 import io
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,34 @@ import numpy as np
 
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.errors import RaspAnchorError, unknown
+from rasp_anchor.files.catalogue import catalogue, load_program
 from rasp_anchor.files.formats import csv_text
-from rasp_anchor.language.values import Value, as_objects, identity
+from rasp_anchor.language.origin import Expr
+from rasp_anchor.language.values import Value, identity
 from rasp_anchor.model.storage import to_json
-from rasp_anchor.tasks import transcripts
-from rasp_anchor.tasks.data import Side, task_data
+from rasp_anchor.tasks.data import TaskData, task_data
+from rasp_anchor.tasks.examples import Examples
+from rasp_anchor.tasks.labelling import Side
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.task import Task
+from rasp_anchor.tasks.task import Expressions, Task
 
 FORMATS = ("jsonl", "csv", "npz")
 SIDES: tuple[Side, ...] = ("train", "test")
 Records = list[dict[str, Any]]
+
+
+def load_data(task: Task | PromptTask, split: str | None = None) -> TaskData:
+    """`task_data`, where a split may also be a program of the catalogue or of a file."""
+    return task_data(task, split, _find_split)
+
+
+def _find_split(name: str) -> Expr | None:
+    if re.search(r"\.py(:|$)", name):
+        return load_program(name).expr
+    program = name.partition(":")[0]
+    if program not in catalogue():
+        return None
+    return Expressions("split", {program: catalogue()[program]})[name]
 
 
 def write_dataset(
@@ -35,21 +53,21 @@ def write_dataset(
     """Write train.*, test.* and summary.json, and return the summary. `sizes` are those of the two sides."""
     if file_format not in FORMATS:
         raise unknown("format", file_format, FORMATS)
-    if isinstance(task, PromptTask):
-        if split not in (None, "length"):
-            raise unknown("split", split, ["length"])
-        if file_format != "jsonl":
-            raise RaspAnchorError(f"{task.name} has responses and position IDs. Use --format jsonl.")
-    sides = {
-        side: _draw(task, split, side, np.random.default_rng([seed, 5, number]), size)
-        for number, (side, size) in enumerate(zip(SIDES, sizes, strict=True))
-    }
+    data = load_data(task, split)
+    if file_format != "jsonl" and isinstance(task, PromptTask):
+        raise RaspAnchorError(f"{task.name} has responses and position IDs. Use --format jsonl.")
+    if file_format != "jsonl" and isinstance(task, Task) and task.scored is not None:
+        raise RaspAnchorError(f"{task.name} has a label at each scored position. Use --format jsonl.")
+    sides = {}
+    for number, (side, size) in enumerate(zip(SIDES, sizes, strict=True)):
+        rng = np.random.default_rng([seed, 5, number])
+        sides[side] = _records(task, data.draw(rng, size, side))
     inputs = {side: {identity(row["tokens"]) for row in rows} for side, rows in sides.items()}
     labels = {side: {identity(row["label"]) for row in rows} for side, rows in sides.items()}
     summary: dict[str, Any] = {
         "version": 1,
         "task": task.name,
-        "split": "length" if isinstance(task, PromptTask) else task_data(task, split).split,
+        "split": data.split,
         "seed": seed,
         **{
             str(side): {"examples": len(rows), "distinct": len(inputs[side]), "labels": len(labels[side])}
@@ -71,20 +89,23 @@ def write_dataset(
     return summary | {"files": list(map(str, files))}
 
 
-def _draw(
-    task: Task | PromptTask, split: str | None, side: Side, rng: np.random.Generator, size: int
-) -> Records:
-    if isinstance(task, PromptTask):
-        bounds = (1, task.train_size) if side == "train" else (task.train_size + 1, task.test_size)
-        if bounds[0] > bounds[1]:
-            raise RaspAnchorError("The split 'length' leaves no test inputs. Set test_size above train_size.")
-        return transcripts.draw(task, rng, size, *bounds).records()
-    examples = task_data(task, split).draw(rng, size, side)
-    rows = [{"tokens": x, "label": y} for x, y in zip(examples.inputs(), examples.answers(), strict=True)]
-    if examples.running is not None:
-        for row, outputs in zip(rows, as_objects(examples.values)[examples.running].tolist(), strict=True):
-            row["running"] = outputs[: len(row["tokens"])]
-    return rows
+def _records(task: Task | PromptTask, examples: Examples) -> Records:
+    """One record an example, in the form that suits the task."""
+    position_ids = examples.position_ids() or []
+    records: Records = []
+    for row, (tokens, labels) in enumerate(zip(examples.inputs(), examples.answers(), strict=True)):
+        if isinstance(task, PromptTask):
+            response = labels[:-1]  # without the end token
+            prompt = tokens[: len(tokens) - len(response)]
+            records.append({"tokens": prompt, "label": response, "positions": position_ids[row]})
+        elif task.scored is not None:
+            scored = np.flatnonzero(examples[row : row + 1].scored[0]).tolist()
+            records.append({"tokens": tokens, "label": labels, "scored": scored})
+        elif task.every_position:
+            records.append({"tokens": tokens, "label": labels[-1], "running": labels})
+        else:
+            records.append({"tokens": tokens, "label": labels[-1]})
+    return records
 
 
 def _jsonl(rows: Records) -> bytes:

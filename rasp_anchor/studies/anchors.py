@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from rasp_anchor.files.datasets import load_data
 from rasp_anchor.studies.study import Lab
-from rasp_anchor.tasks.data import HELD_OUT, task_data
 from rasp_anchor.tasks.examples import Examples
 from rasp_anchor.tasks.recipe import Recipe
+from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.problem import Problem, task_problem
+from rasp_anchor.training.data import TrainingData, training_data
 from rasp_anchor.training.trainer import Run
 
 SOURCE = "Zhang et al. 2024, arXiv:2401.08309, whose figures are read from the results stored with its code"
 
 
-def seeded_runs(lab: Lab, task: Task | Problem, recipe: Recipe) -> list[Run]:
+def seeded_runs(lab: Lab, task: Task | TrainingData, recipe: Recipe) -> list[Run]:
     """One run for each seed. In the small mode, a few steps of a network that is quick to JIT."""
     if lab.small:
         layers = min(recipe.layers, 2) if recipe.network == "bare" else 1
@@ -25,14 +26,14 @@ def seeded_runs(lab: Lab, task: Task | Problem, recipe: Recipe) -> list[Run]:
     return [lab.train(task, recipe, seed) for seed in lab.seeds]
 
 
-def with_seen_test(task: Task, split: str | None = None) -> Problem:
+def with_seen_test(task: Task, split: str | None = None) -> TrainingData:
     """The task with a second test set, `seen`: fresh inputs from the training side of the split."""
-    problem = task_problem(task, split)
+    problem = training_data(task, split)
     return replace(problem, tests={**problem.tests, "seen": fresh_training_inputs(task, split)})
 
 
 def fresh_training_inputs(task: Task, split: str | None = None) -> Examples:
-    return task_data(task, split).draw(np.random.default_rng([0, 6, 0]), HELD_OUT, "train")
+    return load_data(task, split).draw(np.random.default_rng([0, 6, 0]), HELD_OUT, "train")
 
 
 def accuracies(runs: Iterable[Run], test: str = "test") -> list[float]:

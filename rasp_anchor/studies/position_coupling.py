@@ -12,8 +12,9 @@ from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.page import heat_map
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.transcripts import held_out, score_responses
+from rasp_anchor.tasks.scoring import score_model
 from rasp_anchor.training.trainer import Run
 
 FITS = 0.95  # exact match at the longest training size
@@ -70,7 +71,8 @@ def _train(lab: Lab, experiment: Experiment, task: PromptTask, scheme: str, seed
 
 
 def _exact(model: Model | None, task: PromptTask, sizes: Sequence[int]) -> list[float]:
-    return [score_responses(model, held_out(task, size)).accuracy if model else 0.0 for size in sizes]
+    tests = map(task_data(task).of_size, sizes)
+    return [score_model(model, examples, "exact match").accuracy if model else 0.0 for examples in tests]
 
 
 def _plot(experiment: Experiment, outcomes: dict[str, list[Outcome]]) -> Plot:
@@ -128,8 +130,9 @@ def _head_table(compiled: Model, matches: dict[int, list[HeadMatch]], size: int)
 
 def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> Markup:
     """Mean attention while the response is written. Digits vary, so tokens are labelled by position ID."""
-    transcripts = held_out(task, size)
+    transcripts = task_data(task).of_size(size)
     first = len(task.prompt_of_size(size).tokens) - 1
+    assert transcripts.positions is not None
     ids = transcripts.positions[0, 0].tolist()
     figures = [
         Markup('<figure class="card">{}<figcaption>{}, head {}.{}</figcaption></figure>').format(
@@ -167,7 +170,7 @@ def run(lab: Lab) -> Findings:
 
     compiled = task.compile(layout="readable")
     learned = {outcome.run.seed: outcome.run.model for outcome in outcomes["coupled"] if outcome.run.model}
-    longest = held_out(task, task.test_size)
+    longest = task_data(task).held_out
     matches = {seed: match_heads(model, compiled, longest) for seed, model in learned.items()}
     if agreements := [match.interchange or 0.0 for found in matches.values() for match in found]:
         summary.append(

@@ -17,10 +17,10 @@ from rasp_anchor.model.model import Model
 from rasp_anchor.programs.permutations import is_odd
 from rasp_anchor.report.signatures import grids_picture, inline, traits_picture
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.examples import PAD
+from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.recipe import Recipe, find_recipe
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.problem import Batch, Problem, task_problem
+from rasp_anchor.training.data import TrainingData, training_data
 
 _ALGORITHMS = ("sequential", "parallel", "associative", "parity-associative")
 _PRETRAINING_STEPS = 1000
@@ -30,33 +30,34 @@ _CHECKPOINTS = 10
 _SMALL = {"steps": 20, "layers": 1, "optimizer": "adamw", "curriculum": False}  # one quick JIT for all runs
 
 
-def parity_problem(products: Problem, _seed: int) -> Problem:
+def parity_problem(products: TrainingData, _seed: int) -> TrainingData:
     """The same inputs, labelled with the parity of each running product: 123 if even, and 132 if odd."""
     spelled = np.array(
         [products.outputs.index("132" if is_odd(state) else "123") for state in products.outputs]
     )
 
-    def draw(rng: np.random.Generator, count: int, done: float) -> Batch:
+    def draw(rng: np.random.Generator, count: int, done: float) -> Examples:
         batch = products.draw(rng, count, done)
-        return Batch(batch.tokens, spelled[batch.targets])
+        return replace(batch, labels=spelled[batch.labels])
 
-    return replace(products, name="running parity", data=draw, tests={})
+    return replace(products, name="running parity", source=draw, tests={})
 
 
-def topic_problem(products: Problem, seed: int) -> Problem:
+def topic_problem(products: TrainingData, seed: int) -> TrainingData:
     """The next token of documents that mix a few topics. Each seed has topics of its own."""
     words, length = products.vocabulary.tokens, products.tests["test"].tokens.shape[1]
     topics = np.random.default_rng(seed).dirichlet([_CONCENTRATION] * len(words), _TOPICS)
 
-    def draw(rng: np.random.Generator, count: int, _done: float) -> Batch:
+    def draw(rng: np.random.Generator, count: int, _done: float) -> Examples:
         chances = rng.dirichlet([_CONCENTRATION] * _TOPICS, count) @ topics
         tokens = rng.multinomial(1, chances[:, None], (count, length)).argmax(axis=2)
-        return Batch(tokens, np.pad(tokens[:, 1:], ((0, 0), (0, 1)), constant_values=PAD))
+        next_tokens = np.pad(tokens[:, 1:], ((0, 0), (0, 1)), constant_values=PAD)
+        return Examples(products.vocabulary, words, tokens, next_tokens)
 
-    return replace(products, name="topic-model text", outputs=words, data=draw, tests={})
+    return replace(products, name="topic-model text", outputs=words, source=draw, tests={})
 
 
-_STARTS: Mapping[str, Callable[[Problem, int], Problem] | None] = {
+_STARTS: Mapping[str, Callable[[TrainingData, int], TrainingData] | None] = {
     "from scratch": None,
     "after parity": parity_problem,
     "after topics": topic_problem,
@@ -112,7 +113,7 @@ def _train(lab: Lab, task: Task, recipe: Recipe, start: str, seed: int) -> dict[
     pretrained = None
     if make := _STARTS[start]:
         first = replace(recipe, steps=min(recipe.steps, _PRETRAINING_STEPS), curriculum=False)
-        if (pretrained := lab.train(make(task_problem(task), seed), first, seed).model) is None:
+        if (pretrained := lab.train(make(training_data(task), seed), first, seed).model) is None:
             return {}
     steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
     trained = lab.train(task, recipe, seed, start=pretrained, checkpoints=steps)

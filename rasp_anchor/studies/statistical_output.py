@@ -10,7 +10,7 @@ from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.examples import Examples
 from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.tasks.scoring import last_logits
+from rasp_anchor.tasks.scoring import scored_logits
 
 RECIPE = Recipe(steps=2000, decay=0.1)
 CHANCES = (0.6, 0.7, 0.8, 0.9)  # of x; otherwise the label is x + 1
@@ -19,10 +19,12 @@ MEASURES = ("probability of x", "probability of x + 1", "top answer is x", "accu
 
 
 def measure(model: Model, examples: Examples) -> list[float]:
-    chances = softmax(last_logits(model, examples).astype(np.float32))
+    chances = softmax(scored_logits(model, examples).astype(np.float32))
     top = chances.argmax(axis=1)
-    given = np.take_along_axis(chances, examples.outcomes, axis=1).mean(axis=0).tolist()
-    return [*given, float(np.mean(top == examples.outcomes[:, 0])), float(np.mean(top == examples.labels))]
+    assert examples.outcomes is not None
+    outcomes = examples.outcomes[examples.scored]  # [inputs, 2]: the labels x and x + 1
+    given = np.take_along_axis(chances, outcomes, axis=1).mean(axis=0).tolist()
+    return [*given, float(np.mean(top == outcomes[:, 0])), float(np.mean(top == examples.last_labels))]
 
 
 def run(lab: Lab) -> Findings:

@@ -19,7 +19,7 @@ from rasp_anchor.report.page import render
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.problem import Problem
+from rasp_anchor.training.data import TrainingData
 from rasp_anchor.training.trainer import Run, Training
 
 __all__ = ["Findings", "Lab", "Plot", "Series", "Study", "Table", "over_training", "reproduce", "studies"]
@@ -43,7 +43,7 @@ class Lab:
 
     def train(
         self,
-        task: Task | PromptTask | Problem,
+        task: Task | PromptTask | TrainingData,
         recipe: Recipe | str | None,
         seed: int,
         *,
@@ -53,7 +53,7 @@ class Lab:
     ) -> Run:
         """`train`, with its state kept under a hash of its settings, so that no run is done twice."""
         training = Training(task, recipe, seed, split, checkpoints, start)
-        label = f"{len(self.log) + 1:3}  {training.problem.name}, seed {seed}"
+        label = f"{len(self.log) + 1:3}  {training.data.name}, seed {seed}"
         run = training.run(self.folder / "runs" / f"{training.key}.state", label)
         self.log.append({**run.record(), "settings": training.settings})
         return run

@@ -1,27 +1,31 @@
-"""`Examples`: labelled inputs, held as arrays."""
+"""`Examples`: the one view of a task's data, which training, scoring and the analysis all read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rasp_anchor.language.values import Floats, Ints, Value, Vocabulary, as_objects
+from rasp_anchor.language.interpreter import PositionIds
+from rasp_anchor.language.values import Bools, Floats, Ints, Value, Vocabulary, as_objects, identity, show
 
-PAD = -1
+PAD = -1  # in `tokens`, past the end of an input; in `labels`, wherever a position is not scored
+
+TokenLists = Sequence[Sequence[Value]] | NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """Inputs, their position IDs, and a label at each scored position. No axis has a place for BOS."""
+
     vocabulary: Vocabulary
     values: tuple[Value, ...]  # what `labels` and `outcomes` point into
-    tokens: Ints  # [examples, longest]: indices into the vocabulary, then PAD
-    labels: Ints  # [examples]; a random label is one draw
-    outcomes: Ints  # [examples, outcomes]: the labels that each input may get
-    chances: Floats  # [outcomes]: how likely each of those is
-    positions: Ints | None = None  # [examples, tables, longest], if the task assigns position IDs
-    running: Ints | None = None  # [examples, longest]: the label at each position, if the task has them
+    tokens: Ints  # [examples, length]: indices into the vocabulary, then PAD
+    labels: Ints  # [examples, length]: indices into `values`, or PAD. A random label is one draw
+    positions: Ints | None = None  # [examples, tables, length]; past an input's end they mean nothing
+    outcomes: Ints | None = None  # [examples, length, outcomes]: the labels that could have been drawn
+    chances: tuple[float, ...] = (1.0,)  # how likely each outcome is
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -31,27 +35,50 @@ class Examples:
             self,
             tokens=self.tokens[rows],
             labels=self.labels[rows],
-            outcomes=self.outcomes[rows],
             positions=None if self.positions is None else self.positions[rows],
-            running=None if self.running is None else self.running[rows],
+            outcomes=None if self.outcomes is None else self.outcomes[rows],
         )
 
     @property
     def lengths(self) -> Ints:
         return count_tokens(self.tokens)
 
+    @property
+    def scored(self) -> Bools:
+        """[examples, length]: the positions that have a label."""
+        mask: Bools = self.labels != PAD
+        return mask
+
+    @property
+    def last_labels(self) -> Ints:
+        """[examples]: the label at each input's last position."""
+        return self.labels[np.arange(len(self)), self.lengths - 1]
+
     def inputs(self) -> list[list[Value]]:
+        """The tokens as values, as `Model.run_batch` takes them."""
         rows = as_objects(self.vocabulary.tokens)[self.tokens].tolist()
         return [row[:length] for row, length in zip(rows, self.lengths.tolist(), strict=True)]
 
-    def answers(self) -> list[Value]:
-        """The labels as values."""
-        return list(as_objects(self.values)[self.labels].tolist())
+    def position_ids(self) -> list[PositionIds] | None:
+        """The position IDs, as `Model.run_batch` takes them."""
+        if self.positions is None:
+            return None
+        rows = zip(self.positions, self.lengths.tolist(), strict=True)
+        return [tables[:, :length].tolist() for tables, length in rows]
+
+    def answers(self) -> list[list[Value]]:
+        """Each example's labels as values, one for each scored position."""
+        values = as_objects(self.values)
+        return [values[row[row != PAD]].tolist() for row in self.labels]
 
     def distribution(self) -> Floats:
-        """[examples, values]: the probability of each label."""
-        table = np.zeros((len(self), len(self.values)))
-        np.add.at(table, (np.arange(len(self))[:, None], self.outcomes), self.chances)
+        """[scored positions, values]: the probability of each label, in the order of `labels[scored]`."""
+        outcomes = self.labels[:, :, None] if self.outcomes is None else self.outcomes
+        possible = outcomes[self.scored]
+        rows = np.arange(len(possible))
+        table = np.zeros((len(possible), len(self.values)))
+        for outcome, chance in enumerate(self.chances):
+            table[rows, possible[:, outcome]] += chance
         return table
 
     def spellings(self) -> list[tuple[int, ...]]:
@@ -59,10 +86,63 @@ class Examples:
         rows = zip(self.tokens.tolist(), self.lengths.tolist(), strict=True)
         return [tuple(row[:length]) for row, length in rows]
 
+    def scored_at(self, kept: Bools) -> "Examples":
+        """The same examples with labels only where `kept`, an [examples, length] mask, is true."""
+        return replace(self, labels=np.where(kept, self.labels, PAD))
+
+    def scored_at_last(self) -> "Examples":
+        return self.scored_at(last_positions(self.tokens))
+
+    def renumbered(self, known: "Labels") -> "Examples":
+        """The same examples with their labels numbered by `known`, which learns those that it lacks."""
+        codes = np.append(known.codes(self.values), PAD)  # PAD, as an index, picks the last entry
+        return replace(
+            self,
+            values=tuple(known.values),
+            labels=codes[self.labels],
+            outcomes=None if self.outcomes is None else codes[self.outcomes],
+        )
+
+    def widened(self, length: int) -> "Examples":
+        """The same examples, padded to at least `length`."""
+        return replace(
+            self,
+            tokens=widen(self.tokens, length),
+            labels=widen(self.labels, length),
+            positions=None if self.positions is None else widen(self.positions, length),
+            outcomes=None if self.outcomes is None else widen(self.outcomes, length, axis=1),
+        )
+
+
+class Labels:
+    """Numbers labels, adding new ones at the end. Floats that differ only by rounding are one label."""
+
+    def __init__(self, values: Iterable[Value] = ()) -> None:
+        self.values: list[Value] = []
+        self._codes: dict[Hashable, int] = {}
+        self.codes(values)
+
+    def codes(self, values: Iterable[Value]) -> Ints:
+        return np.array([self._code(value) for value in values], int)
+
+    def _code(self, value: Value) -> int:
+        # Adding 0.0 turns -0.0 into 0.0.
+        key = identity(float(show(value)) + 0.0 if isinstance(value, float) else value)
+        if key not in self._codes:
+            self._codes[key] = len(self.values)
+            self.values.append(value)
+        return self._codes[key]
+
 
 def count_tokens(tokens: Ints) -> Ints:
     lengths: Ints = np.count_nonzero(tokens != PAD, axis=1)
     return lengths
+
+
+def last_positions(tokens: Ints) -> Bools:
+    """[examples, length]: true at each input's last token."""
+    mask: Bools = np.arange(tokens.shape[1]) == count_tokens(tokens)[:, None] - 1
+    return mask
 
 
 def by_length(tokens: Ints) -> Iterator[tuple[int, Ints]]:
@@ -72,23 +152,26 @@ def by_length(tokens: Ints) -> Iterator[tuple[int, Ints]]:
         yield length, np.flatnonzero(lengths == length)
 
 
-def pad(vocabulary: Vocabulary, inputs: Sequence[Sequence[Value]] | NDArray[Any]) -> Ints:
+def pad(vocabulary: Vocabulary, inputs: TokenLists) -> Ints:
     """Inputs of any lengths as one array of indices into the vocabulary."""
     if isinstance(inputs, np.ndarray) and inputs.ndim == 2:
         return vocabulary.indices(inputs)
     lengths = np.array([len(row) for row in inputs])
     tokens = np.full((len(inputs), lengths.max()), PAD)
-    flat = vocabulary.indices([[token for row in inputs for token in row]])
-    tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = flat[0]
+    is_token = np.arange(tokens.shape[1]) < lengths[:, None]
+    flat = [token for row in inputs for token in row]
+    tokens[is_token] = vocabulary.indices([flat])[0]
     return tokens
 
 
-def widen(array: Ints, length: int) -> Ints:
-    """`array` with its last axis padded to `length`."""
-    missing = length - array.shape[-1]
-    if not missing:
+def widen(array: Ints, length: int, axis: int = -1) -> Ints:
+    """`array` with one axis padded to at least `length`."""
+    missing = length - array.shape[axis]
+    if missing <= 0:
         return array
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], constant_values=PAD)
+    margins = [(0, 0)] * array.ndim
+    margins[axis] = (0, missing)
+    return np.pad(array, margins, constant_values=PAD)
 
 
 def stack(arrays: Sequence[Ints]) -> Ints:

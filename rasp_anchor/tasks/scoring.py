@@ -1,15 +1,25 @@
 """How well a network answers. Random labels are scored against their distribution, not against one draw."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from rasp_anchor.language.values import Floats, Ints, agree
+from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.values import Floats, Ints, Value, agree
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.data import Labels
-from rasp_anchor.tasks.examples import Examples, by_length
+from rasp_anchor.tasks.encoding import model_inputs
+from rasp_anchor.tasks.examples import Examples, Labels, by_length
+
+# "exact match" counts the examples that are right at every scored position. Greedy generation writes the
+# whole of a response just when that holds, so one forward pass measures it.
+AccuracyRule = Literal["scored positions", "last position", "exact match"]
 
 _ROWS_AT_ONCE = 512
+_PAIRS_AT_ONCE = 1 << 20  # query-key pairs in one forward pass
+_NUMERICAL_TOLERANCE = 1e-4
+_LEAST_CHANCE = 1e-30  # keeps the loss finite
 
 
 @dataclass(frozen=True)
@@ -19,46 +29,79 @@ class Score:
     distance: float  # the total variation between the answers' and the labels' distributions
 
 
-def score(logits: Floats, examples: Examples) -> Score:
-    """`logits` has one column for each of the first `examples.values`. Other labels count as missed."""
-    target = examples.distribution()
-    chances = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
-    extra = chances.shape[1] - target.shape[1]
-    chances = np.pad(chances, ((0, 0), (0, max(-extra, 0))))
-    target = np.pad(target, ((0, 0), (0, max(extra, 0))))
-    right = np.isclose(target[np.arange(len(target)), chances.argmax(axis=1)], target.max(axis=1))
-    return Score(
-        accuracy=float(right.mean()),
-        loss=float(-(target * np.log(np.maximum(chances, 1e-30))).sum(axis=1).mean()),
-        distance=float(np.abs(target - chances).sum(axis=1).mean() / 2),
-    )
+def score_model(model: Model, examples: Examples, rule: AccuracyRule = "scored positions") -> Score:
+    """The score of any model, whatever its order of tokens and outputs."""
+    if not model.readout.numerical:
+        return score(lambda some: scored_logits(model, some), model.readout.values, examples, rule)
+
+    def sure_logits(some: Examples) -> Floats:
+        """The model gives one number, and so is sure of the label which that agrees with."""
+        answers = model.readout.decode(scored_logits(model, some)).tolist()
+        hits = np.array([[agree(answer, v, _NUMERICAL_TOLERANCE) for v in some.values] for answer in answers])
+        misses_all = ~hits.any(axis=1)
+        return np.where(np.column_stack([hits, misses_all]), 0, -np.inf)
+
+    no_label = "\0a number that is no label"
+    return score(sure_logits, (*examples.values, no_label), examples, rule)
 
 
-def score_model(model: Model, examples: Examples) -> Score:
-    """`score` for any model, whatever its order of tokens and outputs."""
-    logits = last_logits(model, examples)
-    if model.readout.numerical:  # it gives one number, and so is sure of the label which that agrees with
-        answers = model.readout.decode(logits).tolist()
-        hits = np.array([[agree(answer, value, 1e-4) for value in examples.values] for answer in answers])
-        return score(np.where(np.column_stack([hits, ~hits.any(axis=1)]), 0, -np.inf), examples)
+def score(
+    predict: Callable[[Examples], Floats],
+    outputs: Sequence[Value],
+    examples: Examples,
+    rule: AccuracyRule = "scored positions",
+) -> Score:
+    """`predict` gives the logits of some equally long examples, as [scored positions, outputs]."""
+    if rule == "last position":
+        examples = examples.scored_at_last()
+    scored = examples.scored
+    if not scored.any():
+        raise RaspAnchorError("No position of these examples is scored. Give examples that have a label.")
+    # One numbering for the labels and the outputs, of which either may have values that the other lacks.
     known = Labels(examples.values)
-    columns = known.codes(model.readout.values)
-    aligned = np.full((len(examples), len(known.values)), -np.inf)
-    np.maximum.at(aligned.T, columns, logits.T)
-    return score(aligned, examples)
+    columns = known.codes(outputs)
+    examples = examples.renumbered(known)
+
+    right = np.ones(scored.shape, bool)
+    loss = 0.0
+    distance = 0.0
+    for rows in _batches(examples):
+        some = examples[rows]
+        target = some.distribution()
+        logits = np.full(target.shape, -np.inf)
+        np.maximum.at(logits.T, columns, predict(some).T)
+        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
+        chances /= chances.sum(axis=1, keepdims=True)
+
+        chance_of_answer = target[np.arange(len(target)), chances.argmax(axis=1)]
+        places, positions = np.nonzero(some.scored)
+        right[rows[places], positions] = np.isclose(chance_of_answer, target.max(axis=1))
+        loss -= (target * np.log(np.maximum(chances, _LEAST_CHANCE))).sum()
+        distance += np.abs(target - chances).sum() / 2
+
+    counted = right.all(axis=1) if rule == "exact match" else right[scored]
+    return Score(float(counted.mean()), float(loss / scored.sum()), float(distance / scored.sum()))
 
 
-def last_logits(model: Model, examples: Examples) -> Floats:
-    """[examples, the model's outputs], at each input's last position."""
-    logits = np.empty((len(examples), model.readout.width), np.float32)
-    for length, rows in by_length(examples.tokens):
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            chunk = rows[start : start + _ROWS_AT_ONCE]
-            some = examples[chunk]
-            assigned: Ints | None = None
-            if some.positions is not None and model.architecture.position_ids:
-                assigned = some.positions[:, :, :length]
-            ids, positions = model.encode_batch(some.inputs()), model.encode_positions(assigned, length)
-            logits[chunk] = model.network.unembed(model.network.forward(ids, positions)[:, -1])
+def scored_logits(model: Model, examples: Examples) -> Floats:
+    """[scored positions, the model's outputs], in the order of `examples.labels[examples.scored]`."""
+    scored = examples.scored
+    place = scored.cumsum().reshape(scored.shape) - 1  # of each scored position, in the result
+    logits = np.empty((scored.sum(), model.readout.width), np.float32)
+    for rows in _batches(examples):
+        some = examples[rows]
+        length = int(some.lengths[0])
+        residual = model.network.forward(*model_inputs(model, some))[:, -length:]
+        wanted = some.scored[:, :length]
+        logits[place[rows, :length][wanted]] = model.network.unembed(residual[wanted])
     return logits
+
+
+def _batches(examples: Examples) -> Iterator[Ints]:
+    """The rows that have a label, in groups of one length that fit a forward pass."""
+    has_label = np.count_nonzero(examples.scored, axis=1) > 0
+    for length, rows in by_length(examples.tokens):
+        rows = rows[has_label[rows]]
+        size = int(np.clip(_PAIRS_AT_ONCE // max(length, 1) ** 2, 1, _ROWS_AT_ONCE))
+        for start in range(0, len(rows), size):
+            yield rows[start : start + size]

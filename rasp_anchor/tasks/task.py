@@ -38,6 +38,7 @@ class Task(Program):
     recipes: Mapping[str, Recipe] = field(default_factory=dict)  # the first is the default
     outcomes: Sequence[tuple[float, Expr]] = ()  # random labels: (probability, program) for each
     every_position: bool = False  # train on the output at every position; the test is still the last one
+    scored: Expr | None = None  # true where the output is a label
 
     def __post_init__(self) -> None:
         _check_sampler(self.sampler)
@@ -48,6 +49,7 @@ class Task(Program):
             if not isinstance(recipe, Recipe):
                 raise RaspAnchorError(f"Recipe {name!r} is a {type(recipe).__name__}. Use ra.Recipe(...).")
         _check_outcomes(self.outcomes)
+        _check_scored(self.scored, self.every_position)
 
     def compile(
         self, *, layout: str | None = None, backend: str = "native", limits: Limits | None = None
@@ -143,6 +145,18 @@ def _check_sampler(sampler: Any) -> None:
             "`sampler` must be a function of a NumPy generator and a count that returns that many inputs: "
             "sampler=lambda rng, n: rng.integers(0, 10, size=(n, 9)), or sampler=ra.planted(...)."
         ) from error
+
+
+def _check_scored(scored: Any, every_position: bool) -> None:
+    if scored is None:
+        return
+    if not isinstance(scored, rasp.SOp):
+        raise RaspAnchorError(
+            f"`scored` is a {type(scored).__name__}. Give a RASP expression that is true where the output "
+            "is a label, such as scored=rasp.indices >= 4."
+        )
+    if every_position:
+        raise RaspAnchorError("`scored` and `every_position` both say which outputs are labels. Keep one.")
 
 
 def _check_outcomes(outcomes: Any) -> None:

@@ -14,7 +14,7 @@ from rasp_anchor.model.architecture import Architecture, Array
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.bundles import REST, Bundles
-from rasp_anchor.training.feed import CHUNK, Inputs
+from rasp_anchor.training.feed import CHUNK, PackedBatch
 from rasp_anchor.training.networks import SCOPE, Blueprint, transformed
 
 State = tuple[dict[str, Any], list[Any]]  # the weights, and the optimiser's arrays
@@ -32,7 +32,7 @@ class Engine:
     def __init__(self, blueprint: Blueprint) -> None:
         self._network, self._recipe = transformed(blueprint), blueprint.recipe
         token, tables = np.zeros((1, 1), np.int32), len(blueprint.architecture.position_ids)
-        one = Inputs(token, np.zeros((1, tables, 1), np.int32), None, token)
+        one = PackedBatch(token, np.zeros((1, tables, 1), np.int32), None, token)
         outline = jax.eval_shape(lambda: self._network.init(None, one))[SCOPE]
         self.shapes = {name: array.shape for name, array in sorted(outline.items())}
         self._bundles = Bundles(self.shapes, stack_matrices=self._recipe.optimizer == "muon")
@@ -51,7 +51,7 @@ class Engine:
         return dict(weights), jax.device_get(self._start(self._bundles.gather(weights)))
 
     def advance(
-        self, state: State, chunk: Inputs, rates: Array, recipe: Recipe, first: int, stop: int
+        self, state: State, chunk: PackedBatch, rates: Array, recipe: Recipe, first: int, stop: int
     ) -> tuple[State, Array]:
         """The state after a chunk's steps `first` to `stop`, and each of those steps' loss and accuracy."""
         settings = {name: np.float32(getattr(recipe, name)) for name in ("decay", "beta2", "clip")}
@@ -60,13 +60,13 @@ class Engine:
         weights = {name: array.copy() for name, array in self._bundles.scatter(bundles).items()}
         return (weights, moments), history[first:stop]
 
-    def predict(self, weights: Mapping[str, Array], inputs: Inputs) -> Array:
+    def predict(self, weights: Mapping[str, Array], inputs: PackedBatch) -> Array:
         return np.asarray(self._predict(dict(weights), inputs))
 
-    def _logits(self, weights: dict[str, Any], inputs: Inputs) -> Any:
+    def _logits(self, weights: dict[str, Any], inputs: PackedBatch) -> Any:
         return self._network.apply({SCOPE: weights}, None, inputs)
 
-    def _loss(self, weights: dict[str, Any], inputs: Inputs) -> tuple[Any, Any]:
+    def _loss(self, weights: dict[str, Any], inputs: PackedBatch) -> tuple[Any, Any]:
         logits, scored = self._logits(weights, inputs), inputs.targets != PAD
         is_target = inputs.targets[..., None] == jnp.arange(logits.shape[-1])
         top = jax.lax.stop_gradient(logits).max(axis=-1)
@@ -78,7 +78,7 @@ class Engine:
         return (losses * taught).sum() / jnp.maximum(taught.sum(), 1), accuracy
 
     def _steps(
-        self, state: State, chunk: Inputs, rates: Any, settings: dict[str, Any], first: Any, stop: Any
+        self, state: State, chunk: PackedBatch, rates: Any, settings: dict[str, Any], first: Any, stop: Any
     ) -> tuple[State, Any]:
         def step(number: Any, carried: tuple[State, Any]) -> tuple[State, Any]:
             (bundles, moments), history = carried

@@ -5,80 +5,99 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rasp_anchor.language.values import Ints
-from rasp_anchor.tasks.examples import PAD, count_tokens
+from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.training.problem import Batch, Problem
+from rasp_anchor.training.data import TrainingData
 
 CHUNK = 100  # steps whose data is drawn at once
-_FRESH, _FIXED, _SHUFFLE = 1, 2, 3  # random streams
+
+# Each use of randomness has a stream of its own.
+_FRESH = 1
+_FIXED = 2
+_SHUFFLE = 3
+
+_WORTH_PICKING = 0.75  # if more of the positions than this share are scored, picking them saves nothing
 
 
-class Inputs(NamedTuple):
-    """Only positions that have a target need the last layer and the logits. Those are the `rows`."""
+class PackedBatch(NamedTuple):
+    """Only scored positions need the last layer and the logits. Those are the `rows`."""
 
-    ids: Any  # [examples, length], as the network numbers tokens; PAD after the end
-    positions: Any  # [examples, tables, length] or None
+    ids: Any  # [examples, BOS + length], as the network numbers tokens; PAD after the end
+    positions: Any  # [examples, tables, BOS + length] or None
     rows: Any  # [examples, scored], or None if they are the last `scored` positions
     targets: Any  # [examples, scored]; PAD in spare slots
 
 
-def pack(batch: Batch, bos: bool) -> Inputs:
-    def numbered(indices: Ints, at_padding: int) -> Ints:
-        padded = (batch.tokens == PAD).reshape(len(batch), *[1] * (indices.ndim - 2), -1)
-        ids = np.zeros((*indices.shape[:-1], bos + indices.shape[-1]), np.int32)
-        ids[..., int(bos) :] = np.where(padded, at_padding, indices + bos)
-        return ids
+def pack(examples: Examples, bos: bool) -> PackedBatch:
+    is_padding = examples.tokens == PAD
+    ids = _after_bos(examples.tokens, is_padding, PAD, bos)
+    positions = None
+    if examples.positions is not None:
+        positions = _after_bos(examples.positions, is_padding[:, None], 0, bos)
 
-    length = batch.tokens.shape[1]
-    if batch.targets.ndim == 1:
-        rows, targets = count_tokens(batch.tokens)[:, None] - 1, batch.targets[:, None]
-    else:
-        scored = batch.targets != PAD
-        most, tail = scored.sum(axis=1).max(), length - scored.any(axis=0).argmax()
-        if most > 0.75 * tail:  # picking rows would cost more than it saves
-            rows = np.arange(length - tail, length)[None]
-        else:
-            rows = np.argsort(~scored, axis=1, kind="stable")[:, : max(most, 1)]
-        targets = np.take_along_axis(batch.targets, rows, axis=1)
-    last = (rows == np.arange(length - rows.shape[1], length)).all()
-    return Inputs(
-        numbered(batch.tokens, PAD),
-        None if batch.positions is None else numbered(batch.positions, 0),
-        None if last else (rows + bos).astype(np.int32),
-        targets.astype(np.int32),
-    )
+    rows = _rows_to_score(examples.scored)
+    targets = np.take_along_axis(examples.labels, rows, axis=1).astype(np.int32)
+    length = examples.tokens.shape[1]
+    are_the_last = (rows == np.arange(length - rows.shape[1], length)).all()
+    return PackedBatch(ids, positions, None if are_the_last else (rows + bos).astype(np.int32), targets)
+
+
+def _after_bos(indices: Ints, is_padding: Bools, at_padding: int, bos: bool) -> Ints:
+    """With BOS, every index moves up by one and each row starts with 0."""
+    ids = np.zeros((*indices.shape[:-1], bos + indices.shape[-1]), np.int32)
+    ids[..., int(bos) :] = np.where(is_padding, at_padding, indices + bos)
+    return ids
+
+
+def _rows_to_score(scored: Bools) -> Ints:
+    """[examples or 1, slots]: positions, in order, that include all the scored ones."""
+    length = scored.shape[1]
+    most = scored.sum(axis=1).max()
+    first = scored.any(axis=0).argmax()
+    if most > _WORTH_PICKING * (length - first):
+        return np.arange(first, length)[None]
+    scored_first = np.argsort(~scored, axis=1, kind="stable")
+    return scored_first[:, : max(most, 1)]
 
 
 class Feed:
-    def __init__(self, problem: Problem, recipe: Recipe, seed: int) -> None:
-        self._problem, self._recipe, self._seed = problem, recipe, seed
+    def __init__(self, data: TrainingData, recipe: Recipe, seed: int) -> None:
+        self._data = data
+        self._recipe = recipe
+        self._seed = seed
 
-    def chunk(self, number: int) -> Inputs:
+    def chunk(self, number: int) -> PackedBatch:
         """The batches of `CHUNK` steps, along a new first axis."""
-        recipe, count = self._recipe, CHUNK * self._recipe.batch
+        count = CHUNK * self._recipe.batch
         order: Ints
         if self.fixed is None:
-            batch = self._problem.draw(self._rng(_FRESH, number), count, number * CHUNK / recipe.steps)
-            inputs, order = pack(batch, recipe.bos), np.arange(count)
+            done = number * CHUNK / self._recipe.steps
+            packed = pack(self._data.draw(self._rng(_FRESH, number), count, done), self._recipe.bos)
+            order = np.arange(count)
         else:
-            inputs, order = self.fixed, self._epochs(number * count, count)
-        return Inputs(*(None if array is None else array[order.reshape(CHUNK, -1)] for array in inputs))
+            packed = self.fixed
+            order = self._epochs(len(packed.ids), number * count, count)
+        by_step = order.reshape(CHUNK, -1)
+        return PackedBatch(*(None if array is None else array[by_step] for array in packed))
 
     @cached_property
-    def fixed(self) -> Inputs | None:
-        count, data = self._recipe.samples, self._problem.data
-        if count is None and not isinstance(data, Batch):
+    def fixed(self) -> PackedBatch | None:
+        """The whole training set, unless every step draws fresh examples."""
+        count = self._recipe.samples
+        if count is None and not isinstance(self._data.source, Examples):
             return None
-        return pack(self._problem.draw(self._rng(_FIXED, 0), count or 0, 1.0)[:count], self._recipe.bos)
+        examples = self._data.draw(self._rng(_FIXED, 0), count or 0, 1.0)
+        return pack(examples[:count], self._recipe.bos)
 
-    def _epochs(self, start: int, count: int) -> Ints:
-        """A stretch of the endless list of shuffled epochs."""
-        assert self.fixed is not None
-        size = len(self.fixed.ids)
-        epochs = range(start // size, (start + count - 1) // size + 1)
-        order = np.concatenate([self._rng(_SHUFFLE, epoch).permutation(size) for epoch in epochs])
-        return order[start % size :][:count]
+    def _epochs(self, size: int, start: int, count: int) -> Ints:
+        """A stretch of the endless list of shuffled epochs over `size` examples."""
+        first_epoch, skipped = divmod(start, size)
+        last_epoch = (start + count - 1) // size
+        epochs = [
+            self._rng(_SHUFFLE, epoch).permutation(size) for epoch in range(first_epoch, last_epoch + 1)
+        ]
+        return np.concatenate(epochs)[skipped : skipped + count]
 
     def _rng(self, stream: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, stream, number])

@@ -11,7 +11,7 @@ import numpy as np
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.training.feed import Inputs
+from rasp_anchor.training.feed import PackedBatch
 from rasp_anchor.training.gradients import softmax, standardise
 
 SCOPE = "network"
@@ -34,14 +34,14 @@ class Network(hk.Module):
         super().__init__(name=SCOPE)
         self.blueprint, self.recipe, self.architecture = blueprint, blueprint.recipe, blueprint.architecture
 
-    def __call__(self, inputs: Inputs) -> jax.Array:
+    def __call__(self, inputs: PackedBatch) -> jax.Array:
         ids = self.blueprint.tokens + self.architecture.bos
         h = self.body(self.weight("W_E", ids, self.recipe.width)[jnp.maximum(inputs.ids, 0)], inputs)
         if self.recipe.norm_first:
             h = self.normalise("ln_final", h)
         return self.linear("", "U", h, self.blueprint.outputs, bias=True)
 
-    def body(self, h: jax.Array, inputs: Inputs) -> jax.Array:
+    def body(self, h: jax.Array, inputs: PackedBatch) -> jax.Array:
         raise NotImplementedError
 
     def weight(self, name: str, *shape: int) -> jax.Array:
@@ -78,19 +78,19 @@ class Network(hk.Module):
 
 
 class Transformer(Network):
-    def body(self, h: jax.Array, inputs: Inputs) -> jax.Array:
+    def body(self, h: jax.Array, inputs: PackedBatch) -> jax.Array:
         if self.recipe.learned_positions:
             h = self.add_positions(h, inputs)
         for layer in range(self.recipe.layers):
             h = self.block(f"blocks.{layer}.", h, inputs, last=layer == self.recipe.layers - 1)
         return h
 
-    def block(self, prefix: str, h: jax.Array, inputs: Inputs, last: bool) -> jax.Array:
+    def block(self, prefix: str, h: jax.Array, inputs: PackedBatch, last: bool) -> jax.Array:
         written = self.attend(prefix + "attn.", self.before(prefix + "ln1", h), inputs, last)
         h = self.after(prefix + "ln1", (_scored(h, inputs) if last else h) + written)
         return self.add_mlp(prefix, h) if self.recipe.mlp_width else h
 
-    def add_positions(self, h: jax.Array, inputs: Inputs) -> jax.Array:
+    def add_positions(self, h: jax.Array, inputs: PackedBatch) -> jax.Array:
         bos, width = self.architecture.bos, self.recipe.width
         if not self.architecture.position_ids:
             return h + self.weight("W_pos", bos + self.architecture.max_len, width)[: h.shape[1]]
@@ -98,7 +98,7 @@ class Transformer(Network):
             h += self.weight(("W_pos", "W_pos2")[table], bos + size, width)[inputs.positions[:, table]]
         return h
 
-    def attend(self, prefix: str, x: jax.Array, inputs: Inputs, last: bool) -> jax.Array:
+    def attend(self, prefix: str, x: jax.Array, inputs: PackedBatch, last: bool) -> jax.Array:
         """What attention writes; in the `last` layer, only at the positions that are scored."""
         heads, width, d_head = self.recipe.heads, self.recipe.width, self.recipe.d_head
         into = {letter: self.weight(f"{prefix}W_{letter}", heads, width, d_head) for letter in "QKV"}
@@ -139,14 +139,14 @@ class Transformer(Network):
 class Bare(Transformer):
     """Attention layers alone: no residual stream, normalisation or MLP between them."""
 
-    def block(self, prefix: str, h: jax.Array, inputs: Inputs, last: bool) -> jax.Array:
+    def block(self, prefix: str, h: jax.Array, inputs: PackedBatch, last: bool) -> jax.Array:
         return self.attend(prefix + "attn.", h, inputs, last)
 
 
 class Perceptron(Network):
     """A residual MLP on the embeddings of all positions, side by side."""
 
-    def body(self, h: jax.Array, inputs: Inputs) -> jax.Array:
+    def body(self, h: jax.Array, inputs: PackedBatch) -> jax.Array:
         missing = self.architecture.bos + self.architecture.max_len - h.shape[1]
         h = jnp.pad(jnp.where(inputs.ids[..., None] == PAD, 0, h), ((0, 0), (0, missing), (0, 0)))
         h = self.linear("join.", "in", h.reshape(len(h), 1, -1), self.recipe.width, bias=True)
@@ -158,7 +158,7 @@ class Perceptron(Network):
 class Recurrent(Network):
     """Stacked LSTMs."""
 
-    def body(self, h: jax.Array, inputs: Inputs) -> jax.Array:
+    def body(self, h: jax.Array, inputs: PackedBatch) -> jax.Array:
         for layer in range(self.recipe.layers):
             h = self.unroll(f"blocks.{layer}.lstm.", h)
         return _scored(h, inputs)
@@ -191,12 +191,12 @@ def _times(x: jax.Array, matrix: jax.Array) -> jax.Array:
     return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], -1)
 
 
-def _scored_places(inputs: Inputs) -> jax.Array:
+def _scored_places(inputs: PackedBatch) -> jax.Array:
     length, count = inputs.ids.shape[1], inputs.targets.shape[1]
     return jnp.arange(length - count, length)[None] if inputs.rows is None else jnp.asarray(inputs.rows)
 
 
-def _scored(h: jax.Array, inputs: Inputs) -> jax.Array:
+def _scored(h: jax.Array, inputs: PackedBatch) -> jax.Array:
     if inputs.rows is None:
         return h[:, -inputs.targets.shape[1] :]
     return h[jnp.arange(len(h))[:, None], inputs.rows]

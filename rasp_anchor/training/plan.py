@@ -54,7 +54,7 @@ def load_trainable(name: str, parameters: Mapping[str, Any]) -> Task | PromptTas
 
 
 def run_name(training: Training, recipe_label: str) -> str:
-    words = re.sub(r"[^\w-]+", "-", f"{training.problem.name[:40]}-{recipe_label[:40]}")
+    words = re.sub(r"[^\w-]+", "-", f"{training.data.name[:40]}-{recipe_label[:40]}")
     return f"{words}-{training.seed}-{training.key}"
 
 

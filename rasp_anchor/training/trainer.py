@@ -17,17 +17,15 @@ from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.model.architecture import Architecture, Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
-from rasp_anchor.tasks.examples import Examples
+from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import RECIPES, Recipe, find_recipe
 from rasp_anchor.tasks.scoring import Score, score, score_model
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.tasks.transcripts import Transcripts, score_responses
+from rasp_anchor.training.data import TrainingData, training_data, with_room_to_generalise
 from rasp_anchor.training.feed import CHUNK, Feed, pack
 from rasp_anchor.training.initial import initial_weights, learning_rates
-from rasp_anchor.training.problem import Batch, Problem, task_problem
 from rasp_anchor.training.progress import progress_bar
-from rasp_anchor.training.responses import response_problem
 from rasp_anchor.training.resume import FilePath, Snapshot, load_snapshot, save_snapshot
 
 TRAINER_VERSION = 2  # raise it when the same settings come to mean another run, so that none is reused
@@ -67,7 +65,7 @@ class Run:
 
 
 def train(
-    task: Task | PromptTask | Problem,
+    task: Task | PromptTask | TrainingData,
     recipe: Recipe | str | None = None,
     seed: int = 0,
     *,
@@ -90,14 +88,14 @@ class Training:
 
     def __init__(
         self,
-        task: Task | PromptTask | Problem,
+        task: Task | PromptTask | TrainingData,
         recipe: Recipe | str | None = None,
         seed: int = 0,
         split: str | None = None,
         checkpoints: Iterable[int] = (),
         start: Model | None = None,
     ) -> None:
-        if not isinstance(task, Task | PromptTask | Problem):
+        if not isinstance(task, Task | PromptTask | TrainingData):
             raise RaspAnchorError(
                 f"Cannot train on a {type(task).__name__}. Give an ra.Task, as ra.load_program does."
             )
@@ -106,9 +104,9 @@ class Training:
         self.recipe: Recipe = _chosen(task, recipe)
         self.seed: int = int(seed)
         self.start: Model | None = start
+        self.data: TrainingData = task if isinstance(task, TrainingData) else training_data(task, split)
         if isinstance(task, PromptTask):
-            task = response_problem(task, self.recipe, split)
-        self.problem: Problem = task_problem(task, split) if isinstance(task, Task) else task
+            self.data = with_room_to_generalise(self.data, task, self.recipe)
         self.checkpoints: list[int] = sorted(set(map(int, checkpoints)))
         if outside := [step for step in self.checkpoints if not 0 <= step <= self.recipe.steps]:
             raise RaspAnchorError(
@@ -117,14 +115,14 @@ class Training:
         if self.recipe.network != "transformer" and (self.checkpoints or start):
             raise RaspAnchorError("A baseline is not a Model. Leave out `checkpoints` and `start`.")
         self.architecture: Architecture = Architecture(
-            max_len=self.problem.max_len,
-            causal=self.problem.causal,
+            max_len=self.data.max_len,
+            causal=self.data.causal,
             bos=self.recipe.bos,
             norm=self.recipe.norm,
             norm_first=self.recipe.norm_first,
             activation="relu" if self.recipe.activation == "relu" else "gelu_tanh",
             rotary_base=10_000.0 if self.recipe.rotary else None,
-            position_ids=self.problem.position_ids,
+            position_ids=self.data.position_ids,
         )
 
     @property
@@ -133,8 +131,8 @@ class Training:
         weights = self.start.weights if self.start else {}
         return {
             "trainer": TRAINER_VERSION,
-            "task": self.problem.name,
-            "data": self.problem.fingerprint,
+            "task": self.data.name,
+            "data": self.data.fingerprint,
             "seed": self.seed,
             **asdict(self.recipe),
             "checkpoints": self.checkpoints,
@@ -148,9 +146,8 @@ class Training:
     def run(self, resume: FilePath | None = None, progress: str | None = None) -> Run:
         from rasp_anchor.training.engine import engine_for
 
-        problem = self.problem
         self._engine = engine_for(
-            self.recipe, self.architecture, len(problem.vocabulary), len(problem.outputs)
+            self.recipe, self.architecture, len(self.data.vocabulary), len(self.data.outputs)
         )
         if resume is not None and Path(resume).exists():
             now = saved = load_snapshot(resume, self.settings)
@@ -178,10 +175,10 @@ class Training:
         if self.start is None:
             return weights
         given = self.start.weights
-        if self.start.readout.values != self.problem.outputs:
+        if self.start.readout.values != self.data.outputs:
             given |= {name: weights[name] for name in ("W_U", "b_U")}
         ours = {
-            "vocabulary": self.problem.vocabulary.tokens,
+            "vocabulary": self.data.vocabulary.tokens,
             **asdict(self.architecture),
             **self._engine.shapes,
         }
@@ -197,7 +194,7 @@ class Training:
 
     def _stretches(self, now: Snapshot) -> Iterator[Snapshot]:
         """The run at each step where it must stop: for new data, a point of the curve or a checkpoint."""
-        steps, feed = self.recipe.steps, Feed(self.problem, self.recipe, self.seed)
+        steps, feed = self.recipe.steps, Feed(self.data, self.recipe, self.seed)
         points = {math.ceil(steps * (point + 1) / _CURVE_POINTS) for point in range(_CURVE_POINTS)}
         stops = sorted({*range(0, steps, CHUNK), *points, *self.checkpoints})
         clock, chunk = time.process_time() - now.seconds, None
@@ -227,36 +224,32 @@ class Training:
         loss, accuracy = now.history[since:].mean(axis=0, dtype=float).tolist()
         tested = {
             f"{name}_accuracy": self._score(now.weights, examples[:_CURVE_EXAMPLES]).accuracy
-            for name, examples in self.problem.tests.items()
+            for name, examples in self.data.tests.items()
         }
         return {"step": now.step, "loss": loss, "accuracy": accuracy, **tested}
 
-    def _score(self, weights: Mapping[str, Array], examples: Examples | Transcripts) -> Score:
+    def _score(self, weights: Mapping[str, Array], examples: Examples) -> Score:
+        def predict(some: Examples) -> Array:
+            packed = pack(some, self.recipe.bos)
+            logits: Array = self._engine.predict(weights, packed)[packed.targets != PAD]
+            return logits
+
         with np.errstate(all="ignore"):  # the weights may be on their way to diverging
-            if isinstance(examples, Transcripts):
-                return score_responses(self._model(weights, 0), examples)
             if self.recipe.network == "transformer":
-                return score_model(self._model(weights, 0), examples)
-            examples = replace(examples, running=None)
-            starts = range(0, len(examples), _CURVE_EXAMPLES)
-            parts = (pack(Batch.of(examples[at : at + _CURVE_EXAMPLES]), self.recipe.bos) for at in starts)
-            return score(
-                np.concatenate([self._engine.predict(weights, part)[:, 0] for part in parts]), examples
-            )
+                return score_model(self._model(weights, 0), examples, self.data.accuracy_rule)
+            return score(predict, self.data.outputs, examples, self.data.accuracy_rule)
 
     def _model(self, weights: Mapping[str, Array], step: int) -> Model:
-        info = {"task": self.problem.name, "recipe": asdict(self.recipe), "seed": self.seed, "step": step}
-        architecture = (
-            replace(self.architecture, position_ids=()) if self.problem.counted else self.architecture
-        )
-        return Model(weights, architecture, self.problem.vocabulary, Readout(self.problem.outputs), info=info)
+        info = {"task": self.data.name, "recipe": asdict(self.recipe), "seed": self.seed, "step": step}
+        architecture = replace(self.architecture, position_ids=()) if self.data.counted else self.architecture
+        return Model(weights, architecture, self.data.vocabulary, Readout(self.data.outputs), info=info)
 
     def _result(self, end: Snapshot) -> Run:
         losses, diverged = end.history[:, 0], None
-        ceiling = _BLOWN_UP * max(losses[0], math.log(len(self.problem.outputs) + 1))
+        ceiling = _BLOWN_UP * max(losses[0], math.log(len(self.data.outputs) + 1))
         if not _finite(end) or end.curve[-1]["loss"] > ceiling:
             diverged = int(min(np.flatnonzero(~(losses <= ceiling)), default=end.step - 1)) + 1
-        tests = self.problem.tests if diverged is None else {}
+        tests = self.data.tests if diverged is None else {}
         is_model = diverged is None and self.recipe.network == "transformer"
         return Run(
             recipe=self.recipe,
@@ -271,12 +264,12 @@ class Training:
         )
 
 
-def _chosen(task: Task | PromptTask | Problem, recipe: Recipe | str | None) -> Recipe:
+def _chosen(task: Task | PromptTask | TrainingData, recipe: Recipe | str | None) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
     if recipe is not None and not isinstance(recipe, str):
         raise RaspAnchorError(f"The recipe is {recipe!r}. Give a recipe's name, or ra.Recipe(...).")
-    if not isinstance(task, Problem):
+    if not isinstance(task, TrainingData):
         return find_recipe(task, recipe)
     if recipe is not None and recipe not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)

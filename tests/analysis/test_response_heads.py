@@ -3,10 +3,10 @@ import pytest
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.causal.response_heads import match_heads
-from rasp_anchor.tasks.transcripts import draw, held_out
+from rasp_anchor.tasks.data import task_data
 
 TASK = ra.load_program("addition", max_size=6)
-COMPILED, SUMS = TASK.compile(layout="readable"), held_out(TASK, 6, 400)
+COMPILED, SUMS = TASK.compile(layout="readable"), task_data(TASK).of_size(6, 400)
 
 
 def with_heads(order, gains):
@@ -36,4 +36,4 @@ def test_a_head_that_attends_rightly_but_is_not_heard_fails_the_interchange():
 
 def test_mixed_sizes_are_refused():
     with pytest.raises(ra.RaspAnchorError, match="one size"):
-        match_heads(COMPILED, COMPILED, draw(TASK, np.random.default_rng(0), 20, 1, 6))
+        match_heads(COMPILED, COMPILED, task_data(TASK).draw_sizes(np.random.default_rng(0), 20, 1, 6))

@@ -53,7 +53,7 @@ class Eager(torch.nn.Module):
 
 def measure():
     training = Training(ra.load_program("identity"), "standard")
-    recipe, problem = training.recipe, training.problem
+    recipe, problem = training.recipe, training.data
     feed = Feed(problem, recipe, seed=0)
     chunks = [feed.chunk(number) for number in range(ROUNDS)]
     rates = learning_rates(recipe, np.arange(ROUNDS * CHUNK, dtype=float)).reshape(ROUNDS, CHUNK)

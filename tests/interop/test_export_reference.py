@@ -10,7 +10,7 @@ from interop.models import inputs_for, logits_of, random_model
 
 import rasp_anchor as ra
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE, agree, show
-from rasp_anchor.tasks.transcripts import sample_inputs
+from rasp_anchor.tasks.prompt_data import sample_inputs
 
 pytestmark = pytest.mark.integration
 

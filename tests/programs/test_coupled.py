@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import rasp_anchor as ra
 from rasp_anchor.language.interpreter import interpret
-from rasp_anchor.tasks.transcripts import draw, respond, score_responses
+from rasp_anchor.tasks.data import task_data
+from rasp_anchor.tasks.scoring import score_model
 
 NAMES = ("addition", "multiplication", "parity", "coupled-copy", "coupled-reverse", "minesweeper")
 
@@ -43,16 +44,17 @@ def answer(name, text):
 )
 def test_tokens_and_ids_are_those_of_the_paper(name, text, tokens, start, ids):
     task = ra.load_program(name)
-    (record,) = respond(task, [task.prompt(text)]).records()
-    assert "".join(map(str, record["tokens"] + record["label"])) == tokens
-    assert ["".join(str(place + start) for place in table) for table in record["positions"]] == ids
+    examples = task_data(task).respond([task.prompt(text)])
+    assert "".join(map(str, examples.inputs()[0])) == tokens
+    assert ["".join(str(place + start) for place in table) for table in examples.position_ids()[0]] == ids
 
 
 @pytest.mark.parametrize("layout", ["compact", "readable"])
 @pytest.mark.parametrize("name", NAMES)
 def test_weights_agree_with_the_interpreter_at_every_position(name, layout):
     task, model = compiled(name, layout)
-    inputs, positions = draw(task, np.random.default_rng(0), 6, 1, 4).inputs()
+    examples = task_data(task).draw_sizes(np.random.default_rng(0), 6, 1, 4)
+    inputs, positions = examples.inputs(), examples.position_ids()
     inputs.append(task.example)
     positions.append(task.assign_positions(task.example))
     expected = [
@@ -74,9 +76,9 @@ def test_addition(first, second):
 def test_addition_of_every_pair_of_columns_with_and_without_a_carry():
     task, model = compiled("addition")
     pairs = [(10 * a + low, 10 * b + low) for a, b in product(range(100), repeat=2) for low in (0, 5)]
-    transcripts = respond(task, [task.prompt(f"{a:03}+{b:03}") for a, b in pairs])
-    assert [int(task.write("", row["label"])) for row in transcripts.records()] == [a + b for a, b in pairs]
-    assert score_responses(model, transcripts).accuracy == 1
+    transcripts = task_data(task).respond([task.prompt(f"{a:03}+{b:03}") for a, b in pairs])
+    assert [int(task.write("", row[:-1])) for row in transcripts.answers()] == [a + b for a, b in pairs]
+    assert score_model(model, transcripts, "exact match").accuracy == 1
 
 
 def test_the_adder_has_one_block_two_heads_and_logarithmic_width():
@@ -102,9 +104,9 @@ def test_multiplication_by_every_factor():
     task, model = compiled("multiplication")
     numbers = [99999999, 10101011, *np.random.default_rng(0).integers(10**7, 10**8, 8).tolist()]
     pairs = list(product(numbers, range(100)))
-    transcripts = respond(task, [task.prompt(f"{a}*{b}") for a, b in pairs])
-    assert [int(task.write("", row["label"])) for row in transcripts.records()] == [a * b for a, b in pairs]
-    assert score_responses(model, transcripts).accuracy == 1
+    transcripts = task_data(task).respond([task.prompt(f"{a}*{b}") for a, b in pairs])
+    assert [int(task.write("", row[:-1])) for row in transcripts.answers()] == [a * b for a, b in pairs]
+    assert score_model(model, transcripts, "exact match").accuracy == 1
 
 
 @settings(max_examples=15)

@@ -83,7 +83,7 @@ def test_parities_add(first, then):
 def test_data_is_labelled_at_every_position(name, length):
     examples = task_data(ra.load_program(name)).draw(np.random.default_rng(0), 20, "train")
     assert examples.tokens.shape == (20, length)
-    assert np.array(examples.values)[examples.running].tolist() == list(map(products, examples.inputs()))
+    assert examples.answers() == list(map(products, examples.inputs()))
 
 
 @pytest.mark.parametrize(

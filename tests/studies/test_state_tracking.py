@@ -11,12 +11,12 @@ from rasp_anchor.programs.permutations import is_odd
 from rasp_anchor.report.signatures import fragment, traits_picture
 from rasp_anchor.studies.state_tracking import cutoff, parity_problem, topic_problem
 from rasp_anchor.tasks.examples import PAD
-from rasp_anchor.training.problem import task_problem
+from rasp_anchor.training.data import training_data
 
 
 @cache
 def products():
-    return task_problem(ra.load_program("s3-associative", max_len=8))
+    return training_data(ra.load_program("s3-associative", max_len=8))
 
 
 def test_the_cutoff_ends_at_the_first_failure():
@@ -27,13 +27,13 @@ def test_parity_labels_count_the_odd_tokens():
     problem = parity_problem(products(), 0)
     batch = problem.draw(np.random.default_rng(0), 50, 0)
     odd = np.array(list(map(is_odd, problem.vocabulary.tokens)))[batch.tokens].cumsum(axis=1) % 2
-    assert np.array_equal(np.array(problem.outputs)[batch.targets], np.where(odd, "132", "123"))
+    assert np.array_equal(np.array(problem.outputs)[batch.labels], np.where(odd, "132", "123"))
 
 
 def test_topic_text_is_predictable_and_labelled_with_its_next_token():
     batch = topic_problem(products(), 0).draw(np.random.default_rng(0), 4000, 0)
-    assert np.array_equal(batch.targets[:, :-1], batch.tokens[:, 1:])
-    assert (batch.targets[:, -1] == PAD).all()
+    assert np.array_equal(batch.labels[:, :-1], batch.tokens[:, 1:])
+    assert (batch.labels[:, -1] == PAD).all()
     first, second = batch.tokens[:, :2].T
     assert (first == second).mean() > (first == np.roll(second, 1)).mean() + 0.04  # within a document
 

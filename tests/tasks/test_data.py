@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
+from rasp_anchor.files.datasets import load_data
 from rasp_anchor.files.reading import read_labelled
 from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.tasks.data import task_data
@@ -58,7 +59,7 @@ def test_a_bad_recipe_is_refused(changes, message):
 def test_labels_and_sides_follow_the_definitions(seed, side):
     examples = task_data(IDENTITY).draw(np.random.default_rng(seed), 40, side)
     assert len(examples) == 40
-    for tokens, label in zip(examples.inputs(), examples.answers(), strict=True):
+    for tokens, (label,) in zip(examples.inputs(), examples.answers(), strict=True):
         place = tokens.index(3) + 1
         assert label == tokens[place] and (label % 8 == place % 8) == (side == "test")
 
@@ -67,15 +68,15 @@ def test_inputs_of_several_lengths_with_a_label_at_every_position():
     data = task_data(replace(COUNT, every_position=True))
     train, test = (data.draw(np.random.default_rng(0), 500, side) for side in ("train", "test"))
     assert set(train.lengths) == {3, 4, 5} and not set(train.spellings()) & set(test.spellings())
-    for tokens, label, running in zip(train.inputs(), train.answers(), train.running, strict=True):
+    for tokens, labels in zip(train.inputs(), train.answers(), strict=True):
         counts = [tokens[: place + 1].count(token) for place, token in enumerate(tokens)]
-        assert [train.values[code] for code in running if code >= 0] == counts and label == counts[-1]
+        assert labels == counts
 
 
 def test_splits_combine_and_any_program_can_be_one():
     own = replace(IDENTITY, splits={"high": rasp.tokens > 90})
-    examples = task_data(own, "high+modular-residue:modulus=5").draw(np.random.default_rng(0), 300, "train")
-    for tokens, label in zip(examples.inputs(), examples.answers(), strict=True):
+    examples = load_data(own, "high+modular-residue:modulus=5").draw(np.random.default_rng(0), 300, "train")
+    for tokens, (label,) in zip(examples.inputs(), examples.answers(), strict=True):
         assert tokens[-1] <= 90 and label % 5 != (tokens.index(3) + 1) % 5
 
 
@@ -101,12 +102,12 @@ def test_random_labels_are_drawn_but_scored_against_their_distribution():
     task = ra.load_program("statistical-output")
     examples = task_data(task).held_out
     keys = np.array([tokens[tokens.index(3) + 1] for tokens in examples.inputs()])
-    offsets = np.array(examples.answers()) - keys
+    offsets = np.ravel(examples.answers()) - keys
     assert set(offsets) == {0, 1} and offsets.mean() == pytest.approx(0.2, abs=0.03)
-    perfect = score(np.log(examples.distribution() + 1e-12), examples)
+    perfect = score(lambda some: np.log(some.distribution() + 1e-12), examples.values, examples)
     entropy = -0.8 * np.log(0.8) - 0.2 * np.log(0.2)
     assert (perfect.accuracy, perfect.loss, perfect.distance) == pytest.approx((1, entropy, 0), abs=1e-6)
-    sure = score(np.where(examples.distribution() > 0.5, 0, -np.inf), examples)
+    sure = score(lambda some: np.where(some.distribution() > 0.5, 0, -np.inf), examples.values, examples)
     assert (sure.accuracy, sure.distance) == pytest.approx((1, 0.2))
 
 
@@ -149,3 +150,51 @@ def test_data_never_replaces_other_data_unasked(cli, suffix):
     assert (
         cli(*command, "--seed", 1, "--force").status == 0 and Path(f"d/train.{suffix}").read_bytes() != before
     )
+
+
+def test_scored_positions_get_labels_and_all_of_them_count():
+    task = replace(COUNT, scored=rasp.tokens == "a")
+    examples = task_data(task).held_out
+    for tokens, labels in zip(examples.inputs(), examples.answers(), strict=True):
+        assert labels == list(range(1, tokens.count("a") + 1))
+    assert score_model(task.compile(), examples).accuracy == 1
+    always_one = replace(task, expr=rasp.Map(lambda _: 1, rasp.tokens)).compile()
+    labels = [label for row in examples.answers() for label in row]
+    assert score_model(always_one, examples).accuracy == labels.count(1) / len(labels)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"scored": [1, 2]}, "`scored` is a list"),
+        ({"scored": rasp.indices + 2}, "`scored` gives 2"),
+        ({"scored": rasp.indices > 99}, "no labels"),
+        ({"scored": rasp.indices > 0, "every_position": True}, "Keep one"),
+    ],
+)
+def test_a_bad_scored_is_refused(fields, message):
+    with pytest.raises(ra.RaspAnchorError, match=message):
+        task_data(replace(COUNT, **fields))
+
+
+def test_a_failing_input_is_masked_or_explained():
+    ratio = rasp.Map(lambda token: 6 // token, rasp.tokens).named("ratio")
+    task = ra.Task(
+        expr=ra.shift(ratio), vocab=range(4), max_len=4, sampler=ra.planted(fillers=[1, 2, 3], length=4)
+    )
+    examples, failed = task_data(task).try_label(np.array([[1, 2, 3], [2, 0, 1], [3, 1, -1]]))
+    assert failed.tolist() == [False, True, False] and examples.answers() == [[3], [], [2]]
+    with pytest.raises(
+        ra.RaspAnchorError, match=r"2 0 1: ratio = .* at test_data.py:\d+ raises ZeroDivisionError"
+    ):
+        task_data(task).label([[2, 0, 1]])
+
+
+def test_labelling_a_prompt_and_its_response_gives_what_was_drawn():
+    data = task_data(ra.load_program("addition", max_size=4, train_size=3, test_size=4))
+    drawn = data.draw(np.random.default_rng(0), 20, "train")
+    assert data.label(drawn.inputs()).answers() == drawn.answers()
+    assert data.label(drawn.inputs(), drawn.position_ids()).answers() == drawn.answers()
+    tokens = drawn.tokens.copy()
+    tokens[0, :] = 0  # no prompt
+    assert data.try_label(tokens)[1].tolist() == [True] + [False] * 19

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
+from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.examples import PAD
-from rasp_anchor.tasks.transcripts import draw, held_out, respond, score_responses
-from rasp_anchor.training.responses import response_problem
+from rasp_anchor.tasks.scoring import score_model
+from rasp_anchor.training.trainer import Training
 
 COPY = ra.load_program("coupled-copy", max_size=6, train_size=3, test_size=6)
 MODEL = COPY.compile(layout="readable")
@@ -47,14 +48,14 @@ def test_generation_passes_each_token_through_the_network_once(monkeypatch):
 
 
 def test_exact_match_in_one_pass_equals_that_of_generation():
-    model, transcripts = noisy(MODEL, 3, 0.1), held_out(COPY, 3, 60)
-    texts = ["".join(map(str, record["label"])) for record in transcripts.records()]
+    model, transcripts = noisy(MODEL, 3, 0.1), task_data(COPY).of_size(3, 60)
+    texts = ["".join(map(str, labels[:-1])) for labels in transcripts.answers()]
     replies = [COPY.generate(text, model) for text in texts]
     share = np.mean(
         [reply.ended and reply.answer == text for reply, text in zip(replies, texts, strict=True)]
     )
     assert 0 < share < 1
-    assert score_responses(model, transcripts).accuracy == share
+    assert score_model(model, transcripts, "exact match").accuracy == share
 
 
 def test_an_assumption_that_breaks_only_within_the_response_is_loud():
@@ -69,7 +70,7 @@ def test_a_response_that_never_ends_is_marked_and_is_no_label():
     reply = endless.generate("12")
     assert (reply.ended, reply.response) == (False, [1, 1, 1])
     with pytest.raises(ra.RaspAnchorError, match="has not ended"):
-        respond(endless, [endless.prompt("12")])
+        task_data(endless).respond([endless.prompt("12")])
 
 
 def test_an_output_that_is_no_token_is_loud():
@@ -77,13 +78,15 @@ def test_an_output_that_is_no_token_is_loud():
     with pytest.raises(ra.RaspAnchorError, match="neither one of its tokens"):
         stray.generate("12")
     with pytest.raises(ra.RaspAnchorError, match="neither in vocab"):
-        respond(stray, [stray.prompt("12")])
+        task_data(stray).respond([stray.prompt("12")])
 
 
 def test_a_response_may_end_before_its_ids_run_out():
     early = replace(COPY, expr=rasp.Map(lambda item: "$" if item == 0 else item, COPY.expr))
-    records = respond(early, [early.prompt("1203"), early.prompt("1234"), early.prompt("0")]).records()
-    assert [record["label"] for record in records] == [[1, 2], [1, 2, 3, 4], []]
+    answers = (
+        task_data(early).respond([early.prompt("1203"), early.prompt("1234"), early.prompt("0")]).answers()
+    )
+    assert answers == [[1, 2, "$"], [1, 2, 3, 4, "$"], ["$"]]
     assert early.generate("1203").answer == "12"
 
 
@@ -125,18 +128,18 @@ def test_a_model_of_another_task_is_refused():
 
 
 def test_the_loss_covers_the_response_and_its_end_only():
-    transcripts = respond(COPY, [COPY.prompt("47"), COPY.prompt("5")])
+    transcripts = task_data(COPY).respond([COPY.prompt("47"), COPY.prompt("5")])
     end = transcripts.values.index("$")
-    assert transcripts.targets.tolist() == [[PAD, PAD, 4, 7, end], [PAD, 5, end, PAD, PAD]]
+    assert transcripts.labels.tolist() == [[PAD, PAD, 4, 7, end], [PAD, 5, end, PAD, PAD]]
 
 
 @pytest.mark.parametrize("name", ["addition", "minesweeper"])
 @pytest.mark.parametrize("scheme", ["coupled", "random-start"])
 def test_random_starts_reach_every_row_and_keep_the_spacing(name, scheme):
     task = ra.load_program(name, train_size=2, test_size=4)
-    problem = response_problem(task, task.recipes[scheme])
+    problem = Training(task, scheme).data
     batch = problem.draw(np.random.default_rng(0), 400, 0.0)
-    plain = draw(task, np.random.default_rng(0), 400, 1, 2)
+    plain = task_data(task).draw(np.random.default_rng(0), 400, "train")
     used = batch.tokens != PAD
     for table, size in enumerate(problem.position_ids):
         ids = batch.positions[:, table]

@@ -9,33 +9,37 @@ from hypothesis import strategies as st
 import rasp_anchor as ra
 from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.model.forward import Network
-from rasp_anchor.tasks.examples import PAD
+from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.training import gradients
 from rasp_anchor.training.bundles import REST, Bundles
+from rasp_anchor.training.data import TrainingData
 from rasp_anchor.training.engine import engine_for
 from rasp_anchor.training.feed import CHUNK, Feed, pack
 from rasp_anchor.training.initial import initial_weights, learning_rates
-from rasp_anchor.training.problem import Batch, Problem
 from rasp_anchor.training.trainer import Training
 
 LENGTHS = np.array([7, 3, 5, 1])
+
+
+def examples(tokens, labels, positions=None):
+    return Examples(Vocabulary(range(5)), (0, 1, 2), np.array(tokens), np.array(labels), positions)
 
 
 def ragged(scored, tables=()):
     rng = np.random.default_rng(0)
     present = np.arange(7) < LENGTHS[:, None]
     targets = {
-        "last": np.zeros(4, int),
+        "last": np.where(np.arange(7) == LENGTHS[:, None] - 1, 0, PAD),
         "all": np.where(present, 0, PAD),
         "some": np.where(present & (np.arange(7) >= LENGTHS[:, None] - 2), 0, PAD),
     }[scored]
     positions = np.stack([rng.integers(size, size=(4, 7)) for size in tables], axis=1) if tables else None
-    return Batch(np.where(present, rng.integers(5, size=(4, 7)), PAD), targets, positions)
+    return examples(np.where(present, rng.integers(5, size=(4, 7)), PAD), targets, positions)
 
 
 def problem(data, **options):
-    return Problem(
-        name="test", vocabulary=Vocabulary(range(5)), outputs=(0, 1, 2), max_len=7, data=data, **options
+    return TrainingData(
+        name="test", vocabulary=Vocabulary(range(5)), outputs=(0, 1, 2), max_len=7, source=data, **options
     )
 
 
@@ -66,7 +70,7 @@ def test_haiku_on_a_padded_batch_agrees_with_numpy_on_each_input(settings, score
     for row, end in enumerate(LENGTHS + bos):
         positions = None if batch.positions is None else inputs.positions[[row], :, :end]
         expected = network.unembed(network.forward(inputs.ids[[row], :end], positions))[0, int(bos) :]
-        wanted = [-1] if scored == "last" else batch.targets[row, : LENGTHS[row]] != PAD
+        wanted = batch.scored[row, : LENGTHS[row]]
         np.testing.assert_allclose(logits[row, inputs.targets[row] != PAD], expected[wanted], atol=2e-5)
 
 
@@ -78,7 +82,7 @@ def test_a_baseline_reads_every_token_and_no_padding(network):
     )
 
     def logits(tokens):
-        return engine.predict(weights, pack(Batch(tokens, batch.targets), True))
+        return engine.predict(weights, pack(examples(tokens, batch.labels[:, : tokens.shape[1]]), True))
 
     other = batch.tokens.copy()
     other[:, 0] = (other[:, 0] + 1) % 5
@@ -142,7 +146,7 @@ def test_the_rate_climbs_holds_and_falls():
 
 @given(size=st.integers(1, 5), batch=st.integers(1, 7), seed=st.integers(0, 9))
 def test_a_fixed_set_is_gone_through_in_whole_epochs(size, batch, seed):
-    fixed = Batch(np.arange(size)[:, None], np.zeros(size, int))
+    fixed = examples(np.arange(size)[:, None], np.zeros((size, 1), int))
     feed = Feed(problem(fixed), ra.Recipe(batch=batch, bos=False), seed)
     seen = np.concatenate([feed.chunk(number).ids.ravel() for number in range(2)])
     assert len(seen) == 2 * CHUNK * batch
@@ -152,11 +156,11 @@ def test_a_fixed_set_is_gone_through_in_whole_epochs(size, batch, seed):
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
-        (Batch(np.array([[5]]), np.array([0])), "a token is not one of 0..4"),
-        (Batch(np.array([[0]]), np.array([3])), "a target is not one of 0..2"),
-        (Batch(np.zeros((1, 8), int), np.array([0])), "tokens has shape"),
-        (Batch(np.array([[0]]), np.array([0, 0])), "targets has shape"),
-        (Batch(np.array([[0]]), np.array([0]), np.array([[[0]]])), "positions do not fit"),
+        (examples([[5]], [[0]]), "a token is not one of 0..4"),
+        (examples([[0]], [[3]]), "a label is not one of 0..2"),
+        (examples(np.zeros((1, 8), int), np.array([0])), "tokens has shape"),
+        (examples([[0]], [0]), "labels has shape"),
+        (examples([[0]], [[0]], np.array([[[0]]])), "positions do not fit"),
     ],
 )
 def test_a_wrong_batch_is_refused(batch, message):

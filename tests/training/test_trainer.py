@@ -8,8 +8,9 @@ import rasp_anchor as ra
 from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.tasks.data import task_data
+from rasp_anchor.tasks.examples import Examples
+from rasp_anchor.training.data import TrainingData, training_data
 from rasp_anchor.training.engine import Engine
-from rasp_anchor.training.problem import Batch, Problem, task_problem
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def test_the_standard_recipe_learns_the_identity_task(identity, tmp_path):
     run.model.save(tmp_path / "model.safetensors")
     examples = task_data(identity).held_out
     outputs = ra.load(tmp_path / "model.safetensors").run_batch(examples.inputs())
-    assert np.mean(np.array(outputs)[:, -1] == examples.answers()) == run.test_accuracy
+    assert np.mean(np.array(outputs)[:, -1:] == examples.answers()) == run.test_accuracy
 
 
 def test_the_seed_decides_the_run_and_checkpoints_do_not(identity, tiny, first):
@@ -87,15 +88,17 @@ def test_training_goes_on_from_a_given_model(identity, tiny, first):
 def test_own_batches_with_position_ids_a_curriculum_and_muon():
     def draw(rng, count, done):
         positions = rng.integers(4, size=(count, 1, 3))
-        return Batch(rng.integers(2, size=(count, 3)), positions[:, 0], positions)
+        return Examples(
+            Vocabulary("ab"), (0, 1, 2, 3), rng.integers(2, size=(count, 3)), positions[:, 0], positions
+        )
 
-    problem = Problem(
+    problem = TrainingData(
         name="say the position ID",
         vocabulary=Vocabulary("ab"),
         outputs=(0, 1, 2, 3),
         max_len=3,
         position_ids=(4,),
-        data=draw,
+        source=draw,
     )
     recipe = ra.Recipe(
         layers=1, width=8, mlp_width=0, norm="none", steps=200, optimizer="muon", curriculum=True
@@ -115,9 +118,9 @@ def test_a_label_too_rare_to_be_an_output_gets_a_warning():
     def sampler(rng, count):
         return rng.integers(5, size=(count, 4)) + (rng.random((count, 1)) < 1e-5) * 5
 
-    problem = task_problem(ra.Task(expr=rasp.tokens, vocab=range(10), max_len=4, sampler=sampler))
+    problem = training_data(ra.Task(expr=rasp.tokens, vocab=range(10), max_len=4, sampler=sampler))
     with pytest.warns(RaspAnchorWarning, match="too rare"):
-        targets = problem.draw(np.random.default_rng(0), 400_000, 0).targets
+        targets = problem.draw(np.random.default_rng(0), 400_000, 0).last_labels
     assert targets.min() == -1 and targets.max() == len(problem.outputs) - 1
 
 

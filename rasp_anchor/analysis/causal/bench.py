@@ -17,10 +17,10 @@ from rasp_anchor.analysis.causal.records import (
 )
 from rasp_anchor.analysis.causal.trials import Trial, design_trials
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.datasets import load_data
 from rasp_anchor.language.blocks import declared
 from rasp_anchor.language.values import Floats, Ints
 from rasp_anchor.model.circuit import Head
-from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.task import Task
 
 _WATCHED = 128  # inputs on which patterns are compared
@@ -44,7 +44,8 @@ class Case:
 
 class Bench:
     def __init__(self, task: Task, split: str | None = None) -> None:
-        self.data, rng = task_data(task, split), np.random.default_rng(0)
+        self.task = task
+        self.data, rng = load_data(task, split), np.random.default_rng(0)
         self.name, self.causal = task.name or "program", task.causal
         if self.name in task.rivals:
             raise RaspAnchorError(

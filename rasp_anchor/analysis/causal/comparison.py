@@ -110,7 +110,7 @@ def _trained(bench: Bench, name: str, recipe: Recipe, seed: int, progress: bool)
     # Heads form early, so the checkpoints crowd towards the start.
     steps = {round(recipe.steps * (point / _CHECKPOINTS) ** 2) for point in range(_CHECKPOINTS + 1)}
     label = f"{name}, seed {seed}" if progress else None
-    run = train(bench.data.task, recipe, seed, split=bench.data.split, checkpoints=steps, progress=label)
+    run = train(bench.task, recipe, seed, split=bench.data.split, checkpoints=steps, progress=label)
     if run.model is None:
         reason = f"Training diverged at step {run.diverged}. Lower the rate."
         judgement = Judgement(test_accuracy=None, verdict="not-learned", reason=reason)
@@ -120,7 +120,7 @@ def _trained(bench: Bench, name: str, recipe: Recipe, seed: int, progress: bool)
 
 
 def _given(bench: Bench, name: str, model: Model) -> Judgement:
-    known = recipes_of(bench.data.task).items()
+    known = recipes_of(bench.task).items()
     recipe = next((label for label, own in known if asdict(own) == model.info.get("recipe")), None)
     model = _respelt(model, bench.terms) if tokenizer_of(model) else model
     return replace(judge(bench, model), model=name, recipe=recipe, seed=model.info.get("seed"))

@@ -14,7 +14,7 @@ from rasp_anchor.model.circuit import Circuit, Guard, Head
 from rasp_anchor.model.forward import Hooks
 from rasp_anchor.model.model import Model, stage_site
 from rasp_anchor.model.sparse.guards import broken, too_wide
-from rasp_anchor.tasks.data import Labels
+from rasp_anchor.tasks.examples import Labels
 
 SELECTED = 1e-3  # a compiled head gives a position that it does not select no weight at all
 

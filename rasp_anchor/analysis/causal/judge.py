@@ -36,7 +36,7 @@ class _Hearing:
         self.watched = self.subject.run(bench.watched)
         self.untrained = Subject(checkpoints.get(0) or _untrained(model), bench.terms).run(bench.watched)
         self.answers = self.subject.run(bench.held_out, watch=False).answers
-        self.accuracy = score_model(model, bench.data.held_out).accuracy
+        self.accuracy = score_model(model, bench.data.held_out, bench.data.accuracy_rule).accuracy
         self.groups: dict[str, dict[Step, Group]] = {case.hypothesis.name: {} for case in bench.cases}
 
     def judgement(self) -> Judgement:

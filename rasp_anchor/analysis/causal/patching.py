@@ -21,7 +21,7 @@ from rasp_anchor.language.values import (
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.forward import Hooks
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.data import Labels
+from rasp_anchor.tasks.examples import Labels
 
 Place = tuple[int, int]  # a head's layer and index
 NO_LABEL = -1  # an answer that is none of the task's labels

@@ -11,8 +11,8 @@ from rasp_anchor.language.values import Floats, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.forward import Hooks
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.examples import PAD
-from rasp_anchor.tasks.transcripts import Transcripts, next_logits
+from rasp_anchor.tasks.encoding import model_inputs
+from rasp_anchor.tasks.examples import PAD, Examples, Labels
 
 Place = tuple[int, int]  # a head's layer and index
 
@@ -26,7 +26,7 @@ class HeadMatch:
     trials: int  # the patches behind that figure
 
 
-def patterns(model: Model, transcripts: Transcripts) -> dict[Place, Floats]:
+def patterns(model: Model, transcripts: Examples) -> dict[Place, Floats]:
     """Each head's attention, as [transcripts, queries, keys], leaving out BOS."""
     length = transcripts.tokens.shape[1]
     return {
@@ -36,7 +36,7 @@ def patterns(model: Model, transcripts: Transcripts) -> dict[Place, Floats]:
     }
 
 
-def match_heads(learned: Model, compiled: Model, transcripts: Transcripts, seed: int = 0) -> list[HeadMatch]:
+def match_heads(learned: Model, compiled: Model, transcripts: Examples, seed: int = 0) -> list[HeadMatch]:
     """One match for each compiled head. Half the transcripts choose the groups, and half score them.
 
     Attention alone can mislead, as a head's output may go unused. So at one step of each response, the
@@ -63,16 +63,19 @@ def match_heads(learned: Model, compiled: Model, transcripts: Transcripts, seed:
     return matches
 
 
-def _record(model: Model, transcripts: Transcripts, site: str) -> dict[int, Array]:
+def _record(model: Model, transcripts: Examples, site: str) -> dict[int, Array]:
     seen: dict[int, Array] = {}
     layers = range(model.network.blocks)
-    next_logits(model, transcripts, {f"blocks.{i}.attn.{site}": partial(seen.__setitem__, i) for i in layers})
+    model.network.forward(
+        *model_inputs(model, transcripts),
+        {f"blocks.{i}.attn.{site}": partial(seen.__setitem__, i) for i in layers},
+    )
     return seen
 
 
-def _shares(learned: Model, compiled: Model, transcripts: Transcripts) -> dict[Place, dict[Place, float]]:
+def _shares(learned: Model, compiled: Model, transcripts: Examples) -> dict[Place, dict[Place, float]]:
     """Each learned head's attention on each compiled head's keys, over the response rows that have any."""
-    in_response = (transcripts.targets != PAD)[:, :, None]
+    in_response = (transcripts.labels != PAD)[:, :, None]
     keys = {head: (pattern > 1e-3) & in_response for head, pattern in patterns(compiled, transcripts).items()}
     return {
         head: {
@@ -83,9 +86,9 @@ def _shares(learned: Model, compiled: Model, transcripts: Transcripts) -> dict[P
     }
 
 
-def _pair_up(transcripts: Transcripts, rng: np.random.Generator) -> tuple[Ints, Ints]:
+def _pair_up(transcripts: Examples, rng: np.random.Generator) -> tuple[Ints, Ints]:
     """A step of each response, and a donor with the same token there, so that the two could have met."""
-    steps = np.array([rng.choice(np.flatnonzero(targets != PAD)) for targets in transcripts.targets])
+    steps = np.array([rng.choice(np.flatnonzero(targets != PAD)) for targets in transcripts.labels])
     tokens = transcripts.tokens
     donors = [
         rng.choice(np.flatnonzero(tokens[:, step] == tokens[row, step])) for row, step in enumerate(steps)
@@ -93,7 +96,7 @@ def _pair_up(transcripts: Transcripts, rng: np.random.Generator) -> tuple[Ints, 
     return steps, np.array(donors)
 
 
-def _patch(model: Model, heads: Sequence[Place], donors: Transcripts, steps: Ints) -> Hooks:
+def _patch(model: Model, heads: Sequence[Place], donors: Examples, steps: Ints) -> Hooks:
     given, rows, places = _record(model, donors, "z"), np.arange(len(steps)), steps + model.architecture.bos
 
     def swap(layer: int, z: Array) -> None:
@@ -103,6 +106,8 @@ def _patch(model: Model, heads: Sequence[Place], donors: Transcripts, steps: Int
     return {f"blocks.{layer}.attn.z": partial(swap, layer) for layer in given}
 
 
-def _answers(model: Model, transcripts: Transcripts, steps: Ints, hooks: Hooks | None = None) -> Ints:
-    answers: Ints = next_logits(model, transcripts, hooks)[np.arange(len(steps)), steps].argmax(axis=1)
+def _answers(model: Model, transcripts: Examples, steps: Ints, hooks: Hooks | None = None) -> Ints:
+    residual = model.network.forward(*model_inputs(model, transcripts), hooks)
+    logits = model.network.unembed(residual[np.arange(len(steps)), steps + model.architecture.bos])
+    answers: Ints = Labels(transcripts.values).codes(model.readout.values)[logits.argmax(axis=1)]
     return answers

@@ -11,9 +11,9 @@ from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.program import Program
+from rasp_anchor.tasks.prompt_data import sample_inputs
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.tasks.transcripts import sample_inputs
 
 # Model-written, and varied in subject so that no one phrase decides a score.
 SENTENCES = (

@@ -1,0 +1,145 @@
+"""The data of a `Task`: inputs from its sampler, sorted into the two sides of a split."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.values import Bools, Ints, Value, is_number
+from rasp_anchor.tasks.examples import PAD, Examples, count_tokens, last_positions, pad, stack
+from rasp_anchor.tasks.labelling import Side, TaskData
+from rasp_anchor.tasks.outputs import failure, outputs_of
+from rasp_anchor.tasks.splits import RANDOM, Split, SplitFinder
+from rasp_anchor.tasks.task import Task
+
+HELD_OUT = 2000
+_SURVEY = 20_000  # inputs drawn once, to learn the labels, the lengths and the size of each side
+_MOST_AT_ONCE = 200_000
+_PATIENCE = 50 * _SURVEY  # inputs in a row from the wrong side, before the sampler is given up on
+
+
+class SampledData(TaskData):
+    task: Task
+
+    def __init__(self, task: Task, split: str, find: SplitFinder | None = None) -> None:
+        self.task = task
+        self.split = split
+        self.accuracy_rule = "last position" if task.every_position else "scored positions"
+        self._outcomes = list(task.outcomes) or [(1.0, task.expr)]
+        self._sides = Split(task, split, find)
+
+        survey = self._sample(np.random.default_rng(0), _SURVEY)
+        self.longest = survey.shape[1]
+        self.test_share = float(self._is_test(survey).mean())
+        self._check_both_sides_occur()
+        self.outputs = ()
+        surveyed, _ = self._label(survey, None, strict=True)
+        if not surveyed.scored.any():
+            raise RaspAnchorError(
+                f"`scored` is false at every position of {_SURVEY:,} inputs drawn from {self._name}, so "
+                "there are no labels. Make it true where the output is a label."
+            )
+        self.outputs = _in_order(surveyed.values)
+
+    def draw(self, rng: np.random.Generator, count: int, side: Side) -> Examples:
+        examples, _ = self._label(self._draw_inputs(rng, count, side), None, strict=True)
+        if examples.outcomes is None:
+            return examples
+        chances = np.array(examples.chances)
+        drawn = rng.choice(len(chances), count, p=chances / chances.sum())
+        return replace(examples, labels=examples.outcomes[np.arange(count), :, drawn])
+
+    @cached_property
+    def held_out(self) -> Examples:
+        return self.draw(np.random.default_rng([0, 4, 0]), HELD_OUT, "test")
+
+    @property
+    def _name(self) -> str:
+        return self.task.name or "the task"
+
+    def _scored(self, tokens: Ints, positions: Ints | None, *, strict: bool) -> tuple[Bools, Bools]:
+        marker = self.task.scored
+        if marker is None:
+            scored = tokens != PAD if self.task.every_position else last_positions(tokens)
+            return scored, np.zeros(len(tokens), bool)
+        outputs = outputs_of(self.task, marker, tokens, positions, tokens != PAD)
+        if strict and outputs.failed.any():
+            raise failure("`scored`", self.task, marker, tokens, positions, outputs.failed)
+        scored = outputs.as_mask("`scored`", "Make it true where the output is a label, and false elsewhere")
+        return scored, outputs.failed
+
+    def _draw_inputs(self, rng: np.random.Generator, count: int, side: Side) -> Ints:
+        """Rejection sampling: draw a little more than should be enough, and keep the wanted side."""
+        share = self.test_share if side == "test" else 1 - self.test_share
+        parts = []
+        missing = count
+        in_vain = 0
+        while missing > 0:
+            size = min(int(missing / share * 1.05) + 32, _MOST_AT_ONCE)
+            tokens = self._sample(rng, size)
+            on_side = self._is_test(tokens) == (side == "test")
+            kept = tokens[on_side][:missing]
+            parts.append(kept)
+            missing -= len(kept)
+            in_vain = 0 if len(kept) else in_vain + size
+            if in_vain > _PATIENCE:
+                raise RaspAnchorError(
+                    f"The sampler has stopped giving {side} inputs. Make it draw from `rng` alone."
+                )
+        return stack(parts)
+
+    def _is_test(self, tokens: Ints) -> Bools:
+        positions, _ = self._assign_positions(tokens, strict=True)
+        return self._sides.is_test(tokens, positions)
+
+    def _check_both_sides_occur(self) -> None:
+        if 0 < self.test_share < 1:
+            return
+        side = "training" if self.test_share else "test"
+        remedy = "Sample more varied inputs" if self.split == RANDOM else "Change the split or the sampler"
+        raise RaspAnchorError(
+            f"The split {self.split!r} leaves no {side} inputs among {_SURVEY:,} drawn from {self._name}. "
+            f"{remedy}."
+        )
+
+    def _sample(self, rng: np.random.Generator, count: int) -> Ints:
+        """The sampler's inputs as padded indices, checked."""
+        sampler = f"The sampler of {self._name}"
+        wrong_form = RaspAnchorError(
+            f"{sampler} must return n lists of tokens when called as sampler(rng, n)."
+        )
+        try:
+            with redirect_stdout(sys.stderr):  # standard output may be JSON
+                inputs = self.task.sampler(rng, count)
+        except Exception as error:
+            raise RaspAnchorError(
+                f"{sampler} raised {type(error).__name__}: {error}. Fix sampler(rng, n)."
+            ) from error
+        try:
+            tokens = pad(self.task.vocabulary, inputs)
+        except RaspAnchorError as error:
+            raise RaspAnchorError(f"{sampler} drew a token outside the vocabulary. {error}") from error
+        except (TypeError, ValueError) as error:
+            raise wrong_form from error
+        if len(tokens) != count:
+            raise wrong_form
+        for length in (tokens.shape[1], count_tokens(tokens).min()):
+            if not 1 <= length <= self.task.max_len:
+                raise RaspAnchorError(
+                    f"{sampler} drew an input of {length} tokens. "
+                    f"Keep to 1..{self.task.max_len}, the max_len."
+                )
+        return tokens
+
+
+def _in_order(values: Iterable[Value]) -> tuple[Value, ...]:
+    """Numbers by size, then the rest by spelling."""
+
+    def rank(value: Value) -> tuple[int, float, str]:
+        return (0, value, repr(value)) if is_number(value) else (1, 0, repr(value))
+
+    return tuple(sorted(values, key=rank))
