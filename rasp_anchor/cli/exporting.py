@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, ProgramName, finish, open_model
-from rasp_anchor.interop.export import TARGETS, export
+from rasp_anchor.interop.export import TARGETS, export_when_ready
+from rasp_anchor.model.model import Model
 
 
 def export_command(
@@ -19,7 +20,12 @@ def export_command(
     as_json: AsJson = False,
 ) -> None:
     """Write a model, with its ground truth, for Hugging Face or TransformerLens."""
-    record = export(open_model(program, parameters, layout)[0], out, to=to, force=force)
+
+    def make_model() -> Model:
+        model, _ = open_model(program, parameters, layout)
+        return model
+
+    record = export_when_ready(make_model, out, to=to, force=force)
     lines = [f"Wrote {out}: {', '.join(record['files'])}", *record["notes"], "", record["load"]]
     finish(record, as_json, lambda console: console.print("\n".join(lines)))
 

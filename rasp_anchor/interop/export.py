@@ -2,157 +2,157 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.interop.folder import write_folder
+from rasp_anchor.files.results import result_folder
 from rasp_anchor.interop.huggingface import norm_comes_after, to_huggingface
+from rasp_anchor.interop.instructions import BIDIRECTIONAL_SINCE, LoadingInstructions
+from rasp_anchor.interop.lens_export import to_native
 from rasp_anchor.interop.lexicon import Lexicon
-from rasp_anchor.interop.transformer_lens import to_native
+from rasp_anchor.interop.uniform import ConvertedModel
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.storage import to_json
 
 FORMAT_VERSION = 1  # of ground_truth.json
 TARGETS = ("huggingface", "transformer-lens")
 
-_LOAD_STOCK = """\
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
-model = AutoModelForCausalLM.from_pretrained(folder)
-tokenizer = AutoTokenizer.from_pretrained(folder)
-logits = model(**tokenizer({text!r}, return_tensors="pt"){positions}).logits"""
-_LOAD_NATIVE = """\
-import json
-from pathlib import Path
-
-import torch
-from safetensors.torch import load_file
-from transformer_lens.model_bridge import TransformerBridge
-
-bridge = TransformerBridge.boot_native(json.loads(Path(folder, "config.json").read_text()))
-bridge.load_state_dict(load_file(Path(folder, "model.safetensors")))
-logits, cache = bridge.run_with_cache(torch.tensor([{ids}]){positions})"""
-_LOAD_WRAPPED = """\
-from transformer_lens.model_bridge import TransformerBridge
-
-bridge = TransformerBridge.boot_transformers(folder, device="cpu"){repair}
-logits, cache = bridge.run_with_cache(torch.tensor([{ids}]){positions})"""
-
-_REPAIR_OPT = """
-# TransformerLens 4.5 takes OPT's norms to come first: it adds a final one, and flattens each block's last.
-bridge.original_model.model.decoder.final_layer_norm = None
-for block in bridge.blocks:
-    block.ln2.hook_in.hook_conversion = block.ln2.hook_out.hook_conversion = None"""
+_CONFIG_FOR_OLD = "config.0.0.0.json"
+_CONFIG_FOR_NEW = f"config.{BIDIRECTIONAL_SINCE}.0.json"
+_FILES = (
+    "config.json",
+    _CONFIG_FOR_OLD,
+    _CONFIG_FOR_NEW,
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "ground_truth.json",
+    "README.md",
+)
 
 
 def export(model: Model, folder: str | os.PathLike[str], *, to: str, force: bool = False) -> dict[str, Any]:
-    """Write `model` for `huggingface` or `transformer-lens`. Returns the files, notes and loading code."""
+    """Write a model, with its ground truth, as a folder that another library loads.
+
+    Args:
+        model: a compiled or trained model.
+        folder: where to write. It is made if need be, and its other files stay.
+        to: "huggingface" or "transformer-lens".
+        force: replace the files of an earlier export.
+
+    Returns:
+        The names of the `files`, `notes` on how the export differs from the model, and code to `load` it.
+    """
+    return export_when_ready(lambda: model, folder, to=to, force=force)
+
+
+def export_when_ready(
+    make_model: Callable[[], Model], folder: str | os.PathLike[str], *, to: str, force: bool
+) -> dict[str, Any]:
+    """`export` for a model that takes time to compile, which starts only once the folder is claimed."""
     if to not in TARGETS:
         raise unknown("export format", to, TARGETS)
+    with result_folder(folder, _FILES, force=force) as out:
+        files, instructions = _files_of(make_model(), to)
+        out.write(files)
+    return {
+        "to": to,
+        "out": str(folder),
+        "files": sorted(files),
+        "notes": instructions.notes(),
+        "load": instructions.code(str(folder)),
+    }
+
+
+def _files_of(model: Model, to: str) -> tuple[dict[str, str | bytes], LoadingInstructions]:
     if "pretrained" in model.info:
         raise RaspAnchorError(
             f"Both libraries load {model.info['pretrained']} as it is. Give them that name."
         )
-    lexicon, native = Lexicon(model), to == "transformer-lens" and not norm_comes_after(model)
-    checkpoint = to_native(model) if native else to_huggingface(model, lexicon)
-    notes = checkpoint.notes + _usage_notes(model, lexicon, native)
-    output_ids = list(range(model.readout.width)) if native else lexicon.output_ids
-    template = _LOAD_NATIVE if native else _LOAD_STOCK if to == "huggingface" else _LOAD_WRAPPED
-    is_opt = template is _LOAD_WRAPPED and checkpoint.config["model_type"] == "opt"
-    template = template.replace("{repair}", _REPAIR_OPT * is_opt)
-    notes += [
-        "The residual stream between attention and the MLP is ln1.hook_out, not hook_resid_mid."
-    ] * is_opt
-    dtype = checkpoint.config.get("dtype", "float32")
-    tensors = {name: np.ascontiguousarray(array, dtype) for name, array in checkpoint.tensors.items()}
-    files: dict[str, str | bytes] = {
-        "config.json": json.dumps(checkpoint.config, indent=2),
-        "model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
-        **({} if native else lexicon.tokenizer_files(model.max_len + lexicon.has_bos)),
-        "ground_truth.json": json.dumps(_ground_truth(model, lexicon, output_ids)),
+    lexicon = Lexicon(model)
+    files: dict[str, str | bytes] = {}
+    is_native = to == "transformer-lens" and not norm_comes_after(model)
+    if is_native:
+        converted = to_native(model)
+        output_ids = list(range(model.readout.width))
+    else:
+        converted = to_huggingface(model, lexicon)
+        output_ids = lexicon.output_ids
+        files |= lexicon.tokenizer_files(model.max_len + lexicon.has_bos)
+
+    needs_new_transformers = not is_native and not model.causal
+    configs = _versioned(converted.config) if needs_new_transformers else {"config.json": converted.config}
+    files |= {name: json.dumps(config, indent=2) for name, config in configs.items()}
+    files["model.safetensors"] = _weights_file(converted)
+    files["ground_truth.json"] = json.dumps(_ground_truth(model, lexicon, output_ids))
+    instructions = LoadingInstructions(model, lexicon, converted, to, is_native)
+    files["README.md"] = instructions.readme()
+    return files, instructions
+
+
+def _versioned(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Configs by file name, which make a `transformers` that would ignore `is_causal` refuse the model.
+
+    Of the files under `configuration_files`, transformers reads the newest that is not newer than itself.
+    Old releases so meet a model type that they do not know, and show it in their error.
+    """
+    refusal = f"this bidirectional model needs transformers {BIDIRECTIONAL_SINCE} or later"
+    return {
+        "config.json": config | {"configuration_files": [_CONFIG_FOR_OLD, _CONFIG_FOR_NEW]},
+        _CONFIG_FOR_OLD: {"model_type": refusal},
+        _CONFIG_FOR_NEW: config,
     }
-    files["README.md"] = _readme(to, _loader(template, model, lexicon, "."), notes)
-    write_folder(Path(folder), files, force)
-    loader = _loader(template, model, lexicon, str(folder))
-    return {"to": to, "out": str(folder), "files": sorted(files), "notes": notes, "load": loader}
 
 
-def _loader(template: str, model: Model, lexicon: Lexicon, folder: str) -> str:
-    ids = model.encode(model.vocab[: min(3, model.max_len)])
-    rows = [0] * lexicon.has_bos + [int(lexicon.has_bos)] * (len(ids) - lexicon.has_bos)
-    code = template.format(
-        ids=ids,
-        text=" ".join(lexicon.words[index] for index in ids[lexicon.has_bos :]),
-        positions=f", position_ids=torch.tensor([{rows}])" if model.architecture.position_ids else "",
-    )
-    imports, _, steps = code.rpartition("\n\n")
-    needs_torch = "torch.tensor" in steps and "import torch" not in imports
-    return "import torch\n" * needs_torch + f"{imports}\n\nfolder = {folder!r}\n{steps}"
-
-
-def _usage_notes(model: Model, lexicon: Lexicon, native: bool) -> list[str]:
-    notes, tables, bos = [], model.architecture.position_ids, int(lexicon.has_bos)
-    if model.readout.numerical:
-        logit = "Logit 0" if native else f"The logit of the token {lexicon.words[lexicon.output_ids[0]]}"
-        unless = ", unless another output's logit is above 0.5" if model.readout.values else ""
-        notes.append(f"The output is a number. {logit} is that number{unless}.")
-    if tables:
-        row = (
-            f"ID + {bos}"
-            if len(tables) == 1
-            else f"(first ID + {bos}) * {tables[1] + bos} + second ID + {bos}"
-        )
-        notes.append(
-            f"The task assigns positions. Pass position_ids: {'0 for BOS, then ' * bos}{row} for each token."
-        )
-    if model.circuit and model.circuit.assumptions:
-        notes.append(
-            "Nothing checks the program's assumptions here, and outputs mean nothing where one fails. "
-            "ground_truth.json lists them."
-        )
-    return notes
+def _weights_file(converted: ConvertedModel) -> bytes:
+    dtype = converted.config.get("dtype", "float32")
+    tensors = {name: np.ascontiguousarray(array, dtype) for name, array in converted.tensors.items()}
+    return safetensors.numpy.save(tensors, {"format": "pt"})
 
 
 def _ground_truth(model: Model, lexicon: Lexicon, output_ids: list[int]) -> dict[str, Any]:
-    circuit, first = model.circuit, int(lexicon.has_bos)
-    values = zip(output_ids[model.readout.numerical :], model.readout.values, strict=True)
+    """What each id and logit means. `output_ids` gives the export's logit for each of the model's."""
+    tokens = [
+        {"id": index, "text": lexicon.words[index], "value": to_json(token)}
+        for index, token in enumerate(model.vocab, start=int(lexicon.has_bos))
+    ]
+    is_numerical = model.readout.numerical
+    value_logits = output_ids[1:] if is_numerical else output_ids
+    outputs = [
+        {"logit": logit, "value": to_json(value)}
+        for logit, value in zip(value_logits, model.readout.values, strict=True)
+    ]
     return {
         "version": FORMAT_VERSION,
         "causal": model.causal,
         "max_len": model.max_len,
         "bos_id": 0 if lexicon.has_bos else None,
-        "tokens": [
-            {"id": index, "text": lexicon.words[index], "value": to_json(token)}
-            for index, token in enumerate(model.vocab, first)
-        ],
-        "outputs": [{"logit": index, "value": to_json(value)} for index, value in values],
-        "number_logit": output_ids[0] if model.readout.numerical else None,
-        "layout": circuit and circuit.layout,
-        "variables": [_without(asdict(variable), "node") for variable in circuit.variables]
-        if circuit
-        else [],
-        "heads": [asdict(head) for head in circuit.heads] if circuit else [],
-        "edges": circuit.edges() if circuit else [],
-        "output_variables": circuit.output if circuit else [],
-        "assumptions": circuit.assumptions if circuit else [],
+        "tokens": tokens,
+        "outputs": outputs,
+        "number_logit": output_ids[0] if is_numerical else None,
+        **_circuit_record(model),
         "error_bound": model.error_bound,
     }
 
 
-def _without(record: dict[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in record.items() if key != name}
-
-
-def _readme(to: str, loader: str, notes: list[str]) -> str:
-    standing = (
-        "`ground_truth.json` says what each id and logit means. For a compiled model it also gives each "
-        "variable's columns, each head's role and the circuit's edges.",
-        "Layers, heads, neurons and columns keep their numbers. Any that were added are all zeros.",
-    )
-    points = "".join(f"- {note}\n" for note in (*notes, *standing))
-    return f"# A rasp_anchor model for {to}\n\n````python\n{loader}\n````\n\n{points}"
+def _circuit_record(model: Model) -> dict[str, Any]:
+    circuit = model.circuit
+    if circuit is None:
+        lists = ("variables", "heads", "edges", "output_variables", "assumptions")
+        return {"layout": None} | {key: [] for key in lists}
+    variables = [asdict(variable) for variable in circuit.variables]
+    for variable in variables:
+        del variable["node"]  # means something only to the compiler
+    return {
+        "layout": circuit.layout,
+        "variables": variables,
+        "heads": [asdict(head) for head in circuit.heads],
+        "edges": circuit.edges(),
+        "output_variables": circuit.output,
+        "assumptions": circuit.assumptions,
+    }

@@ -5,42 +5,64 @@ and OPT the rest: it is the more general, but TransformerLens hooks it less well
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.interop.families import join_heads, their_activation
+from rasp_anchor.interop.conventions import Block, block_weight, their_activation
 from rasp_anchor.interop.lexicon import Lexicon
-from rasp_anchor.interop.uniform import Sizes, has, norm_of, padded, position_table, sizes_of, uniform_blocks
+from rasp_anchor.interop.uniform import (
+    ConvertedModel,
+    UniformSizes,
+    WeightAndBias,
+    has_weight,
+    linear_layers,
+    norm_of,
+    padded,
+    position_table,
+    sizes_of,
+    uniform_blocks,
+)
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 
-_NEVER = -1e9  # the logit of a token that is not an output
+# A token that is no output gets the mean of the outputs' logits less this, so its probability is under 1e-13.
+# A huge constant would do the same, but tools that centre the unembedding would then round the logits away.
+_NON_OUTPUT_MARGIN = 30.0
 _NEUTRAL_GAIN = 2.0**40  # its square, as epsilon, swamps any variance; powers of two add no rounding
 _EPSILON = 1e-5  # OPT has no other
 _GPT1_ACTIVATIONS = {"relu": "relu", "silu": "silu", "gelu_tanh": "gelu"}
-_FOLDED = "The last LayerNorm's gain and bias are folded into the unembedding."
 _OPT_FIRST_POSITION = 2
-_WRITERS = ("attn.W_O", "attn.b_O", "mlp.W_out", "mlp.b_out")
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    config: dict[str, Any]
-    tensors: dict[str, Array]
-    notes: list[str]  # how it differs from the model
+_OPT_LAYERS = {
+    "q": "self_attn.q_proj",
+    "k": "self_attn.k_proj",
+    "v": "self_attn.v_proj",
+    "o": "self_attn.out_proj",
+    "in": "fc1",
+    "out": "fc2",
+}
+_RESIDUAL_WRITERS = ("attn.W_O", "attn.b_O", "mlp.W_out", "mlp.b_out")
+_FOLDED_NOTE = "The last LayerNorm's gain and bias are folded into the unembedding."
 
 
 def norm_comes_after(model: Model) -> bool:
+    """Whether the model normalises after each residual sum, as the original transformer does."""
     return model.architecture.norm != "none" and not model.architecture.norm_first
 
 
-def to_huggingface(model: Model, lexicon: Lexicon) -> Checkpoint:
+def to_huggingface(model: Model, lexicon: Lexicon) -> ConvertedModel:
+    """The model in the stock class that can hold it, with the ids of `lexicon`. Raises if none can."""
     _check_fits(model)
-    build = (_gpt1 if _suits_gpt1(model) else _opt) if norm_comes_after(model) else _gpt2
-    checkpoint = build(model, lexicon)
+    if model.architecture.norm == "none":
+        converted = _gpt2_without_norms(model, lexicon)
+    elif model.architecture.norm_first:
+        converted = _gpt2(model, lexicon)
+    elif _suits_gpt1(model):
+        converted = _gpt1(model, lexicon)
+    else:
+        converted = _opt(model, lexicon)
     shared = {
         "vocab_size": len(lexicon.words),
         "is_causal": model.causal,
@@ -51,147 +73,137 @@ def to_huggingface(model: Model, lexicon: Lexicon) -> Checkpoint:
         "pad_token_id": None,
         "dtype": "float32",
     }
-    return replace(checkpoint, config=shared | checkpoint.config)
+    if not model.causal and converted.config["model_type"] == "gpt2":
+        # TransformerLens's usual adapter for GPT-2 applies a causal mask of its own. This one does not.
+        shared["original_architecture"] = "GPT2LMHeadCustomModel"
+    return replace(converted, config=shared | converted.config)
 
 
 def _check_fits(model: Model) -> None:
-    architecture, sizes, after = model.architecture, sizes_of(model), norm_comes_after(model)
-    normed = architecture.norm != "none"
-    attends = (f"blocks.{layer}.attn.W_Q" in model.weights for layer in range(sizes.layers))
-    features = {
+    architecture = model.architecture
+    sizes = sizes_of(model)
+    is_normed = architecture.norm != "none"
+    norm_is_after = norm_comes_after(model)
+    has_final_norm = has_weight(model, "ln_final.w")
+    # A real LayerNorm sees every column, so the width cannot be padded to suit the heads.
+    heads_fit = sizes.heads * sizes.d_head <= sizes.width and sizes.width % sizes.heads == 0
+    all_attend = all(block_weight(layer, "attn.W_Q") in model.weights for layer in range(sizes.layers))
+    obstacles = {
         "RMSNorm": architecture.norm == "rms",
         "rotary positions": architecture.rotary_base is not None,
-        "a gated MLP": has(model, "W_gate"),
-        "heads that do not fit evenly into its width": (
-            normed and (sizes.heads * sizes.d_head > sizes.width or sizes.width % sizes.heads)
-        ),
-        "no final LayerNorm": normed and not after and not has(model, "ln_final.w"),
-        "a final LayerNorm": after and has(model, "ln_final.w"),
-        "a block without attention": after and not all(attends),
-        "an epsilon other than 1e-5": after and architecture.norm_epsilon != _EPSILON,
+        "a gated MLP": has_weight(model, "W_gate"),
+        "heads that do not fit evenly into its width": is_normed and not heads_fit,
+        "no final LayerNorm": is_normed and not norm_is_after and not has_final_norm,
+        "a final LayerNorm": norm_is_after and has_final_norm,
+        "a block without attention": norm_is_after and not all_attend,
+        "an epsilon other than 1e-5": norm_is_after and architecture.norm_epsilon != _EPSILON,
     }
-    if found := " and ".join(feature for feature, present in features.items() if present):
+    found = " and ".join(obstacle for obstacle, is_present in obstacles.items() if is_present)
+    if found and norm_is_after:
         raise RaspAnchorError(
             f"This model normalises after each sum, and no stock class that does so can hold {found}. "
             "Train it with norm_first=true, and export that with --to transformer-lens."
-            if after
-            else f"This model is exported as GPT-2, which cannot hold {found}. Use --to transformer-lens."
         )
-
-
-def _unembedding(model: Model, lexicon: Lexicon, width: int) -> tuple[Array, Array]:
-    """W_U and b_U, with a column for each of the tokenizer's ids."""
-    matrix, bias = padded(None, width, len(lexicon.words)), np.full(len(lexicon.words), _NEVER, np.float32)
-    matrix[:, lexicon.output_ids] = padded(model.weights["W_U"], width, model.readout.width)
-    bias[lexicon.output_ids] = model.weights.get("b_U", 0)
-    return matrix, bias
-
-
-def _folded_unembedding(model: Model, lexicon: Lexicon, norm: str) -> tuple[Array, tuple[Array, Array]]:
-    """An unembedding without a bias, and the last LayerNorm that then gives the same logits.
-
-    A normalised vector sums to 0. With 1 added to each entry, its mean is the constant that a bias needs.
-    """
-    gain, shift = norm_of(model, norm)
-    matrix, bias = _unembedding(model, lexicon, len(gain))
-    scaled = gain[:, None].astype(np.float64) * matrix
-    folded = scaled - scaled.mean(axis=0) + (shift @ matrix + bias) / len(gain)
-    return folded.astype(np.float32), (np.ones_like(gain), np.ones_like(gain))
-
-
-def _filling(sizes: Sizes, width: int) -> Sizes:
-    """In all three classes the heads share out the width."""
-    d_head = max(sizes.d_head, math.ceil(width / sizes.heads))
-    return replace(sizes, width=sizes.heads * d_head, d_head=d_head)
-
-
-def _gpt2(model: Model, lexicon: Lexicon) -> Checkpoint:
-    neutral, own = model.architecture.norm == "none", sizes_of(model)
-    sizes = _filling(own, own.width + neutral)
-    blocks = uniform_blocks(model, sizes, score_divisor=1)
-    tokens, positions = _embeddings(model, lexicon, sizes.width)
-    names = {f"h.{i}.ln_{n}": f"blocks.{i}.ln{n}" for i in range(sizes.layers) for n in "12"}
-    if neutral:
-        tokens, positions = _balanced(tokens, own.width), _balanced(positions, own.width)
-        for block in blocks:
-            block |= {name: _balanced(block[name], own.width) for name in _WRITERS}
-        spare = (np.arange(sizes.width) == own.width).astype(np.float32)
-        gain = np.full(sizes.width, _NEUTRAL_GAIN, np.float32)
-        norms = dict.fromkeys(names, (gain, 0 * gain)) | {"ln_f": (gain * (1 - spare), spare)}
-        unembedding, bias = _unembedding(model, lexicon, sizes.width)
-        unembedding[own.width] = bias
-        note = (
-            "LayerNorm is neutralised: the model has none, so a huge epsilon and gain make GPT-2's the "
-            f"identity, and column {own.width} makes each residual vector sum to 0. It loads in float64; "
-            "in float32 the centring rounds, which can change answers."
+    if found:
+        raise RaspAnchorError(
+            f"This model is exported as GPT-2, which cannot hold {found}. Use --to transformer-lens."
         )
-    else:
-        unembedding, last = _folded_unembedding(model, lexicon, "ln_final")
-        norms = {theirs: norm_of(model, ours) for theirs, ours in names.items()} | {"ln_f": last}
-        note = _FOLDED
-    tensors = {"wte.weight": tokens, "wpe.weight": positions, **_gpt_blocks(blocks)}
-    config = _gpt_config(sizes, len(positions)) | {
-        "architectures": ["GPT2LMHeadModel"],
-        "model_type": "gpt2",
-        "n_inner": sizes.hidden,
-        "activation_function": their_activation(model.architecture.activation),
-        "layer_norm_epsilon": _NEUTRAL_GAIN**2 if neutral else model.architecture.norm_epsilon,
-        "scale_attn_weights": False,
-        "dtype": "float64" if neutral else "float32",
-    }
-    return Checkpoint(config, _named("transformer", tensors, norms, unembedding), [note])
-
-
-def _balanced(written: Array, spare: int) -> Any:
-    """With a spare column that makes each vector sum to 0, so that centring it does nothing."""
-    precise = written.astype(np.float64)
-    precise[..., spare] = -precise.sum(axis=-1)
-    return precise
 
 
 def _suits_gpt1(model: Model) -> bool:
     sizes = sizes_of(model)
-    return (
-        model.causal
-        and sizes.hidden <= 4 * sizes.width
-        and model.architecture.activation in _GPT1_ACTIVATIONS
+    mlp_fits = sizes.hidden <= 4 * sizes.width
+    return model.causal and mlp_fits and model.architecture.activation in _GPT1_ACTIVATIONS
+
+
+def _gpt2(model: Model, lexicon: Lexicon) -> ConvertedModel:
+    sizes = _heads_filling_width(sizes_of(model))
+    tokens, positions = _embeddings(model, lexicon, sizes.width)
+    tensors = {"wte.weight": tokens, "wpe.weight": positions}
+    tensors |= _gpt_blocks(uniform_blocks(model, sizes))
+    for layer in range(sizes.layers):
+        tensors |= norm_of(model, block_weight(layer, "ln1")).named(f"h.{layer}.ln_1")
+        tensors |= norm_of(model, block_weight(layer, "ln2")).named(f"h.{layer}.ln_2")
+    unembedding, last_norm = _folded_unembedding(model, lexicon, norm_of(model, "ln_final"))
+    tensors |= last_norm.named("ln_f")
+    config = _gpt2_config(model, sizes, len(positions))
+    return ConvertedModel(config, _with_head("transformer", tensors, unembedding), [_FOLDED_NOTE])
+
+
+def _gpt2_without_norms(model: Model, lexicon: Lexicon) -> ConvertedModel:
+    """GPT-2 must have LayerNorm, so each is made the identity.
+
+    An epsilon that swamps the variance, and a gain to match, stop it from scaling. A spare column that makes
+    every residual vector sum to 0 stops it from centring.
+    """
+    own_sizes = sizes_of(model)
+    spare = own_sizes.width
+    sizes = _heads_filling_width(replace(own_sizes, width=spare + 1))
+
+    tokens, positions = _embeddings(model, lexicon, sizes.width)
+    tensors = {
+        "wte.weight": _summing_to_zero(tokens, spare),
+        "wpe.weight": _summing_to_zero(positions, spare),
+    }
+    blocks = uniform_blocks(model, sizes)
+    for block in blocks:
+        for name in _RESIDUAL_WRITERS:
+            block[name] = _summing_to_zero(block[name], spare)
+    tensors |= _gpt_blocks(blocks)
+
+    identity = WeightAndBias(np.full(sizes.width, _NEUTRAL_GAIN, np.float32), padded(None, sizes.width))
+    for layer in range(sizes.layers):
+        tensors |= identity.named(f"h.{layer}.ln_1") | identity.named(f"h.{layer}.ln_2")
+
+    # GPT-2's unembedding has no bias. The last norm sets the spare column to 1, whose row then serves as one.
+    last_norm = WeightAndBias(identity.weight.copy(), identity.bias.copy())
+    last_norm.weight[spare] = 0
+    last_norm.bias[spare] = 1
+    tensors |= last_norm.named("ln_f")
+    unembedding, bias = _unembedding(model, lexicon, sizes.width)
+    unembedding[spare] = bias
+
+    config = _gpt2_config(model, sizes, len(positions))
+    config |= {"layer_norm_epsilon": _NEUTRAL_GAIN**2, "dtype": "float64"}
+    note = (
+        "LayerNorm is neutralised: the model has none, so a huge epsilon and gain make GPT-2's the "
+        f"identity, and column {spare} makes each residual vector sum to 0. Load it in float64, as the code "
+        "here does; in float32 the centring rounds, which can change answers."
     )
+    return ConvertedModel(config, _with_head("transformer", tensors, unembedding), [note])
 
 
-def _gpt1(model: Model, lexicon: Lexicon) -> Checkpoint:
-    own = sizes_of(model)
-    sizes = replace(_filling(own, own.width), hidden=4 * own.width)
+def _gpt1(model: Model, lexicon: Lexicon) -> ConvertedModel:
+    sizes = _heads_filling_width(sizes_of(model))
+    sizes = replace(sizes, hidden=4 * sizes.width)  # the class has no setting for it
     tokens, positions = _embeddings(model, lexicon, sizes.width)
     tensors = {"tokens_embed.weight": tokens, "positions_embed.weight": positions}
-    tensors |= _gpt_blocks(uniform_blocks(model, sizes, math.sqrt(sizes.d_head)))
-    norms, unembedding, notes = _norms_after(model, lexicon, "h.{}.ln_1", "h.{}.ln_2")
+    tensors |= _gpt_blocks(uniform_blocks(model, sizes))
+    norms, unembedding = _norms_after(model, lexicon, "h.{}.ln_1", "h.{}.ln_2")
     config = _gpt_config(sizes, len(positions)) | {
         "architectures": ["OpenAIGPTLMHeadModel"],
         "model_type": "openai-gpt",
         "afn": _GPT1_ACTIVATIONS[model.architecture.activation],
         "layer_norm_epsilon": _EPSILON,
     }
-    return Checkpoint(config, _named("transformer", tensors, norms, unembedding), notes)
+    return ConvertedModel(config, _with_head("transformer", tensors | norms, unembedding), _norm_notes(model))
 
 
-def _opt(model: Model, lexicon: Lexicon) -> Checkpoint:
-    own = sizes_of(model)
-    sizes = _filling(own, own.width)
+def _opt(model: Model, lexicon: Lexicon) -> ConvertedModel:
+    sizes = _heads_filling_width(sizes_of(model))
     tokens, positions = _embeddings(model, lexicon, sizes.width)
+    unread_rows = padded(None, _OPT_FIRST_POSITION, sizes.width)
     tensors = {
         "embed_tokens.weight": tokens,
-        "embed_positions.weight": np.pad(positions, ((_OPT_FIRST_POSITION, 0), (0, 0))),
+        "embed_positions.weight": np.concatenate([unread_rows, positions]),
     }
-    names = {"in": "fc1", "out": "fc2", "o": "self_attn.out_proj"} | {x: f"self_attn.{x}_proj" for x in "qkv"}
-    for layer, block in enumerate(uniform_blocks(model, sizes, math.sqrt(sizes.d_head))):
-        for part, (weight, bias) in linear_layers(block).items():
-            tensors |= {
-                f"layers.{layer}.{names[part]}.weight": weight,
-                f"layers.{layer}.{names[part]}.bias": bias,
-            }
-    norms, unembedding, notes = _norms_after(
+    for layer, block in enumerate(uniform_blocks(model, sizes)):
+        for part, linear in linear_layers(block).items():
+            tensors |= linear.named(f"layers.{layer}.{_OPT_LAYERS[part]}")
+    norms, unembedding = _norms_after(
         model, lexicon, "layers.{}.self_attn_layer_norm", "layers.{}.final_layer_norm"
     )
+    tensors |= norms
     config = {
         "architectures": ["OPTForCausalLM"],
         "model_type": "opt",
@@ -205,63 +217,131 @@ def _opt(model: Model, lexicon: Lexicon) -> Checkpoint:
         "do_layer_norm_before": False,
         "dropout": 0.0,
     }
-    return Checkpoint(config, _named("model.decoder", tensors, norms, unembedding), notes)
+    return ConvertedModel(config, _with_head("model.decoder", tensors, unembedding), _norm_notes(model))
+
+
+def _heads_filling_width(sizes: UniformSizes) -> UniformSizes:
+    """In all three classes the heads share out the width, so one or the other is padded."""
+    d_head = max(sizes.d_head, math.ceil(sizes.width / sizes.heads))
+    return replace(sizes, width=sizes.heads * d_head, d_head=d_head)
 
 
 def _embeddings(model: Model, lexicon: Lexicon, width: int) -> tuple[Array, Array]:
-    return padded(model.weights["W_E"], len(lexicon.words), width), position_table(model, width)
+    tokens = padded(model.weights["W_E"], len(lexicon.words), width)
+    return tokens, position_table(model, width)
+
+
+def _summing_to_zero(written: Array, spare: int) -> Any:
+    """Vectors in float64, with the column `spare` set so that each sums to 0."""
+    precise = written.astype(np.float64)
+    precise[..., spare] = -precise.sum(axis=-1)
+    return precise
+
+
+def _unembedding(model: Model, lexicon: Lexicon, width: int) -> tuple[Array, Array]:
+    """W_U and b_U, with a column for each of the tokenizer's ids."""
+    own_matrix = padded(model.weights["W_U"], width, model.readout.width)
+    own_bias = padded(model.weights.get("b_U"), model.readout.width)
+    matrix = own_matrix.mean(axis=1, keepdims=True).repeat(len(lexicon.words), axis=1)
+    bias = np.full(len(lexicon.words), own_bias.mean() - _NON_OUTPUT_MARGIN, np.float32)
+    matrix[:, lexicon.output_ids] = own_matrix
+    bias[lexicon.output_ids] = own_bias
+    return matrix, bias
+
+
+def _folded_unembedding(model: Model, lexicon: Lexicon, norm: WeightAndBias) -> tuple[Array, WeightAndBias]:
+    """An unembedding without a bias, and what must replace the last LayerNorm `norm` to keep the logits.
+
+    A normalised vector sums to 0. With 1 added to each entry, its mean is the constant that a bias needs.
+    """
+    width = len(norm.weight)
+    matrix, bias = _unembedding(model, lexicon, width)
+    scaled = norm.weight[:, None].astype(np.float64) * matrix
+    centred = scaled - scaled.mean(axis=0)  # reads the normalised vector, and not the added 1s
+    whole_bias = norm.bias @ matrix + bias
+    folded = centred + whole_bias / width
+    ones = np.ones(width, np.float32)
+    return folded.astype(np.float32), WeightAndBias(ones, ones)
 
 
 def _norms_after(
     model: Model, lexicon: Lexicon, first_name: str, second_name: str
-) -> tuple[dict[str, tuple[Array, Array]], Array, list[str]]:
-    """Each block's two LayerNorms by name, the unembedding that goes with them, and notes."""
-    norms: dict[str, tuple[Array, Array]] = {}
-    notes = [_FOLDED]
+) -> tuple[dict[str, Array], Array]:
+    """Each block's two LayerNorms, under names with {} for the layer, and the unembedding that suits them."""
+    tensors: dict[str, Array] = {}
     for layer in range(model.network.blocks):
-        has_mlp = f"blocks.{layer}.mlp.W_in" in model.weights
-        last = f"blocks.{layer}.ln{2 if has_mlp else 1}"
-        first, second = norm_of(model, f"blocks.{layer}.ln1"), norm_of(model, last)
+        first = norm_of(model, block_weight(layer, "ln1"))
+        second = norm_of(model, block_weight(layer, "ln2")) if _has_mlp(model, layer) else first
         if layer == model.network.blocks - 1:
-            unembedding, second = _folded_unembedding(model, lexicon, last)
-        if not has_mlp:  # the first norm leaves so small a vector that the second only scales it
-            first = np.full_like(first[0], 1 / _NEUTRAL_GAIN), 0 * first[1]
-            second = second[0] * np.float32(_NEUTRAL_GAIN * math.sqrt(_EPSILON)), second[1]
+            unembedding, second = _folded_unembedding(model, lexicon, second)
+        if not _has_mlp(model, layer):
+            # We normalise once here, and the class twice. The first norm leaves so small a vector that
+            # epsilon swamps its variance, and the second only scales it back.
+            first = WeightAndBias(np.full_like(first.weight, 1 / _NEUTRAL_GAIN), np.zeros_like(first.bias))
+            scale_back = np.float32(_NEUTRAL_GAIN * math.sqrt(_EPSILON))
+            second = WeightAndBias(second.weight * scale_back, second.bias)
+        tensors |= first.named(first_name.format(layer)) | second.named(second_name.format(layer))
+    return tensors, unembedding
+
+
+def _norm_notes(model: Model) -> list[str]:
+    notes = [_FOLDED_NOTE]
+    for layer in range(model.network.blocks):
+        if not _has_mlp(model, layer):
             notes.append(f"Block {layer} has no MLP, so its two LayerNorms act as one. Avoid half precision.")
-        norms |= {first_name.format(layer): first, second_name.format(layer): second}
-    return norms, unembedding, notes
+    return notes
 
 
-def _gpt_config(sizes: Sizes, positions: int) -> dict[str, Any]:
-    config = {"n_embd": sizes.width, "n_layer": sizes.layers, "n_head": sizes.heads, "n_positions": positions}
-    return config | dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
+def _has_mlp(model: Model, layer: int) -> bool:
+    return block_weight(layer, "mlp.W_in") in model.weights
 
 
-def _gpt_blocks(blocks: list[dict[str, Array]]) -> dict[str, Array]:
-    tensors = {}
+def _gpt_config(sizes: UniformSizes, positions: int) -> dict[str, Any]:
+    """The settings that GPT-1 and GPT-2 share."""
+    return {
+        "n_embd": sizes.width,
+        "n_layer": sizes.layers,
+        "n_head": sizes.heads,
+        "n_positions": positions,
+        "attn_pdrop": 0.0,
+        "embd_pdrop": 0.0,
+        "resid_pdrop": 0.0,
+    }
+
+
+def _gpt2_config(model: Model, sizes: UniformSizes, positions: int) -> dict[str, Any]:
+    # Scores keep their default scaling, since some releases ignore `scale_attn_weights`.
+    return _gpt_config(sizes, positions) | {
+        "architectures": ["GPT2LMHeadModel"],
+        "model_type": "gpt2",
+        "n_inner": sizes.hidden,
+        "activation_function": their_activation(model.architecture.activation),
+        "layer_norm_epsilon": model.architecture.norm_epsilon,
+    }
+
+
+def _gpt_blocks(blocks: list[Block]) -> dict[str, Array]:
+    """GPT-1 and GPT-2 join queries, keys and values in one layer, and store weights as [inputs, outputs]."""
+    tensors: dict[str, Array] = {}
     for layer, block in enumerate(blocks):
         linear = linear_layers(block)
-        for index, part in enumerate(("weight", "bias")):
-            joined = np.concatenate([linear[letter][index] for letter in "qkv"])
-            tensors[f"h.{layer}.attn.c_attn.{part}"] = joined.T
-            for ours, theirs in (("o", "attn.c_proj"), ("in", "mlp.c_fc"), ("out", "mlp.c_proj")):
-                tensors[f"h.{layer}.{theirs}.{part}"] = linear[ours][index].T
+        joined = WeightAndBias(
+            np.concatenate([linear[letter].weight for letter in "qkv"]),
+            np.concatenate([linear[letter].bias for letter in "qkv"]),
+        )
+        by_name = {
+            "attn.c_attn": joined,
+            "attn.c_proj": linear["o"],
+            "mlp.c_fc": linear["in"],
+            "mlp.c_proj": linear["out"],
+        }
+        for name, (weight, bias) in by_name.items():
+            tensors |= WeightAndBias(weight.T, bias).named(f"h.{layer}.{name}")
     return tensors
 
 
-def linear_layers(block: dict[str, Array]) -> dict[str, tuple[Array, Array]]:
-    """A uniform block as the weights and biases of `torch.nn.Linear` layers: q, k, v, o, in, out and gate."""
-    layers = {
-        x.lower(): (join_heads(block[f"attn.W_{x}"]).T, join_heads(block[f"attn.b_{x}"])) for x in "QKV"
-    }
-    layers["o"] = block["attn.W_O"].reshape(-1, len(block["attn.b_O"])).T, block["attn.b_O"]
-    parts = (part for part in ("in", "out", "gate") if f"mlp.W_{part}" in block)
-    return layers | {part: (block[f"mlp.W_{part}"].T, block[f"mlp.b_{part}"]) for part in parts}
-
-
-def _named(
-    prefix: str, tensors: dict[str, Array], norms: dict[str, tuple[Array, Array]], unembedding: Array
-) -> dict[str, Array]:
-    for name, (gain, bias) in norms.items():
-        tensors = tensors | {f"{name}.weight": gain, f"{name}.bias": bias}
-    return {f"{prefix}.{name}": array for name, array in tensors.items()} | {"lm_head.weight": unembedding.T}
+def _with_head(prefix: str, body: dict[str, Array], unembedding: Array) -> dict[str, Array]:
+    """The state dict of a class that keeps `body` under `prefix`."""
+    tensors = {f"{prefix}.{name}": array for name, array in body.items()}
+    tensors["lm_head.weight"] = unembedding.T
+    return tensors

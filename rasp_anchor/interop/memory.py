@@ -16,7 +16,8 @@ def available_bytes() -> float:
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, IndexError):
-        limits.append(1024 * int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]))
+        kilobytes = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]
+        limits.append(1024 * int(kilobytes))
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
@@ -24,7 +25,9 @@ def available_bytes() -> float:
 
 
 def require_room(what: str, parameters: int, remedy: str) -> None:
-    needed, available = 6 * parameters, available_bytes()  # float32, and half as much again to work in
+    """Raise if that many parameters do not fit. The message starts with `what` and ends with `remedy`."""
+    needed = 6 * parameters  # float32, and half as much again to work in
+    available = available_bytes()
     if needed > available:
         raise RaspAnchorError(
             f"{what} has about {parameters:,} parameters and needs {needed / 1e9:.1f} GB of memory, "

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rasp_anchor.interop.conventions import Block, block_weight, join_heads
 from rasp_anchor.interop.memory import require_room
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
@@ -13,7 +15,18 @@ _VANISHING_GAP = 104  # exp(-104) is 0 in float32
 
 
 @dataclass(frozen=True)
-class Sizes:
+class ConvertedModel:
+    """A model in another library's terms."""
+
+    config: dict[str, Any]
+    tensors: dict[str, Array]
+    notes: list[str]  # how it differs from the model
+
+
+@dataclass(frozen=True)
+class UniformSizes:
+    """The sizes that all blocks of an export share."""
+
     width: int
     layers: int
     heads: int
@@ -21,32 +34,44 @@ class Sizes:
     hidden: int
 
 
-def sizes_of(model: Model) -> Sizes:
-    """The smallest that hold every block. None is 0, which the libraries take to mean a default."""
+class WeightAndBias(NamedTuple):
+    """A linear layer or a LayerNorm, as torch holds it."""
 
-    def largest(endings: tuple[str, ...], axis: int) -> int:
-        return max(
-            (array.shape[axis] for name, array in model.weights.items() if name.endswith(endings)), default=1
-        )
+    weight: Array
+    bias: Array
 
-    return Sizes(
+    def named(self, layer: str) -> dict[str, Array]:
+        """Its entries in a state dict."""
+        return {f"{layer}.weight": self.weight, f"{layer}.bias": self.bias}
+
+
+def sizes_of(model: Model) -> UniformSizes:
+    """The smallest sizes that hold every block. None is 0, which the libraries take to mean a default."""
+
+    def largest(*endings: str, axis: int) -> int:
+        lengths = [array.shape[axis] for name, array in model.weights.items() if name.endswith(endings)]
+        return max([1, *lengths])
+
+    return UniformSizes(
         width=model.weights["W_E"].shape[1],
         layers=max(1, model.network.blocks),
-        heads=max(1, largest(("W_Q",), 0)),
-        d_head=max(1, largest(("W_Q", "W_V"), 2)),
-        hidden=max(1, largest(("W_in",), 1)),
+        heads=largest("W_Q", axis=0),
+        d_head=largest("W_Q", "W_V", axis=2),
+        hidden=largest("W_in", axis=1),
     )
 
 
-def has(model: Model, ending: str) -> bool:
+def has_weight(model: Model, ending: str) -> bool:
+    """Whether the name of some weight has that ending."""
     return any(name.endswith(ending) for name in model.weights)
 
 
 def padded(array: Array | None, *shape: int) -> Array:
-    """`array` in the corner of zeros."""
+    """Zeros of that shape, with `array` in the first corner."""
     whole = np.zeros(shape, np.float32)
     if array is not None:
-        whole[tuple(map(slice, array.shape))] = array
+        corner = tuple(slice(length) for length in array.shape)
+        whole[corner] = array
     return whole
 
 
@@ -58,48 +83,91 @@ def position_table(model: Model, width: int) -> Array:
     weights = model.weights
     table = weights.get("W_pos", np.zeros((0, width), np.float32))
     if "W_pos2" in weights:
-        table = (table[:, None] + weights["W_pos2"]).reshape(-1, table.shape[1])
-    return padded(table, max(len(table), model.max_len + model.architecture.bos), width)
+        sums = table[:, None] + weights["W_pos2"]
+        table = sums.reshape(-1, table.shape[1])
+    places = model.max_len + model.architecture.bos
+    return padded(table, max(len(table), places), width)
 
 
-def uniform_blocks(model: Model, sizes: Sizes, score_divisor: float) -> list[dict[str, Array]]:
-    """Each block's weights under our names, for a library that divides scores by `score_divisor`.
+def norm_of(model: Model, name: str) -> WeightAndBias:
+    """The gain and bias of the normalisation `name`, such as "ln_final"."""
+    ones = np.ones(model.weights["W_E"].shape[1], np.float32)
+    gain = model.weights.get(f"{name}.w", ones)
+    bias = model.weights.get(f"{name}.b", np.zeros_like(ones))
+    return WeightAndBias(gain, bias)
+
+
+def uniform_blocks(model: Model, sizes: UniformSizes) -> list[Block]:
+    """Each block's weights, padded to `sizes`.
 
     Heads, neurons and columns keep their numbers. What is added is all zeros, and so writes nothing.
     """
-    width, heads, d_head, hidden = sizes.width, sizes.heads, sizes.d_head, sizes.hidden
-    count = sizes.layers * width * (4 * heads * d_head + 2 * hidden)
-    require_room("With all its layers of one size, the model", 5 * count, "Export it with --layout compact")
-    shapes: dict[str, tuple[int, ...]] = {"attn.W_O": (heads, d_head, width), "attn.b_O": (width,)}
-    for letter in "QKV":
-        shapes |= {f"attn.W_{letter}": (heads, width, d_head), f"attn.b_{letter}": (heads, d_head)}
-    for part in ("in", "gate") if has(model, "W_gate") else ("in",):
-        shapes |= {f"mlp.W_{part}": (width, hidden), f"mlp.b_{part}": (hidden,)}
-    shapes |= {"mlp.W_out": (hidden, width), "mlp.b_out": (width,)}
-    weights, blocks = model.weights, []
+    per_block = sizes.width * (4 * sizes.heads * sizes.d_head + 2 * sizes.hidden)
+    copies = 5  # converting and serialising each hold the weights, some in float64
+    require_room(
+        "With all its layers of one size, the model",
+        copies * sizes.layers * per_block,
+        "Export it with --layout compact",
+    )
+    weights = model.weights
+    shapes = _block_shapes(sizes, gated=has_weight(model, "W_gate"))
+    blocks = []
     for layer in range(sizes.layers):
-        block = {
-            name: padded(weights.get(f"blocks.{layer}.{name}"), *shape) for name, shape in shapes.items()
-        }
-        if (queries := weights.get(f"blocks.{layer}.attn.W_Q")) is not None:
-            own_divisor = math.sqrt(queries.shape[2])
-            factor = score_divisor / own_divisor
-            if model.circuit and _is_hard(block, own_divisor):
-                factor = 2.0 ** math.ceil(math.log2(factor))  # any other would round, and so break ties
-            for name in ("attn.W_Q", "attn.b_Q"):
-                block[name] *= np.float32(factor)
+        block = {}
+        for name, shape in shapes.items():
+            block[name] = padded(weights.get(block_weight(layer, name)), *shape)
+        own_queries = weights.get(block_weight(layer, "attn.W_Q"))
+        if own_queries is not None:
+            _keep_scores(block, own_d_head=own_queries.shape[2], is_compiled=model.circuit is not None)
         blocks.append(block)
     return blocks
 
 
-def _is_hard(block: dict[str, Array], divisor: float) -> bool:
+def linear_layers(block: Block) -> dict[str, WeightAndBias]:
+    """A uniform block as `torch.nn.Linear` layers: q, k, v, o, in, out and perhaps gate."""
+    layers = {}
+    for letter in "QKV":
+        weight = join_heads(block[f"attn.W_{letter}"])
+        layers[letter.lower()] = WeightAndBias(weight.T, join_heads(block[f"attn.b_{letter}"]))
+    width = len(block["attn.b_O"])
+    layers["o"] = WeightAndBias(block["attn.W_O"].reshape(-1, width).T, block["attn.b_O"])
+    for part in ("in", "out", "gate"):
+        if f"mlp.W_{part}" in block:
+            layers[part] = WeightAndBias(block[f"mlp.W_{part}"].T, block[f"mlp.b_{part}"])
+    return layers
+
+
+def _block_shapes(sizes: UniformSizes, gated: bool) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {
+        "attn.W_O": (sizes.heads, sizes.d_head, sizes.width),
+        "attn.b_O": (sizes.width,),
+        "mlp.W_out": (sizes.hidden, sizes.width),
+        "mlp.b_out": (sizes.width,),
+    }
+    for letter in "QKV":
+        shapes[f"attn.W_{letter}"] = (sizes.heads, sizes.width, sizes.d_head)
+        shapes[f"attn.b_{letter}"] = (sizes.heads, sizes.d_head)
+    for part in ("in", "gate") if gated else ("in",):
+        shapes[f"mlp.W_{part}"] = (sizes.width, sizes.hidden)
+        shapes[f"mlp.b_{part}"] = (sizes.hidden,)
+    return shapes
+
+
+def _keep_scores(block: Block, own_d_head: int, is_compiled: bool) -> None:
+    """Scores are divided by sqrt(d_head), so a head that padding has widened needs larger queries."""
+    factor = math.sqrt(block["attn.W_Q"].shape[2]) / math.sqrt(own_d_head)
+    if is_compiled and _is_hard(block, own_d_head):
+        factor = _next_power_of_two(factor)  # any other factor would round, and so break ties
+    block["attn.W_Q"] *= np.float32(factor)
+    block["attn.b_Q"] *= np.float32(factor)
+
+
+def _is_hard(block: Block, d_head: int) -> bool:
     """Whether whole inputs give scores that tie or lie so far apart that scaling them up changes nothing."""
-    step = 2.0 ** math.ceil(math.log2(_VANISHING_GAP * divisor))
-    steps = {"attn.W_Q": step, "attn.b_Q": step, "attn.W_K": 1, "attn.b_K": 1}
-    return not any((block[name] % size).any() for name, size in steps.items())
+    query_step = _next_power_of_two(_VANISHING_GAP * math.sqrt(d_head))
+    steps = {"attn.W_Q": query_step, "attn.b_Q": query_step, "attn.W_K": 1, "attn.b_K": 1}
+    return all(np.all(block[name] % step == 0) for name, step in steps.items())
 
 
-def norm_of(model: Model, name: str) -> tuple[Array, Array]:
-    """A normalisation's gain and bias."""
-    ones = np.ones(model.weights["W_E"].shape[1], np.float32)
-    return model.weights.get(f"{name}.w", ones), model.weights.get(f"{name}.b", 0 * ones)
+def _next_power_of_two(number: float) -> float:
+    return 2.0 ** math.ceil(math.log2(number))

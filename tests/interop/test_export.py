@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from interop.models import inputs_for, logits_of, random_model
+from scipy.special import softmax
 from tokenizers import Tokenizer
 from tracr.rasp import rasp
 
@@ -134,24 +135,20 @@ def test_nothing_is_replaced_unasked_and_other_files_stay(cli):
     assert "is a file" in cli(*command[:-1], "out/notes.txt/deeper", "--force").err
 
 
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_full_disk_leaves_nothing_half_written(exists, tmp_path, monkeypatch):
-    if exists:
-        ra.export(random_model(mlp=None), tmp_path / "out", to="huggingface")
-    before, write = (
-        {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")},
-        Path.write_bytes,
-    )
+@pytest.mark.parametrize("settings", [{}, {"norm": "none"}], ids=str)
+def test_centring_the_unembedding_keeps_the_probabilities(settings, tmp_path):
+    model = random_model(**settings)
+    ra.export(model, tmp_path, to="huggingface")
+    exported, ids = ra.load_pretrained(tmp_path), model.encode_batch(inputs_for(model))
+    matrix = exported.weights["W_U"]
+    centred = exported.with_weights(exported.weights | {"W_U": matrix - matrix.mean(axis=1, keepdims=True)})
+    columns = [row["logit"] for row in truth_of(tmp_path)["outputs"]]
+    probabilities = softmax(logits_of(centred, ids), axis=-1)[..., columns]
+    np.testing.assert_allclose(probabilities, softmax(logits_of(model, ids), axis=-1), atol=1e-4)
 
-    def fail_late(path, content):
-        if path.name == "README.md":
-            raise OSError(28, "No space left on device")
-        write(path, content)
 
-    monkeypatch.setattr(Path, "write_bytes", fail_late)
-    with pytest.raises(ra.RaspAnchorError, match="No space left"):
-        ra.export(random_model(), tmp_path / "out", to="huggingface", force=True)
-    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+def test_a_bad_folder_is_found_before_the_program_is_read(cli):
+    assert "too long" in cli("export", "absent.py", "--to", "huggingface", "--out", "x" * 300).err
 
 
 def test_writing_and_reading_import_no_torch(tmp_path):
