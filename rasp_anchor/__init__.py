@@ -18,7 +18,11 @@ from rasp_anchor.interop.transformer_lens import from_transformer_lens
 from rasp_anchor.language import approx
 from rasp_anchor.language.blocks import at_most, broadcast, position_ids, shift
 from rasp_anchor.language.limits import Limits
+from rasp_anchor.model import sites
+from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.model import Model, load
+from rasp_anchor.model.recording import Recording, record
+from rasp_anchor.report import notebook as _notebook  # noqa: F401 (it registers the views of results)
 from rasp_anchor.report.explain import explain
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
@@ -28,12 +32,14 @@ from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.trainer import train
 
 __all__ = [
+    "Intervention",
     "Limits",
     "Model",
     "Program",
     "PromptTask",
     "RaspAnchorError",
     "Recipe",
+    "Recording",
     "Task",
     "approx",
     "at_most",
@@ -51,8 +57,10 @@ __all__ = [
     "planted",
     "position_ids",
     "prove",
+    "record",
     "shift",
     "signature",
+    "sites",
     "train",
     "verify",
 ]

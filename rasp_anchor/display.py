@@ -1,9 +1,23 @@
-"""Lets objects draw themselves in Jupyter without their modules importing the report code."""
+"""How a result is shown or saved, without its module knowing of `report/`, which registers the views here."""
 
-import importlib
+import os
+from functools import singledispatch
+
+
+@singledispatch
+def draw(subject: object) -> str | None:
+    """HTML for a notebook cell, or None to leave Jupyter to its `repr`."""
+    return None
+
+
+@singledispatch
+def save(result: object, folder: str | os.PathLike[str], force: bool) -> None:
+    """Write a result's folder."""
+    raise TypeError(f"A {type(result).__name__} has no report")
 
 
 class Drawable:
+    """Draws itself in Jupyter."""
+
     def _repr_html_(self) -> str | None:
-        html: str | None = importlib.import_module("rasp_anchor.report.notebook").draw(self)
-        return html
+        return draw(self)

@@ -3,6 +3,7 @@
 import importlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -14,23 +15,26 @@ from rasp_anchor.analysis.function_vectors.extraction import function_vectors, p
 from rasp_anchor.analysis.function_vectors.prompts import Pair
 from rasp_anchor.analysis.scan import inputs as scan_inputs
 from rasp_anchor.analysis.scan.heads import Sample, scan
-from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, finish, is_model_file, open_model
+from rasp_anchor.atomic import write_atomically
+from rasp_anchor.cli.common import (
+    AsJson,
+    Bos,
+    Force,
+    Layout,
+    ModelName,
+    Parameters,
+    finish,
+    open_model,
+)
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.catalogue import catalogue, load_program, program_of
+from rasp_anchor.files.catalogue import load_program, program_of
 from rasp_anchor.files.reading import parse_tokens, read_pairs, read_sequences, read_text
-from rasp_anchor.interop.folder import check_free, write_folder
-from rasp_anchor.interop.pretrained import load_pretrained, tokenizer_of
+from rasp_anchor.files.results import check_file, result_folder
+from rasp_anchor.interop.pretrained import tokenizer_of
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.training.progress import progress_bar
 
-ModelName = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="A hub name such as openai-community/gpt2, a checkpoint folder, a model file or a program.",
-    ),
-]
 _VECTOR_FILES = ("report.html", "result.json", "vectors.safetensors")
 
 
@@ -46,6 +50,7 @@ def scan_command(
     ] = None,
     parameters: Parameters = None,
     layout: Layout = None,
+    bos: Bos = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -53,8 +58,8 @@ def scan_command(
     from rasp_anchor.report.scan import print_scans, scan_page
 
     if out:
-        check_free(out.parent, [out.name], force)
-    model, program = _open(name, parameters, layout)
+        check_file(out, force=force)
+    model, program = open_model(name, parameters, layout, bos)
     if tokenizer_of(model):
         if task:
             raise RaspAnchorError(f"{name} reads text, so it has no task. Leave out --task.")
@@ -67,7 +72,7 @@ def scan_command(
         sets = _token_inputs(model, load_program(task) if task else program or _origin(model), text, inputs)
     scans = {title: scan(model, samples) for title, samples in sets.items()}
     if out:
-        write_folder(out.parent, {out.name: scan_page(name, scans)}, force)
+        write_atomically(out, scan_page(name, scans))
     (title, first), *others = scans.items()
     record = {
         "model": name,
@@ -100,57 +105,45 @@ def vectors_command(
     ] = None,
     parameters: Parameters = None,
     layout: Layout = None,
+    bos: Bos = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Find the heads that carry a task, and test their function vector."""
     from rasp_anchor.report.vectors import print_vectors, vectors_page
 
-    if out:
-        check_free(out, _VECTOR_FILES, force)
     shipped = importlib.import_module("rasp_anchor.programs.pair_lists")
-    tasks = _read_tasks(pairs, shipped.pair_lists())
-    formulas = {formula: parse_composition(formula, tasks) for formula in compose or []}
-    model, _ = _open(name, parameters, layout)
-    controls = _unrelated(tasks, shipped.word_lists()) if len(tasks) == 1 and tokenizer_of(model) else {}
-    with progress_bar("vectors", 100) as advance:
-        found = function_vectors(
-            model,
-            tasks,
-            controls=controls,
-            shots=shots,
-            heads=heads,
-            layer=layer,
-            seed=seed,
-            progress=advance,
-        )
-    composed = {
-        formula: found.accuracy(target, sum(sign * found.vectors[task] for sign, task in terms))
-        for formula, (target, terms) in formulas.items()
-    }
-    record = {"model": name, **found.record(), "controls": list(controls), "compositions": composed}
-    if out:
-        contents = (
-            vectors_page(name, found, composed),
-            json.dumps(record),
-            safetensors.numpy.save(found.vectors),
-        )
-        write_folder(out, dict(zip(_VECTOR_FILES, contents, strict=True)), force)
+    with result_folder(out, _VECTOR_FILES, force=force) if out else nullcontext() as folder:
+        tasks = _read_tasks(pairs, shipped.pair_lists())
+        formulas = {formula: parse_composition(formula, tasks) for formula in compose or []}
+        model, _ = open_model(name, parameters, layout, bos)
+        needs_a_wrong_task = len(tasks) == 1 and tokenizer_of(model)
+        controls = _unrelated(tasks, shipped.word_lists()) if needs_a_wrong_task else {}
+        with progress_bar("vectors", 100) as advance:
+            found = function_vectors(
+                model,
+                tasks,
+                controls=controls,
+                shots=shots,
+                heads=heads,
+                layer=layer,
+                seed=seed,
+                progress=advance,
+            )
+        composed = {
+            formula: found.accuracy(target, sum(sign * found.vectors[task] for sign, task in terms))
+            for formula, (target, terms) in formulas.items()
+        }
+        record = {"model": name, **found.record(), "controls": list(controls), "compositions": composed}
+        if folder:
+            folder.write(
+                {
+                    "report.html": vectors_page(name, found, composed),
+                    "vectors.safetensors": safetensors.numpy.save(found.vectors),
+                    "result.json": json.dumps(record),
+                }
+            )
     finish(record, as_json, lambda console: print_vectors(console, found, composed))
-
-
-def _open(name: str, parameters: list[str] | None, layout: str | None) -> tuple[Model, Program | None]:
-    """A name reaches the hub only if it has an owner, so that a misspelt program never does."""
-    name = "openai-community/gpt2" if name == "gpt2" and not Path(name).exists() else name
-    is_program = name in catalogue() or name.endswith(".py") or ".py:" in name
-    weights = Path(name, "model.safetensors")
-    if not is_program and weights.is_file() and not Path(name, "config.json").exists():
-        name = str(weights)  # a folder that `train` wrote
-    if is_program or is_model_file(name) or not ("/" in name or Path(name).is_dir()):
-        return open_model(name, parameters, layout)
-    if parameters or layout:
-        raise RaspAnchorError(f"{name} is not a program. Leave out --param and --layout.")
-    return load_pretrained(name), None
 
 
 def _origin(model: Model) -> Program | None:

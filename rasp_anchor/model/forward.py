@@ -1,27 +1,24 @@
-"""The forward pass of every model, in float32, with hooks and cached keys and values.
+"""The forward pass of every model, in float32.
 
-A hook is called with the array at its site, which it may read, change in place, or replace by returning
-another. The sites of block i, each prefixed `blocks.i.`:
-
-    resid_pre, resid_mid, resid_post   [batch, positions, d_model]
-    attn.scores, attn.pattern          [batch, heads, queries, keys]   scores are masked and scaled
-    attn.z                             [batch, heads, positions, d_v]  a head writes z @ W_O[head]
-    mlp.hidden                         [batch, positions, d_mlp]
-
-`embed` and `final` are the residual stream before the first block and after the last.
+A hook is called with the array at its site, BOS included. It may read the array, change it in place, or
+replace it by returning another. `recording.py` builds the public interventions on these hooks.
 """
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rasp_anchor.language.values import Ints
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture, Array, Weights, count_blocks
+from rasp_anchor.model.sites import Site
 
-Hooks = Mapping[str, Callable[[Array], Array | None]]
-KeyValueCache = dict[int, tuple[Array, Array]]  # by block; each is [batch or 1, heads, positions, width]
+Hooks = Mapping[Any, Callable[[Array], Array | None]]
+# By layer, the keys and the values of earlier positions: each is [inputs, heads, positions, d_head].
+Past = Mapping[int, tuple[Array, Array]]
 
 
 def _gelu(x: Any) -> Any:
@@ -30,28 +27,59 @@ def _gelu(x: Any) -> Any:
     return 0.5 * x * (1 + erf(x / math.sqrt(2)))
 
 
+def _gelu_tanh(x: Any) -> Any:
+    """x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3))), in place: new arrays cost more than the sums."""
+    gate = x * x
+    gate *= 0.044715 * math.sqrt(2 / math.pi)
+    gate += math.sqrt(2 / math.pi)
+    gate *= x
+    np.tanh(gate, out=gate)
+    gate += 1
+    gate *= 0.5
+    return np.multiply(x, gate, out=x)
+
+
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "relu": lambda x: np.maximum(x, 0, out=x),
     "gelu": _gelu,
-    "gelu_tanh": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "gelu_tanh": _gelu_tanh,
     "silu": lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
 }
 
 
 def softmax(scores: Array) -> Array:
-    weights: Array = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
+    weights: Array = scores - scores.max(axis=-1, keepdims=True)
+    np.exp(weights, out=weights)
+    weights /= _row_sums(weights)
     return weights
+
+
+def _row_sums(x: Array) -> Array:
+    """Several times faster than `sum` when the rows are short."""
+    sums: Array = np.einsum("...i->...", x)[..., None]
+    return sums
 
 
 def _times(x: Array, matrix: Array, bias: Array | None) -> Array:
     """`x @ matrix + bias` as one matrix product, which is much faster than a stack of small ones."""
-    product = (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
-    return product if bias is None else np.add(product, bias, out=product)
+    rows = x.reshape(-1, x.shape[-1])
+    product = (rows @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    if bias is not None:
+        product += bias
+    return product
 
 
-def _appended(old: Array, new: Array) -> Array:
-    return np.concatenate([np.broadcast_to(old, (len(new), *old.shape[1:])), new], axis=2)
+def _times_past(x: Array, past: Array) -> Array:
+    """`x @ past`, where `x` may hold several runs of the same inputs. They share `past` without copies."""
+    runs = x.reshape(-1, len(past), *x.shape[1:])
+    product: Array = runs @ past
+    return product.reshape(*x.shape[:-1], past.shape[-1])
+
+
+def _visit(hooks: Hooks, site: Site, array: Array) -> Array:
+    hook = hooks.get(site) or hooks.get(site.name)
+    replaced = hook(array) if hook else None
+    return array if replaced is None else replaced
 
 
 class Network:
@@ -62,101 +90,158 @@ class Network:
         self.architecture = architecture
         self.blocks = count_blocks(weights)
 
-    def forward(
+    def weight(self, layer: int, name: str) -> Array:
+        """A weight of one layer, such as `attn.W_O`."""
+        return self.weights[sites.block(layer) + name]
+
+    def head_count(self, layer: int) -> int:
+        return len(self.weights.get(sites.block(layer) + "attn.W_O", ()))
+
+    def neuron_count(self, layer: int) -> int:
+        return len(self.weights.get(sites.block(layer) + "mlp.W_out", ()))
+
+    @property
+    def width(self) -> int:
+        """Of the residual stream."""
+        return int(self.weights["W_E"].shape[1])
+
+    @cached_property
+    def heads(self) -> tuple[Site, ...]:
+        """The output of every head, in order."""
+        layers = range(self.blocks)
+        return tuple(sites.head(layer, index) for layer in layers for index in range(self.head_count(layer)))
+
+    def has(self, site: Site) -> bool:
+        """Whether the forward pass visits this site. Either sublayer of a block may be absent."""
+        if site.in_attention:
+            return (site.index or 0) in range(self.head_count(site.layer))
+        if site.kind in ("mlp.hidden", "mlp_out"):
+            return self.neuron_count(site.layer) > 0
+        return site.stage in range(2 * self.blocks + 1)
+
+    def shape_at(self, site: Site, length: int) -> tuple[int, ...]:
+        """The shape of a site on one input with `length` positions."""
+        if site.kind == "mlp.hidden":
+            return length, self.neuron_count(site.layer)
+        if not site.in_attention:
+            return length, self.width
+        if site.kind in ("attn.scores", "attn.pattern"):
+            width = length
+        else:
+            width = self.weight(site.layer, "attn.W_K" if site.kind == "attn.k" else "attn.W_V").shape[-1]
+        if site.index is None:
+            return self.head_count(site.layer), length, width
+        return length, width
+
+    def forward(self, ids: Ints, positions: Ints | None = None, hooks: Hooks | None = None) -> Array:
+        """The final residual stream for [batch, length] ids; `unembed` turns rows of it into logits."""
+        return self.propagate(self.embed(ids, positions), hooks=hooks)
+
+    def embed(self, ids: Ints, positions: Ints | None = None, start: int = 0) -> Array:
+        """`positions` is [batch, tables, length], rows of the position tables. Else count from `start`."""
+        stream: Array = self.weights["W_E"][ids]
+        counted = np.arange(start, start + ids.shape[1])
+        for table, name in enumerate(("W_pos", "W_pos2")):
+            if name in self.weights:
+                rows = counted if positions is None else positions[:, table]
+                stream += self.weights[name][rows]
+        return stream
+
+    def propagate(
         self,
-        ids: Ints,
-        positions: Ints | None = None,
+        stream: Array,
+        stage: int = 0,
         hooks: Hooks | None = None,
-        cache: KeyValueCache | None = None,
-        *,
-        extend: bool = True,
+        past: Past | None = None,
+        wanted: int | None = None,
+        until: int | None = None,
     ) -> Array:
-        """The final residual stream for [batch, length] ids; `unembed` turns rows of it into logits.
+        """Take the residual stream from `stage` to the end, or to the stage `until`.
 
-        `positions` is [batch, tables, length], rows of the position tables. With a `cache`, the ids continue
-        the tokens that it holds, and are added to it if `extend` is set.
+        With `past`, the stream continues the positions that it holds. With `wanted`, the last layer computes
+        only that many positions, from the end: no later head could read the others.
         """
-
-        def site(name: str, array: Array) -> Array:
-            replaced = hooks[name](array) if hooks and name in hooks else None
-            return array if replaced is None else replaced
-
-        start = next(iter(cache.values()))[0].shape[2] if cache else 0
-        h = site("embed", self._embed(ids, positions, start))
-        for block in range(self.blocks):
-            prefix = f"blocks.{block}."
-            h = site(prefix + "resid_pre", h)
-            if prefix + "attn.W_Q" in self.weights:
-                written = self._attend(block, self._before(prefix + "ln1", h), start, site, cache, extend)
-                h = self._after(prefix + "ln1", h + written)
-            h = site(prefix + "resid_mid", h)
-            if prefix + "mlp.W_in" in self.weights:
-                h = self._after(prefix + "ln2", h + self._mlp(prefix, self._before(prefix + "ln2", h), site))
-            h = site(prefix + "resid_post", h)
-        return site("final", h)
+        hooks = hooks or {}
+        stream = _visit(hooks, sites.residual(stage), stream)
+        for sublayer in range(stage, 2 * self.blocks if until is None else until):
+            layer, is_mlp = divmod(sublayer, 2)
+            readers = stream
+            if wanted is not None and layer == self.blocks - 1:
+                readers = stream[:, -wanted:]
+            norm = sites.block(layer) + ("ln2" if is_mlp else "ln1")
+            if is_mlp and self.neuron_count(layer):
+                written = self._mlp(layer, self._before(norm, readers), hooks)
+                stream = self._after(norm, readers + written)
+            elif not is_mlp and self.head_count(layer):
+                earlier = past[layer] if past else None
+                written = self._attend(layer, self._before(norm, stream), readers.shape[1], hooks, earlier)
+                stream = self._after(norm, readers + written)
+            stream = _visit(hooks, sites.residual(sublayer + 1), stream)
+        return stream
 
     def unembed(self, residual: Array) -> Array:
         if "ln_final.w" in self.weights:
             residual = self._normalise("ln_final", residual)
         return _times(residual, self.weights["W_U"], self.weights.get("b_U"))
 
-    def _embed(self, ids: Ints, positions: Ints | None, start: int) -> Array:
-        h: Array = self.weights["W_E"][ids]
-        for table, name in enumerate(("W_pos", "W_pos2")):
-            if name in self.weights:
-                rows = np.arange(start, start + ids.shape[1]) if positions is None else positions[:, table]
-                h += self.weights[name][rows]
-        return h
+    def _before(self, norm: str, stream: Array) -> Array:
+        return self._normalise(norm, stream) if self.architecture.norm_first else stream
 
-    def _before(self, name: str, h: Array) -> Array:
-        return self._normalise(name, h) if self.architecture.norm_first else h
+    def _after(self, norm: str, stream: Array) -> Array:
+        return stream if self.architecture.norm_first else self._normalise(norm, stream)
 
-    def _after(self, name: str, h: Array) -> Array:
-        return h if self.architecture.norm_first else self._normalise(name, h)
-
-    def _normalise(self, name: str, h: Array) -> Array:
+    def _normalise(self, norm: str, stream: Array) -> Array:
         if self.architecture.norm == "none":
-            return h
+            return stream
+        width = stream.shape[-1]
         if self.architecture.norm == "layer":
-            h = h - h.mean(axis=-1, keepdims=True)
-        h = h / np.sqrt((h * h).mean(axis=-1, keepdims=True) + self.architecture.norm_epsilon)
-        normalised: Array = h * self.weights.get(name + ".w", 1) + self.weights.get(name + ".b", 0)
+            stream = stream - _row_sums(stream) / width
+        variance = np.einsum("...i,...i->...", stream, stream)[..., None] / width
+        normalised: Array = stream / np.sqrt(variance + self.architecture.norm_epsilon)
+        if norm + ".w" in self.weights:
+            normalised *= self.weights[norm + ".w"]
+        if norm + ".b" in self.weights:
+            normalised += self.weights[norm + ".b"]
         return normalised
 
     def _attend(
-        self,
-        block: int,
-        x: Array,
-        start: int,
-        site: Callable[[str, Array], Array],
-        cache: KeyValueCache | None,
-        extend: bool,
+        self, layer: int, x: Array, readers: int, hooks: Hooks, past: tuple[Array, Array] | None
     ) -> Array:
-        prefix = f"blocks.{block}.attn."
+        """What the layer's heads write at the last `readers` positions of `x`."""
         batch, length, width = x.shape
+        start = past[0].shape[2] if past else 0
+        first_reader = start + length - readers
 
-        def project(letter: str) -> Array:
-            heads: Array = x.reshape(-1, width) @ self.weights[f"{prefix}W_{letter}"]
-            if (bias := self.weights.get(f"{prefix}b_{letter}")) is not None:
-                heads += bias[:, None]
-            return heads.reshape(len(heads), batch, length, -1).swapaxes(0, 1)
+        queries = self._rotate(self._project(layer, "Q", x[:, -readers:]), first_reader)
+        keys = _visit(hooks, sites.keys(layer), self._rotate(self._project(layer, "K", x), start))
+        values = _visit(hooks, sites.values(layer), self._project(layer, "V", x))
 
-        q, k, v = self._rotate(project("Q"), start), self._rotate(project("K"), start), project("V")
-        earlier = cache.get(block) if cache else None
-        scores = q @ k.swapaxes(2, 3)
-        if earlier:  # kept apart, so that a whole batch can continue one prompt without copies of it
-            scores = np.concatenate([q @ earlier[0].swapaxes(2, 3), scores], axis=3)
-        scores /= np.float32(math.sqrt(q.shape[3]))
+        scores = queries @ keys.swapaxes(2, 3)
+        if past:
+            scores = np.concatenate([_times_past(queries, past[0].swapaxes(2, 3)), scores], axis=3)
+        scores /= np.float32(math.sqrt(queries.shape[3]))
         if self.architecture.causal:
-            scores += np.where(np.tri(length, start + length, start, bool), np.float32(0), -np.inf)
-        pattern = site(prefix + "pattern", softmax(site(prefix + "scores", scores)))
-        z = pattern[..., start:] @ v
-        if earlier:
-            z += pattern[..., :start] @ earlier[1]
-        if cache is not None and extend:
-            cache[block] = (_appended(earlier[0], k), _appended(earlier[1], v)) if earlier else (k, v)
-        z = site(prefix + "z", z).swapaxes(1, 2).reshape(batch, length, -1)
-        return _times(z, self.weights[prefix + "W_O"].reshape(-1, width), self.weights.get(prefix + "b_O"))
+            visible = np.tri(readers, start + length, first_reader, bool)
+            scores += np.where(visible, np.float32(0), -np.inf)
+        scores = _visit(hooks, sites.scores(layer), scores)
+        pattern = _visit(hooks, sites.pattern(layer), softmax(scores))
+
+        z = pattern[..., start:] @ values
+        if past:
+            z += _times_past(pattern[..., :start], past[1])
+        z = _visit(hooks, sites.head(layer), z)
+        side_by_side = z.swapaxes(1, 2).reshape(batch, readers, -1)
+        output_matrix = self.weight(layer, "attn.W_O").reshape(-1, width)
+        return _times(side_by_side, output_matrix, self._bias(layer, "attn.b_O"))
+
+    def _project(self, layer: int, letter: str, x: Array) -> Array:
+        """Queries, keys or values, as [batch, heads, positions, d_head]."""
+        batch, length, width = x.shape
+        by_head: Array = x.reshape(-1, width) @ self.weight(layer, f"attn.W_{letter}")
+        bias = self._bias(layer, f"attn.b_{letter}")
+        if bias is not None:
+            by_head += bias[:, None]
+        return by_head.reshape(len(by_head), batch, length, -1).swapaxes(0, 1)
 
     def _rotate(self, x: Array, start: int) -> Array:
         if self.architecture.rotary_base is None:
@@ -165,19 +250,22 @@ class Network:
         rates = self.architecture.rotary_base ** (-np.arange(half) / half)
         rates = rates / self.weights.get("rotary_stretch", 1)
         angles = np.arange(start, start + x.shape[2])[:, None] * rates
-        cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+        cos = np.cos(angles).astype(np.float32)
+        sin = np.sin(angles).astype(np.float32)
         first, second = x[..., :half], x[..., half:]
         return np.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
-    def _mlp(self, prefix: str, x: Array, site: Callable[[str, Array], Array]) -> Array:
-        def layer(name: str, inputs: Array) -> Array:
-            return _times(
-                inputs, self.weights[f"{prefix}mlp.W_{name}"], self.weights.get(f"{prefix}mlp.b_{name}")
-            )
+    def _mlp(self, layer: int, x: Array, hooks: Hooks) -> Array:
+        def linear(name: str, inputs: Array) -> Array:
+            return _times(inputs, self.weight(layer, f"mlp.W_{name}"), self._bias(layer, f"mlp.b_{name}"))
 
         activate = _ACTIVATIONS[self.architecture.activation]
-        if prefix + "mlp.W_gate" in self.weights:
-            hidden = activate(layer("gate", x)) * layer("in", x)
+        if sites.block(layer) + "mlp.W_gate" in self.weights:
+            hidden = activate(linear("gate", x)) * linear("in", x)
         else:
-            hidden = activate(layer("in", x))
-        return layer("out", site(prefix + "mlp.hidden", hidden))
+            hidden = activate(linear("in", x))
+        hidden = _visit(hooks, sites.neurons(layer), hidden)
+        return _visit(hooks, sites.mlp(layer), linear("out", hidden))
+
+    def _bias(self, layer: int, name: str) -> Array | None:
+        return self.weights.get(sites.block(layer) + name)

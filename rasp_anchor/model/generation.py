@@ -1,12 +1,18 @@
 """Greedy generation with cached keys and values."""
 
 from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.interpreter import PositionIds
-from rasp_anchor.language.values import Value, identity
-from rasp_anchor.model.forward import KeyValueCache
+from rasp_anchor.language.values import Ints, Value, identity
+from rasp_anchor.model import sites
+from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.forward import Network
 from rasp_anchor.model.model import Model
+from rasp_anchor.model.sites import Site
 
 
 def generate(
@@ -20,16 +26,15 @@ def generate(
         raise RaspAnchorError("Only a causal model can generate. Compile or train it with causal=True.")
     rows = model.encode_positions(None if positions is None else [positions], length)
     known = set(map(identity, model.vocab))
-    tokens, ids, done = list(prompt), model.encode_batch([prompt]), 0
-    cache: KeyValueCache = {}
+    tokens = list(prompt)
+    ids = model.encode_batch([prompt])
+    reader = _Reader(model.network, rows)
     while True:
-        new = slice(done, done + ids.shape[1])
-        final = model.network.forward(ids, None if rows is None else rows[:, :, new], cache=cache)
-        output = model.readout.decode(model.network.unembed(final[:, -1]))[0]
+        output = model.readout.decode(reader.read(ids))[0]
         if output == end or identity(output) not in known or len(tokens) == length:
             break
         tokens.append(output)
-        ids, done = model.encode_batch([[output]])[:, -1:], new.stop
+        ids = model.encode_batch([[output]])[:, -1:]
     if model.circuit and model.circuit.guards:
         # A guard looks at all positions together, so one whole pass checks every step.
         model.run(tokens, positions=None if positions is None else [row[: len(tokens)] for row in positions])
@@ -39,3 +44,31 @@ def generate(
             "Add it to vocab, or use a model of this task."
         )
     return [*tokens[len(prompt) :], output]
+
+
+class _Reader:
+    """Takes one input a few tokens at a time, keeping the keys and values of those before."""
+
+    def __init__(self, network: Network, positions: Ints | None) -> None:
+        self._network = network
+        self._positions = positions
+        self._done = 0
+        self._held: dict[Site, Array] = {}
+
+    def read(self, ids: Ints) -> Array:
+        """The logits after these further tokens."""
+        network = self._network
+        new = slice(self._done, self._done + ids.shape[1])
+        positions = None if self._positions is None else self._positions[:, :, new]
+        layers = [layer for layer in range(network.blocks) if network.head_count(layer)]
+        both = {layer: (sites.keys(layer), sites.values(layer)) for layer in layers}
+        past = {}
+        if self._done:
+            past = {layer: (self._held[keys], self._held[values]) for layer, (keys, values) in both.items()}
+        hooks = {site: partial(self._extend, site) for pair in both.values() for site in pair}
+        final = network.propagate(network.embed(ids, positions, self._done), hooks=hooks, past=past, wanted=1)
+        self._done = new.stop
+        return network.unembed(final[:, -1])
+
+    def _extend(self, site: Site, new: Array) -> None:
+        self._held[site] = np.concatenate([self._held[site], new], axis=2) if self._done else new

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from rasp_anchor.display import Drawable
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Ints, Value, Vocabulary, show
-from rasp_anchor.model import storage
+from rasp_anchor.model import sites, storage
 from rasp_anchor.model.architecture import Architecture, Array, Weights, check_weights
 from rasp_anchor.model.circuit import Circuit
 from rasp_anchor.model.forward import Network
 from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.sites import Site
 from rasp_anchor.model.sparse.runtime import DenseRuntime, SparseRuntime, runtime
 
 _GUARDED = "guarded."  # in a file, the prefix of the compiled weights behind an edited model's guards
@@ -204,23 +205,30 @@ class Model(Drawable):
         return outputs, refusals
 
     def stages(self, tokens: Sequence[Value], *, positions: PositionIds | None = None) -> dict[str, Array]:
-        """Every site of the forward pass on one input, without the batch axis, and `logits`."""
+        """The residual streams, attention and neurons on one input, BOS included, and `logits`.
+
+        `ra.record` does the same for many inputs, and can change them too.
+        """
+        network = self.network
+        names = {"embed": sites.resid_pre(0)}
+        for layer in range(network.blocks):
+            names[sites.block(layer) + "resid_pre"] = sites.resid_pre(layer)
+            kinds = (
+                sites.scores,
+                sites.pattern,
+                sites.head,
+                sites.resid_mid,
+                sites.neurons,
+                sites.resid_post,
+            )
+            names |= {kind(layer).name: kind(layer) for kind in kinds if network.has(kind(layer))}
+        seen: dict[Site, Array] = {}
+        hooks = {site: partial(seen.__setitem__, site) for site in names.values()}
         ids = self.encode_batch([tokens])
-        seen: dict[str, Array] = {}
-        parts = (
-            "resid_pre",
-            "attn.scores",
-            "attn.pattern",
-            "attn.z",
-            "resid_mid",
-            "mlp.hidden",
-            "resid_post",
-        )
-        sites = ["embed", *(f"blocks.{i}.{part}" for i in range(self.network.blocks) for part in parts)]
-        hooks = {site: lambda array, site=site: seen.update({site: array[0].copy()}) for site in sites}
         rows = self.encode_positions(None if positions is None else [positions], len(tokens))
-        final = self.network.forward(ids, rows, hooks)[0]
-        return seen | {"final": final, "logits": self.network.unembed(final)}
+        final = network.forward(ids, rows, hooks)[0]
+        stages = {name: seen[site][0].copy() for name, site in names.items()}
+        return stages | {"final": final, "logits": network.unembed(final)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .safetensors file, atomically. The same model always gives the same bytes."""
@@ -269,7 +277,7 @@ class Model(Drawable):
 
 def stage_site(stage: int) -> str:
     """The site of the forward pass that holds the residual stream at a circuit's stage."""
-    return f"blocks.{(stage - 1) // 2}.resid_{'mid' if stage % 2 else 'post'}" if stage else "embed"
+    return sites.residual(stage).name
 
 
 def _is_grid(sequences: object) -> bool:

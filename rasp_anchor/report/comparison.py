@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rasp_anchor import display
 from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, Evidence, Judgement, Pattern
 from rasp_anchor.interop.folder import check_free, write_folder
 from rasp_anchor.language.values import show
@@ -90,6 +91,7 @@ def check_folder(folder: Path, command: str | None, force: bool) -> None:
     check_free(folder, FILES, force or repeats(folder, command))
 
 
+@display.save.register
 def save(comparison: Comparison, folder: str | os.PathLike[str], force: bool) -> None:
     contents = json.dumps(record(comparison)) + "\n", page(comparison)
     force = force or repeats(Path(folder), comparison.command)

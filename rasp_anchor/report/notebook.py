@@ -1,11 +1,10 @@
 """How programs, models and results draw themselves in Jupyter."""
 
-from functools import singledispatch
-
 from markupsafe import Markup
 
 from rasp_anchor.analysis.causal.records import Comparison
 from rasp_anchor.analysis.state_tracking.signatures import Signature
+from rasp_anchor.display import draw
 from rasp_anchor.language.interpreter import interpret
 from rasp_anchor.language.origin import given_name, origins, walk
 from rasp_anchor.language.values import Value
@@ -16,13 +15,6 @@ from rasp_anchor.report.explain import Explanation
 from rasp_anchor.report.page import render
 from rasp_anchor.report.source import listings
 from rasp_anchor.tasks.program import Program
-
-
-@singledispatch
-def draw(subject: object) -> str | None:
-    """HTML for a notebook cell, or None to leave Jupyter to its `repr`."""
-    return None
-
 
 draw.register(Comparison, comparison.fragment)
 draw.register(Signature, signatures.fragment)

@@ -13,10 +13,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.function_vectors.last_token import indirect_effects, mean_outputs
-from rasp_anchor.analysis.function_vectors.prompts import Prompt, Prompter
+from rasp_anchor.analysis.function_vectors.prompts import Prompter
 from rasp_anchor.model.forward import softmax
 from rasp_anchor.programs.in_context import PAIRS
 from rasp_anchor.programs.pair_lists import word_lists
+from rasp_anchor.tasks.examples import Examples
 
 
 @cache
@@ -50,19 +51,24 @@ def test_the_known_heads_are_recovered_and_their_vectors_compose(layout, seed):
 
 @pytest.mark.parametrize("causal", [True, False])
 def test_indirect_effects_equal_patching_one_head_at_a_time(causal):
-    model, prompt = random_model(causal=causal), Prompt((0, 1, 4, 2), answer=1)
-    means = mean_outputs(model, [Prompt((0, 3, 2), 0), Prompt((0, 5, 5, 1), 0)])
+    model = random_model(causal=causal)
 
-    def chance(layer, head):
+    def prompts(tokens, labels):
+        return Examples(model.vocabulary, model.readout.values, np.array(tokens), np.array(labels))
+
+    means = mean_outputs(model, prompts([[2, 1, -1], [4, 4, 0]], [[-1, 0, -1], [-1, -1, 0]]))
+    ids = np.array([[0, 1, 4, 2]])
+
+    def chance(head):
         def patch(z):
-            z[0, head, -1] = means.heads[layer, head]
+            z[0, head.index, -1] = means.heads[head]
 
-        final = model.network.forward(np.array([prompt.ids]), hooks={f"blocks.{layer}.attn.z": patch})
-        return softmax(model.network.unembed(final))[0, -1, 1]
+        return softmax(model.network.unembed(model.network.forward(ids, hooks={head.whole: patch})))[0, -1, 1]
 
-    expected = [chance(*head) - softmax(logits_of(model, [prompt.ids]))[0, -1, 1] for head in means.heads]
+    expected = [chance(head) - softmax(logits_of(model, ids))[0, -1, 1] for head in means.heads]
     assert np.abs(expected).max() > 0.01
-    np.testing.assert_allclose(indirect_effects(model, prompt, means), expected, atol=1e-5)
+    effects = indirect_effects(model, prompts([[0, 3, 1]], [[-1, -1, 1]]), means)
+    np.testing.assert_allclose(effects, [expected], atol=1e-5)
 
 
 @settings(max_examples=15)
@@ -92,8 +98,8 @@ def test_text_prompts_score_the_first_token_that_is_not_blank():
     pairs = [(letter, "XY") for letter in "abcdefghij"]
     with pytest.warns(match="1 pair.*a copy would score"):
         prompter = Prompter(model, {"t": [*pairs, ("k", "kY")]}, None, 0)
-    [prompt] = prompter.zero_shot([("a", "XY")])
-    assert ("".join(letters[index] for index in prompt.ids), letters[prompt.answer]) == ("Q: a\nA: ", "X")
+    prompt = prompter.zero_shot([("a", "XY")])
+    assert (prompt.inputs(), prompt.answers()) == ([list("Q: a\nA: ")], [["X"]])
     assert prompter.shots == 2  # all that fit
 
 

@@ -68,7 +68,7 @@ def test_a_head_on_the_even_tokens_is_a_parity_head_too():
     states = States(program.compile(), program, is_odd)
     tokens = states.draw(np.random.default_rng(0), 50, 8)
     even = ~np.array(list(map(is_odd, program.vocab)))[tokens]
-    assert parity_head_scores(states.model, states.encode(tokens), even)[0] == [1.0]
+    assert parity_head_scores(states.record(tokens), even)[0] == [1.0]
 
 
 @cache

@@ -3,12 +3,11 @@
 A head is named like L0H1, for layer 0 and index 1. Positions count from 0 and leave out BOS.
 """
 
-import importlib
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rasp_anchor.display import Drawable
+from rasp_anchor.display import Drawable, save
 from rasp_anchor.language.values import Value
 
 Verdict = Literal["match", "diffuse", "rival", "unexplained", "not-learned"]
@@ -163,7 +162,7 @@ class Comparison(Drawable):
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write `result.json` and `report.html` there. `force` replaces those of another comparison."""
-        importlib.import_module("rasp_anchor.report.comparison").save(self, folder, force)
+        save(self, folder, force)
 
     def __repr__(self) -> str:
         return f"<Comparison on {self.task}: {', '.join(run.label for run in self.runs)}>"

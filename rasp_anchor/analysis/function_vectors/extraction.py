@@ -16,20 +16,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rasp_anchor.analysis.function_vectors.last_token import (
-    HeadId,
     Insertion,
     MeanOutputs,
     answer,
-    heads_of,
     indirect_effects,
     mean_outputs,
 )
 from rasp_anchor.analysis.function_vectors.prompts import Pair, Prompter
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 
-_CLEAN_PROMPTS, _CORRUPTED_PROMPTS = 50, 25  # for each task
+HeadId = tuple[int, int]  # layer and index, as results name a head
+_CLEAN_PROMPTS = 50  # for each task
+_CORRUPTED_PROMPTS = 25
+_PROMPTS_A_STEP = 5  # of the progress bar
 _RANDOM_DRAWS = 5
 _DECODED = 8
 
@@ -113,12 +115,21 @@ def function_vectors(
 ) -> FunctionVectors:
     """One vector for each task, all from the same heads, with baselines and controls.
 
-    `controls` are further tasks whose vectors serve only as wrong ones. `shots` defaults to as many as
-    fit, up to 10. `heads` (a count) and `layer` are chosen on validation pairs unless given.
+    Args:
+        model: A model with attention heads whose outputs are tokens.
+        tasks: By name, each task's pairs of an input and an output.
+        controls: Further tasks, whose vectors serve only as wrong ones.
+        shots: Demonstrations in a prompt. The default is as many as fit, up to 10.
+        heads: How many heads to sum. By default it is chosen on validation pairs.
+        layer: The block whose output the vector is added to. Likewise.
+        seed: Draws the split of the pairs, and the prompts.
+        progress: Called with the percentage done and the name of the step.
     """
     _check(model, {"shots": shots, "heads": heads, "layer": layer, "seed": seed})
-    tasks, controls = _as_text(tasks), _as_text(controls) if controls else {}
-    search = _Search(model, Prompter(model, {**controls, **tasks}, shots, seed), list(tasks), seed, progress)
+    tasks = _as_text(tasks)
+    controls = _as_text(controls) if controls else {}
+    prompter = Prompter(model, {**controls, **tasks}, shots, seed)
+    search = _Search(model, prompter, list(tasks), seed, progress)
     effects = search.effects()
     ranked = sorted(effects, key=lambda head: -effects[head])
     counts = [heads] if heads else _head_counts(len(ranked))
@@ -128,7 +139,7 @@ def function_vectors(
     results = {task: search.evaluate(task, chosen, layer, baseline_layer) for task in tasks}
     vectors = {task: search.vector(task, chosen) for task in tasks}
     progress(100, "")
-    return FunctionVectors(model, chosen, layer, baseline_layer, effects, vectors, results, search.prompter)
+    return FunctionVectors(model, chosen, layer, baseline_layer, effects, vectors, results, prompter)
 
 
 def parse_composition(formula: str, tasks: Collection[str]) -> tuple[str, list[tuple[int, str]]]:
@@ -155,28 +166,36 @@ class _Search:
         seed: int,
         progress: Callable[[int, str], None],
     ) -> None:
-        self.model, self.prompter, self.tasks = model, prompter, tasks
-        self._rng, self._progress = np.random.default_rng([seed, 1]), progress
+        self.model = model
+        self.prompter = prompter
+        self.tasks = tasks
+        self._rng = np.random.default_rng([seed, 1])
+        self._progress = progress
         # Work is counted in few-shot prompts; the other steps take about as long as so many of those.
-        self._done, self._work = (
-            0,
-            _CLEAN_PROMPTS * len(prompter.splits) + len(tasks) * (3 * _CORRUPTED_PROMPTS + 150),
-        )
+        self._work = _CLEAN_PROMPTS * len(prompter.splits) + len(tasks) * (3 * _CORRUPTED_PROMPTS + 150)
+        self._done = 0
         self.means = {task: self._mean_outputs(task) for task in prompter.splits}
 
     def vector(self, task: str, heads: Sequence[HeadId]) -> Array:
-        weights, means = self.model.network.weights, self.means[task].heads
-        total: Array = np.sum([means[i, j] @ weights[f"blocks.{i}.attn.W_O"][j] for i, j in heads], axis=0)
+        """The sum of what these heads write, on average, on the task's prompts."""
+        written = []
+        for layer, index in heads:
+            mean = self.means[task].heads[sites.head(layer, index)]
+            written.append(mean @ self.model.network.weight(layer, "attn.W_O")[index])
+        total: Array = np.sum(written, axis=0)
         return total
 
     def effects(self) -> dict[HeadId, float]:
         found = []
         for task in self.tasks:
             queries = self._training_queries(task, _CORRUPTED_PROMPTS)
-            for prompt in self.prompter.few_shot(task, queries, self._rng, shuffled=True):
-                self._begin(f"{task}: indirect effects", 3)
-                found.append(indirect_effects(self.model, prompt, self.means[task]))
-        return dict(zip(heads_of(self.model), np.mean(found, axis=0).tolist(), strict=True))
+            prompts = self.prompter.few_shot(task, queries, self._rng, shuffled=True)
+            for start in range(0, len(prompts), _PROMPTS_A_STEP):
+                self._begin(f"{task}: indirect effects", 3 * _PROMPTS_A_STEP)
+                some = prompts[start : start + _PROMPTS_A_STEP]
+                found.append(indirect_effects(self.model, some, self.means[task]))
+        averages = np.concatenate(found).mean(axis=0)
+        return dict(zip(_head_ids(self.model), averages.tolist(), strict=True))
 
     def choose(
         self, ranked: list[HeadId], counts: Sequence[int], layers: Sequence[int]
@@ -190,7 +209,8 @@ class _Search:
             insertions += [(layer, self.means[task].blocks[layer]) for layer in layers]
             prompts = self.prompter.zero_shot(self.prompter.splits[task].validation)
             answers = answer(self.model, prompts, insertions)
-            right, chance = right + answers.right.mean(axis=1), chance + answers.chance.mean(axis=1)
+            right += answers.right.mean(axis=1)
+            chance += answers.chance.mean(axis=1)
         right = right.round(9)
         best = max(range(len(grid)), key=lambda i: (right[i], -grid[i][0], chance[i]))
         baseline = max(range(len(grid), len(right)), key=lambda i: (right[i], chance[i]))
@@ -250,8 +270,10 @@ class _Search:
 
     def _other_heads(self, chosen: Sequence[HeadId]) -> list[list[HeadId]]:
         """Random sets of as many heads, or of all the rest if there are fewer."""
-        rest = [head for head in heads_of(self.model) if head not in chosen]
-        draws = (self._rng.permutation(len(rest))[: len(chosen)] for _ in range(_RANDOM_DRAWS if rest else 0))
+        rest = [head for head in _head_ids(self.model) if head not in chosen]
+        if not rest:
+            return []
+        draws = [self._rng.permutation(len(rest))[: len(chosen)] for _ in range(_RANDOM_DRAWS)]
         return [[rest[index] for index in draw] for draw in draws]
 
     def _decode(self, vector: Array) -> list[str]:
@@ -263,6 +285,10 @@ class _Search:
     def _begin(self, step: str, work: int) -> None:
         self._progress(100 * self._done // self._work, step)
         self._done += work
+
+
+def _head_ids(model: Model) -> list[HeadId]:
+    return [(head.layer, head.index or 0) for head in model.network.heads]
 
 
 def _head_counts(total: int) -> list[int]:
@@ -293,11 +319,11 @@ def _check(model: Model, settings: Mapping[str, int | None]) -> None:
     for unfit, why in (
         (model.readout.numerical, "gives numbers, not tokens"),
         (model.architecture.position_ids, "needs its task's position IDs"),
-        (not heads_of(model), "has no attention heads"),
+        (not _head_ids(model), "has no attention heads"),
     ):
         if unfit:
             raise RaspAnchorError(f"This model {why}, so it has no function vectors. Try `in-context`.")
-    ranges = {"shots": (1, model.max_len), "heads": (1, len(heads_of(model))), "seed": (0, 2**63)}
+    ranges = {"shots": (1, model.max_len), "heads": (1, len(_head_ids(model))), "seed": (0, 2**63)}
     for name, (low, high) in (ranges | {"layer": (0, model.network.blocks - 1)}).items():
         value = settings[name]
         if value is not None and not (isinstance(value, Integral) and low <= value <= high):

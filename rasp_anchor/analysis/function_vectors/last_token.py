@@ -1,25 +1,24 @@
-"""Reading and editing what a model does at the last token of prompts.
+"""The three measurements behind function vectors, all at the last token of prompts."""
 
-A causal model runs all but the last token once, so each further edit costs one token a prompt.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from rasp_anchor.analysis.function_vectors.prompts import Prompt
 from rasp_anchor.language.values import Bools, Floats, Ints
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.forward import Hooks, KeyValueCache, softmax
+from rasp_anchor.model.forward import softmax
+from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.model import Model
+from rasp_anchor.model.recording import Recording
+from rasp_anchor.model.sites import Site
+from rasp_anchor.tasks.examples import Examples
+from rasp_anchor.tasks.recordings import record_examples
 
-HeadId = tuple[int, int]  # layer and index
-Insertion = tuple[int, Array]  # a vector to add to the output of a block
-_TOKENS_AT_ONCE = 1024
-_HEADS_AT_ONCE = 256
+Insertion = tuple[int, Array]  # a layer, and a vector to add to its output
+_TOKENS_AT_ONCE = 2048  # a recording holds every layer's keys and values
 
 
 @dataclass(frozen=True)
@@ -30,108 +29,67 @@ class Answers:
 
 @dataclass(frozen=True)
 class MeanOutputs:
-    heads: dict[HeadId, Array]  # each head's z, which W_O has yet to project
+    heads: dict[Site, Array]  # each head's z, which W_O has yet to project
     blocks: Array  # [layers, d_model]: each block's output
     solved: int  # how many of the prompts the model answered correctly
 
 
-def heads_of(model: Model) -> list[HeadId]:
-    weights = model.network.weights
-    layers = range(model.network.blocks)
-    return [
-        (layer, head) for layer in layers for head in range(len(weights.get(f"blocks.{layer}.attn.W_O", ())))
+def answer(model: Model, prompts: Examples, insertions: Sequence[Insertion | None]) -> Answers:
+    """How the model answers under each insertion, as [insertions, prompts]. None inserts nothing."""
+    alternatives = [[] if insertion is None else [_inserting(*insertion)] for insertion in insertions]
+    parts = [
+        run.try_each(alternatives, metric=partial(_judged, labels)) for run, labels in _runs(model, prompts)
     ]
+    right, chance = np.concatenate(parts, axis=2).swapaxes(0, 1)
+    return Answers(right.astype(bool), chance.astype(float))
 
 
-def answer(model: Model, prompts: Sequence[Prompt], insertions: Sequence[Insertion | None]) -> Answers:
-    """[insertions, prompts]. None inserts nothing."""
-    shape = len(insertions), len(prompts)
-    answers = Answers(np.empty(shape, bool), np.empty(shape))
-    for rows, batch in _batches(model, prompts):
-        for number, insertion in enumerate(insertions):
-            hooks = {} if insertion is None else {_block_site(insertion[0]): partial(_add, insertion[1])}
-            found = batch.answer(hooks)
-            answers.right[number, rows], answers.chance[number, rows] = found.right, found.chance
-    return answers
-
-
-def mean_outputs(model: Model, prompts: Sequence[Prompt]) -> MeanOutputs:
+def mean_outputs(model: Model, prompts: Examples) -> MeanOutputs:
     """Averaged over the prompts that the model answers correctly, or over all if there are none."""
-    heads, layers = heads_of(model), range(model.network.blocks)
-    seen: dict[str, list[Array]] = defaultdict(list)
+    network = model.network
+    blocks = [sites.resid_post(layer) for layer in range(network.blocks)]
+    seen: dict[Site, list[Array]] = {site: [] for site in (*network.heads, *blocks)}
+    is_right = []
+    for run, labels in _runs(model, prompts):
+        run.keep(*{site.whole for site in seen})
+        for site, parts in seen.items():
+            parts.append(run[site][np.arange(len(run)), run.lengths - 1])
+        is_right.append(_judged(labels, network.unembed(seen[blocks[-1]][-1]))[0])
 
-    def keep(site: str) -> Callable[[Array], None]:
-        return lambda array: seen[site].append(array[..., -1, :].copy())
-
-    hooks = {site(layer): keep(site(layer)) for layer in layers for site in (_block_site, _heads_site)}
-    right = np.concatenate([batch.answer(hooks).right for _, batch in _batches(model, prompts)])
-    mean = {site: np.concatenate(parts)[right | ~right.any()].mean(axis=0) for site, parts in seen.items()}
+    right = np.concatenate(is_right).astype(bool)
+    counted = right if right.any() else ~right
+    means = {site: np.concatenate(parts)[counted].mean(axis=0) for site, parts in seen.items()}
     return MeanOutputs(
-        heads={(layer, head): mean[_heads_site(layer)][head] for layer, head in heads},
-        blocks=np.array([mean[_block_site(layer)] for layer in layers]),
+        heads={head: means[head] for head in network.heads},
+        blocks=np.array([means[block] for block in blocks]),
         solved=int(right.sum()),
     )
 
 
-def indirect_effects(model: Model, prompt: Prompt, means: MeanOutputs) -> Floats:
-    """For each of `heads_of(model)`: how much likelier the answer gets when its output is its mean."""
-    batch, heads = _Batch(model, [prompt]), list(means.heads)
-
-    def patch(layer: int, patched: Sequence[HeadId], z: Array) -> None:
-        for row, head in enumerate(patched, 1):  # row 0 is left alone
-            if head[0] == layer:
-                z[row, head[1], -1] = means.heads[head]
-
+def indirect_effects(model: Model, prompts: Examples, means: MeanOutputs) -> Floats:
+    """For each head, how much likelier the answer gets when its output is its mean: [prompts, heads]."""
+    patches = [[Intervention(head, mean, at=-1)] for head, mean in means.heads.items()]
     effects = []
-    for start in range(0, len(heads), _HEADS_AT_ONCE):
-        some = heads[start : start + _HEADS_AT_ONCE]
-        hooks = {_heads_site(layer): partial(patch, layer, some) for layer, _ in some}
-        chance = batch.answer(hooks, copies=1 + len(some)).chance
-        effects.append(chance[1:] - chance[0])
+    for run, labels in _runs(model, prompts):
+        chances = run.try_each([[], *patches], metric=partial(_judged, labels))[:, 1]
+        effects.append((chances[1:] - chances[0]).T)
     return np.concatenate(effects)
 
 
-class _Batch:
-    """Equally long prompts, run up to their last token."""
-
-    def __init__(self, model: Model, prompts: Sequence[Prompt]) -> None:
-        self._network = model.network
-        self._answers = np.array([prompt.answer for prompt in prompts])
-        self._ids: Ints = np.array([prompt.ids for prompt in prompts])
-        self._cache: KeyValueCache = {}
-        if model.causal and self._ids.shape[1] > 1:
-            self._network.forward(self._ids[:, :-1], cache=self._cache)
-            self._ids = self._ids[:, -1:]
-
-    def answer(self, hooks: Hooks, copies: int = 1) -> Answers:
-        """`copies` is for a batch of one prompt."""
-        ids, answers = self._ids.repeat(copies, axis=0), self._answers.repeat(copies)
-        final = self._network.forward(ids, hooks=hooks, cache=self._cache, extend=False)
-        logits, rows = self._network.unembed(final[:, -1]), np.arange(len(ids))
-        at_least_as_high = (logits >= logits[rows, answers, None]).sum(axis=1)
-        return Answers(at_least_as_high == 1, softmax(logits)[rows, answers])
+def _inserting(layer: int, vector: Array) -> Intervention:
+    return Intervention(sites.resid_post(layer), add=vector, at=-1)
 
 
-def _batches(model: Model, prompts: Sequence[Prompt]) -> Iterator[tuple[list[int], _Batch]]:
-    by_length = defaultdict(list)
-    for row, prompt in enumerate(prompts):
-        by_length[len(prompt.ids)].append(row)
-    for length, rows in by_length.items():
-        size = max(1, _TOKENS_AT_ONCE // length)
-        for start in range(0, len(rows), size):
-            yield (
-                rows[start : start + size],
-                _Batch(model, [prompts[row] for row in rows[start : start + size]]),
-            )
+def _judged(labels: Ints, logits: Array) -> Array:
+    """Two rows: whether each label has the top logit alone, and its probability."""
+    rows = np.arange(len(labels))
+    at_least_as_high = (logits >= logits[rows, labels, None]).sum(axis=1)
+    return np.array([at_least_as_high == 1, softmax(logits)[rows, labels]], np.float32)
 
 
-def _block_site(layer: int) -> str:
-    return f"blocks.{layer}.resid_post"
-
-
-def _heads_site(layer: int) -> str:
-    return f"blocks.{layer}.attn.z"
-
-
-def _add(vector: Array, residual: Array) -> None:
-    residual[:, -1] += vector
+def _runs(model: Model, prompts: Examples) -> Iterator[tuple[Recording, Ints]]:
+    """The prompts a few at a time, with their answers."""
+    size = max(1, _TOKENS_AT_ONCE // prompts.tokens.shape[1])
+    for start in range(0, len(prompts), size):
+        some = prompts[start : start + size]
+        yield record_examples(model, some), some.last_labels

@@ -12,6 +12,7 @@ from rasp_anchor.files.reading import parse_tokens
 from rasp_anchor.interop.pretrained import encode_text, tokenizer_of
 from rasp_anchor.language.values import Vocabulary, identity, show
 from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.examples import PAD, Examples, last_positions, stack
 
 Pair = tuple[str, str]
 FEWEST_PAIRS = 10
@@ -20,8 +21,10 @@ _MOST_TEST, _MOST_VALIDATION = 100, 60  # each test pair costs two whole prompts
 
 
 @dataclass(frozen=True)
-class Prompt:
-    ids: tuple[int, ...]
+class _Query:
+    """One prompt, before it joins others in `Examples`."""
+
+    tokens: tuple[int, ...]  # indices into the model's vocabulary
     answer: int  # the logit that should be the highest at the last position
 
 
@@ -40,7 +43,7 @@ class Prompter:
     ) -> None:
         tokenizer = tokenizer_of(model)
         self._format = _Text(model) if tokenizer else _Tokens(model, list(chain(*tasks.values())))
-        self._room = model.max_len + model.architecture.bos
+        self._model = model
         self.splits = {name: self._split(name, pairs, seed) for name, pairs in tasks.items()}
         most = min(self._most_shots(split, shots or _MOST_SHOTS) for split in self.splits.values())
         if most < (shots or 1):
@@ -51,28 +54,36 @@ class Prompter:
             )
         self.shots = most
 
-    def zero_shot(self, queries: Sequence[Pair]) -> list[Prompt]:
-        return [self._format.prompt([], query) for query in queries]
+    def zero_shot(self, queries: Sequence[Pair]) -> Examples:
+        return self._examples([self._format.prompt([], query) for query in queries])
 
     def few_shot(
         self, task: str, queries: Sequence[Pair], rng: np.random.Generator, *, shuffled: bool = False
-    ) -> list[Prompt]:
+    ) -> Examples:
         """Each query after its own demonstrations, whose labels do not show the task if `shuffled`."""
         prompts = []
         for query in queries:
             others = [pair for pair in self.splits[task].train if pair != query]
             shown = [others[index] for index in rng.choice(len(others), self.shots, replace=False)]
-            prompts.append(
-                self._format.prompt(self._format.corrupt(shown, rng) if shuffled else shown, query)
-            )
-        return prompts
+            if shuffled:
+                shown = self._format.corrupt(shown, rng)
+            prompts.append(self._format.prompt(shown, query))
+        return self._examples(prompts)
 
     def spell(self, output: int) -> str:
         return self._format.spell(output)
 
+    def _examples(self, prompts: Sequence[_Query]) -> Examples:
+        """The view that every task has. A prompt's one label is at its last token."""
+        tokens = stack([np.array([prompt.tokens]) for prompt in prompts])
+        labels = np.full_like(tokens, PAD)
+        labels[last_positions(tokens)] = [prompt.answer for prompt in prompts]
+        return Examples(self._model.vocabulary, self._model.readout.values, tokens, labels)
+
     def _split(self, name: str, pairs: Sequence[Pair], seed: int) -> Split:
         """By input, so that no query is ever a demonstration, and whatever the order of the pairs."""
-        distinct = sorted(dict(reversed(pairs)).items())
+        first_outputs = dict(reversed(pairs))
+        distinct = sorted(first_outputs.items())
         try:
             usable = [pair for pair in distinct if self._format.can_score(pair)]
         except RaspAnchorError as error:
@@ -93,11 +104,11 @@ class Prompter:
         return Split(train=mixed[held:], validation=mixed[test:held], test=mixed[:test])
 
     def _most_shots(self, split: Split, wanted: int) -> int:
-        longest = sorted(split.train, key=lambda pair: -len(self._format.prompt([pair], pair).ids))
+        longest = sorted(split.train, key=lambda pair: -len(self._format.prompt([pair], pair).tokens))
         queries = split.train + split.validation + split.test
-        query = max(queries, key=lambda pair: len(self._format.prompt([], pair).ids))
+        query = max(queries, key=lambda pair: len(self._format.prompt([], pair).tokens))
         shots = min(wanted, len(longest) - 1)
-        while shots and len(self._format.prompt([longest[0]] * shots, query).ids) > self._room:
+        while shots and len(self._format.prompt([longest[0]] * shots, query).tokens) > self._model.max_len:
             shots -= 1
         return shots
 
@@ -108,16 +119,16 @@ class _Text:
     def __init__(self, model: Model) -> None:
         self._model, self._tokenizer = model, tokenizer_of(model)
 
-    def prompt(self, shown: Sequence[Pair], query: Pair) -> Prompt:
+    def prompt(self, shown: Sequence[Pair], query: Pair) -> _Query:
         text = "".join(f"Q: {word}\nA: {label}\n\n" for word, label in shown) + f"Q: {query[0]}\nA:"
         *spaces, answer = self._opening(query[1])
-        return Prompt((*encode_text(self._model, text).ids, *spaces), answer)
+        return _Query((*encode_text(self._model, text).ids, *spaces), answer)
 
     def can_score(self, pair: Pair) -> bool:
         self.prompt([pair], pair)  # raises unless the model can read the pair
-        return pair[1] in pair[0].replace(",", " ").split() or self._opening(pair[0]) != self._opening(
-            pair[1]
-        )
+        word, label = pair
+        is_extraction = label in word.replace(",", " ").split()  # there, copying is the task
+        return is_extraction or self._opening(word) != self._opening(label)
 
     def corrupt(self, shown: Sequence[Pair], rng: np.random.Generator) -> list[Pair]:
         order = rng.permutation(len(shown))
@@ -128,13 +139,13 @@ class _Text:
 
     def _opening(self, answer: str) -> list[int]:
         """The tokens of an answer up to the first that is not blank: some tokenizers split off the space."""
-        before, whole = (
-            self._tokenizer.encode(text, add_special_tokens=False).ids for text in ("A:", f"A: {answer}")
-        )
+        before = self._tokenizer.encode("A:", add_special_tokens=False).ids
+        whole = self._tokenizer.encode(f"A: {answer}", add_special_tokens=False).ids
         ids: list[int] = whole[len(before) :]
         if not ids:
             raise RaspAnchorError(f"The tokenizer gives no token for {answer!r}. Remove that pair.")
-        return ids[: next((place for place, token in enumerate(ids) if self.spell(token).strip()), 0) + 1]
+        not_blank = (place for place, token in enumerate(ids) if self.spell(token).strip())
+        return ids[: next(not_blank, 0) + 1]
 
 
 class _Tokens:
@@ -147,10 +158,11 @@ class _Tokens:
         self._labels = [show(token) for token in model.vocab if identity(token) in self._logits]
         self._parsed: dict[str, list[int]] = {}
 
-    def prompt(self, shown: Sequence[Pair], query: Pair) -> Prompt:
-        ids = chain(*map(self._ids, chain(*shown, query[:1])))
+    def prompt(self, shown: Sequence[Pair], query: Pair) -> _Query:
+        words = chain(*shown, query[:1])
+        indices = chain(*map(self._indices, words))
         answer = self._logits[identity(self._outputs.parse(query[1]))]
-        return Prompt((0,) * self._model.architecture.bos + tuple(ids), answer)
+        return _Query(tuple(indices), answer)
 
     def can_score(self, pair: Pair) -> bool:
         self.prompt([pair], pair)  # raises unless the model can read the pair and give its output
@@ -170,8 +182,8 @@ class _Tokens:
     def spell(self, output: int) -> str:
         return show(self._model.readout.values[output])
 
-    def _ids(self, text: str) -> list[int]:
+    def _indices(self, text: str) -> list[int]:
         if text not in self._parsed:
-            encoded = self._model.encode(parse_tokens([text], self._model.vocabulary))
-            self._parsed[text] = encoded[self._model.architecture.bos :]
+            vocabulary = self._model.vocabulary
+            self._parsed[text] = list(map(vocabulary.index, parse_tokens([text], vocabulary)))
         return self._parsed[text]

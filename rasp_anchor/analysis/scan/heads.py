@@ -8,16 +8,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rasp_anchor.analysis.function_vectors.last_token import HeadId, heads_of
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Floats, Ints
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.batches import Encoded
 from rasp_anchor.model.model import Model
+from rasp_anchor.model.recording import Recording
 
 SHORTEST = 3  # positions, the first included
 _SHOWN_POSITIONS = 24
@@ -50,7 +51,7 @@ class Scan:
     heads: list[HeadScores]
     inputs: int
     labels: list[str]  # of an example input, or of its start
-    patterns: dict[HeadId, Array]  # on that example
+    patterns: dict[tuple[int, int], Array]  # by layer and head, on that example
 
     def best(self, score: str) -> list[HeadScores]:
         scored = [head for head in self.heads if getattr(head, score) is not None]
@@ -70,7 +71,7 @@ class Scan:
 
 
 def scan(model: Model, samples: Sequence[Sample]) -> Scan:
-    heads = heads_of(model)
+    heads = [(head.layer, head.index or 0) for head in model.network.heads]
     samples = [sample for sample in samples if len(sample.ids) >= SHORTEST]
     if not heads:
         raise RaspAnchorError("This model has no attention heads. Scan one that selects or aggregates.")
@@ -79,10 +80,11 @@ def scan(model: Model, samples: Sequence[Sample]) -> Scan:
         raise RaspAnchorError(f"No input is long enough to show a pattern. Give {fewest} tokens or more.")
     layers = {layer: _Tally(model.causal) for layer, _ in heads}
     for sample in samples:
-        hooks = {
-            f"blocks.{layer}.attn.pattern": partial(tally.add, sample) for layer, tally in layers.items()
-        }
-        model.network.forward(np.array([sample.ids]), sample.positions, hooks)
+        length = len(sample.ids) - model.architecture.bos
+        encoded = Encoded(np.array([sample.ids]), np.array([length]), sample.positions)
+        run = Recording(model, encoded).keep(*map(sites.pattern, layers))
+        for layer, tally in layers.items():
+            tally.add(sample, run.with_bos(sites.pattern(layer))[0])
     roles = {
         (head.layer, head.index): head.describe() for head in (model.circuit.heads if model.circuit else ())
     }
@@ -104,8 +106,7 @@ class _Tally:
         self._sinks: list[Floats] = []
         self._keys: list[Floats] = []
 
-    def add(self, sample: Sample, batch: Array) -> None:
-        pattern = batch[0]
+    def add(self, sample: Sample, pattern: Array) -> None:
         if not np.isfinite(pattern).all():
             raise RaspAnchorError(
                 "The model's attention is not finite. Check its weights for NaN or overflow."
@@ -117,7 +118,8 @@ class _Tally:
             self._keys.append(pattern[:, -1, sample.key].copy())
         inner = pattern[:, 1:, 1:]
         length = inner.shape[1]
-        for offset in range(1 if self._causal else 2 - length, length - 1):
+        furthest = length - 2  # a diagonal needs two cells, as its largest is left out
+        for offset in range(1 if self._causal else -furthest, furthest + 1):
             if offset:
                 diagonal = inner.diagonal(-offset, axis1=1, axis2=2)
                 self._diagonal_sums[offset] += diagonal.sum(axis=1) - diagonal.max(axis=1)
@@ -125,7 +127,8 @@ class _Tally:
         # Any head that looks nearby fills the last few columns of a causal pattern, so those are left out.
         readers = length - np.arange(length) if self._causal else np.full(length, length)
         counted = readers >= min(length, max(3, math.ceil(length / 4)))
-        columns = (inner.sum(axis=1) - inner.max(axis=1))[:, counted] / (readers[counted] - 1)
+        without_largest = inner.sum(axis=1) - inner.max(axis=1)
+        columns = without_largest[:, counted] / (readers[counted] - 1)
         self._columns.append(columns.max(axis=1))
 
     def scores(self, layer: int, head: int, role: str | None) -> HeadScores:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rasp_anchor.analysis.scan.heads import Sample
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.interop.pretrained import encode_text, tokenizer_of
+from rasp_anchor.interop.pretrained import text_ids, tokenizer_of
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.model import Model
@@ -33,16 +33,19 @@ _ANCHOR_PROMPTS, _ANCHOR_SHOTS = 8, 4
 
 
 def text_samples(model: Model, texts: Sequence[str]) -> list[Sample]:
-    tokenizer, limit = tokenizer_of(model), min(model.max_len, _LONGEST_TEXT)
+    tokenizer = tokenizer_of(model)
+    limit = min(model.max_len, _LONGEST_TEXT)
+    bos = int(model.architecture.bos)
     samples = []
     for number, text in enumerate(texts, 1):
-        ids = encode_text(model, text).ids
-        if len(ids) > limit:
+        ids = text_ids(model, text)
+        if len(ids) > limit + bos:
             raise RaspAnchorError(
                 f"Text {number} has {len(ids)} tokens, and a scan of this model takes at most {limit}. "
                 "Split it into shorter lines."
             )
-        samples.append(Sample(ids, [tokenizer.decode([token], skip_special_tokens=False) for token in ids]))
+        pieces = [tokenizer.decode([token - bos], skip_special_tokens=False) for token in ids[bos:]]
+        samples.append(Sample(ids, ["BOS"] * bos + pieces))
     return samples
 
 
@@ -61,7 +64,7 @@ def anchor_samples(model: Model, rng: np.random.Generator) -> list[Sample]:
         if len(encoded.ids) <= model.max_len and max(encoded.ids) < len(model.vocabulary):
             [sample] = text_samples(model, [prompt])
             key = encoded.char_to_token(len(up_to_key) - 2)  # the first of its two digits
-            samples.append(Sample(sample.ids, sample.labels, key=key))
+            samples.append(Sample(sample.ids, sample.labels, key=model.architecture.bos + key))
     return samples
 
 

@@ -3,61 +3,45 @@
 import numpy as np
 
 from rasp_anchor.language.values import Floats, Ints
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.forward import Network
-from rasp_anchor.model.model import Model, stage_site
-
-_ROWS_AT_ONCE = 2048  # positions in one forward pass
-
-
-def watch(model: Model, ids: Ints, sites: list[str]) -> list[Array]:
-    """What each site of the forward pass holds, for any number of inputs."""
-    seen: dict[str, list[Array]] = {site: [] for site in sites}
-    hooks = {site: seen[site].append for site in sites}
-    size = max(1, _ROWS_AT_ONCE // ids.shape[1])
-    for start in range(0, len(ids), size):
-        model.network.forward(ids[start : start + size], hooks=hooks)
-    return [np.concatenate(seen[site]) for site in sites]
+from rasp_anchor.model.interventions import Intervention
+from rasp_anchor.model.model import Model
+from rasp_anchor.model.recording import Recording
+from rasp_anchor.model.sites import Site
 
 
-def residuals(model: Model, ids: Ints) -> Array:
-    """The residual stream after the embeddings and each block: [layers + 1, inputs, positions, width]."""
-    return np.stack(watch(model, ids, [stage_site(2 * layer) for layer in range(model.network.blocks + 1)]))
+def residual_sites(model: Model) -> list[Site]:
+    """The residual stream after the embeddings, and after each layer."""
+    return [sites.resid_pre(layer) for layer in range(model.network.blocks + 1)]
 
 
-def prefix_patching(model: Model, clean: Ints, corrupted: Ints, answers: Ints) -> Floats:
+def prefix_patching(clean: Recording, corrupted: Recording, answers: Ints) -> Floats:
     """How much of the clean answer comes back when a prefix of the clean run is put into the corrupted one.
 
-    `clean` and `corrupted` are ids, and `answers` is [pairs, 2]: the logit that is right for each of the two.
+    `answers` is [pairs, 2]: the logit that is right for the clean input, and for the corrupted one.
     Cell (layer, t) restores tokens 0..t after that many layers and reads the mean difference of those logits
     at the last position, scaled so that the corrupted run gives 0 and the clean run 1.
     """
-    start = int(model.architecture.bos)
-    sources, targets = residuals(model, clean), residuals(model, corrupted)
-    differences = np.empty((len(sources), clean.shape[1] - start))
+    streams = residual_sites(clean.model)
+    clean.keep(*streams)
+    corrupted.keep(*streams)
+    length = int(clean.lengths.max())
 
-    def logit_difference(final: Array) -> float:
-        logits = np.take_along_axis(model.network.unembed(final[:, -1]), answers, axis=1)
-        return float((logits[:, 0] - logits[:, 1]).mean())
+    def logit_difference(logits: Array) -> float:
+        for_clean, for_corrupted = np.take_along_axis(logits, answers, axis=1).T
+        return float((for_clean - for_corrupted).mean())
 
-    def finish(network: Network, stream: Array) -> Array:
-        return network.forward(corrupted, hooks={"embed": lambda _: stream})
-
-    low, high = logit_difference(targets[-1]), logit_difference(sources[-1])
+    low = logit_difference(corrupted.logits_at(-1))
+    high = logit_difference(clean.logits_at(-1))
+    restored = np.zeros((len(streams), length))
     if high <= low:  # the model does not follow the change, so there is nothing to restore
-        return np.zeros_like(differences)
-    for layer, (source, patched) in enumerate(zip(sources, targets, strict=True)):
-        rest, difference = _without_first(layer, model), low
-        for position in range(clean.shape[1]):
-            if not np.array_equal(patched[:, position], source[:, position]):
-                patched[:, position] = source[:, position]
-                difference = logit_difference(finish(rest, patched))
-            if position >= start:
-                differences[layer, position - start] = difference
-    return np.clip((differences - low) / (high - low), 0, 1)
-
-
-def _without_first(layers: int, model: Model) -> Network:
-    done = tuple(f"blocks.{block}." for block in range(layers))
-    later = {name: array for name, array in model.weights.items() if not name.startswith(done)}
-    return Network(later, model.architecture)
+        return restored
+    for row, stream in zip(restored, streams, strict=True):
+        # Where the two runs are equal, a longer prefix changes nothing, so it needs no pass.
+        differs = (clean[stream] != corrupted[stream]).any(axis=(0, 2))
+        ends = np.flatnonzero(differs)
+        patches = [[Intervention(stream, clean, at=range(end + 1))] for end in ends]
+        for end, difference in zip(ends, corrupted.try_each(patches, metric=logit_difference), strict=True):
+            row[end:] = (difference - low) / (high - low)
+    return np.clip(restored, 0, 1)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rasp_anchor.analysis.state_tracking.prefixes import watch
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Bools, Floats, Ints
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.model import Model
+from rasp_anchor.model.recording import Recording
 
 _FITTED_SHARE = 0.8
 _SHRINKAGE = 1e-4  # of the mean variance: a compiled model's classes have no spread of their own
@@ -24,33 +24,43 @@ def probe_accuracy(stream: Array, labels: Ints) -> Floats:
 def _discriminate(vectors: Array, labels: Ints) -> float:
     """Linear discriminant analysis, which has a closed form: no seed, rate or stopping rule to choose."""
     cut = int(_FITTED_SHARE * len(labels))
-    x = vectors[:, np.ptp(vectors[:cut], axis=0) > 0].astype(np.float64)
-    x -= x[:cut].mean(axis=0)
+    varies = np.ptp(vectors[:cut], axis=0) > 0
+    centred = vectors[:, varies].astype(np.float64)
+    centred -= centred[:cut].mean(axis=0)
+    fitted, held_out = centred[:cut], centred[cut:]
+    width = fitted.shape[1]
+
     classes, members, counts = np.unique(labels[:cut], return_inverse=True, return_counts=True)
-    means = np.eye(len(classes))[members].T @ x[:cut] / counts[:, None]
-    spread = x[:cut] - means[members]
-    ridge = _SHRINKAGE * (x[:cut] ** 2).sum() / max(1, x.shape[1]) * np.eye(x.shape[1])
+    means = np.eye(len(classes))[members].T @ fitted / counts[:, None]
+    spread = fitted - means[members]
+    ridge = _SHRINKAGE * (fitted**2).sum() / max(1, width) * np.eye(width)
     weights = cut * np.linalg.solve(spread.T @ spread + ridge, means.T)
-    scores = x[cut:] @ weights - (means.T * weights).sum(axis=0) / 2 + np.log(counts)
-    return float((classes[scores.argmax(axis=1)] == labels[cut:]).mean())
+    biases = np.log(counts) - (means.T * weights).sum(axis=0) / 2
+
+    guesses = classes[(held_out @ weights + biases).argmax(axis=1)]
+    return float((guesses == labels[cut:]).mean())
 
 
-def parity_head_scores(model: Model, ids: Ints, odd: Bools) -> list[list[float]]:
+def parity_head_scores(run: Recording, odd: Bools) -> list[list[float]]:
     """By layer and head, how reliably the last position's attention tells `odd` tokens from the others.
 
     An input counts for a class if its tokens get over twice the mean weight of the other's, and the score is
     the difference of the two shares. So a head that goes by position alone scores about 0.
     `odd` is [inputs, length]. Inputs that lack either class are left out.
     """
-    scores: list[list[float]] = [[] for _ in range(model.network.blocks)]
+    network = run.model.network
     mixed = odd.any(axis=1) & ~odd.all(axis=1)
     if not mixed.any():
         raise RaspAnchorError("No input has both odd and even tokens. Give a `parity` that splits them.")
-    layers = [layer for layer in range(len(scores)) if f"blocks.{layer}.attn.W_Q" in model.weights]
-    patterns = watch(model, ids[mixed], [f"blocks.{layer}.attn.pattern" for layer in layers])
-    for layer, pattern in zip(layers, patterns, strict=True):
-        row = pattern[:, :, -1, int(model.architecture.bos) :]
-        on_odd, on_even = (row.mean(axis=2, where=marks[mixed, None]) for marks in (odd, ~odd))
-        for_odd, for_even = on_odd > _CLEARLY_MORE * on_even, on_even > _CLEARLY_MORE * on_odd
-        scores[layer] = np.abs(for_odd.mean(axis=0) - for_even.mean(axis=0)).tolist()
+    layers = [layer for layer in range(network.blocks) if network.head_count(layer)]
+    run.keep(*map(sites.pattern, layers))
+
+    scores: list[list[float]] = [[] for _ in range(network.blocks)]
+    for layer in layers:
+        from_last = run[sites.pattern(layer)][mixed, :, -1]
+        on_odd = from_last.mean(axis=2, where=odd[mixed, None])
+        on_even = from_last.mean(axis=2, where=~odd[mixed, None])
+        for_odd = (on_odd > _CLEARLY_MORE * on_even).mean(axis=0)
+        for_even = (on_even > _CLEARLY_MORE * on_odd).mean(axis=0)
+        scores[layer] = np.abs(for_odd - for_even).tolist()
     return scores

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.analysis.state_tracking.prefixes import prefix_patching, residuals
+from rasp_anchor.analysis.state_tracking.prefixes import prefix_patching, residual_sites
 from rasp_anchor.analysis.state_tracking.probes import parity_head_scores, probe_accuracy
 from rasp_anchor.analysis.state_tracking.states import Parity, States
 from rasp_anchor.display import Drawable
@@ -90,16 +90,24 @@ class Signature(Drawable):
 def signature(model: Model, program: Program, *, parity: Parity, length: int, seed: int = 0) -> Signature:
     """Patch and probe `model` on uniform inputs of `length` tokens. `program` gives each position's state.
 
-    `parity` is any yes-or-no feature of a state. A token is odd if the state after it alone is.
+    Args:
+        model: A compiled or trained model whose output at each position is the state so far.
+        program: The program that it should compute.
+        parity: Any yes-or-no feature of a state. A token is odd if the state after it alone is.
+        length: How many tokens the inputs have: 4 or more, and best a power of two.
+        seed: Draws the inputs.
     """
-    states, rng = States(model, program, parity), np.random.default_rng(seed)
+    states = States(model, program, parity)
+    rng = np.random.default_rng(seed)
     tokens = states.draw(rng, max(_INPUTS, _INPUTS_A_STATE * len(states.odd)), length)
     if length < _SHORTEST:
         raise RaspAnchorError(f"Algorithms look alike at length {length}. Give {_SHORTEST} or more.")
-    ids, labels = states.encode(tokens), states.after(tokens)
-    changed = np.hstack([states.draw(rng, len(tokens), 1), tokens[:, 1:]])
-    answers = np.stack([labels[:, -1], states.after(changed)[:, -1]], axis=1)
-    altered, flipped = answers[:, 0] != answers[:, 1], states.odd[answers[:, 0]] != states.odd[answers[:, 1]]
+    labels = states.after(tokens)
+
+    corrupted = np.hstack([states.draw(rng, len(tokens), 1), tokens[:, 1:]])
+    answers = np.stack([labels[:, -1], states.after(corrupted)[:, -1]], axis=1)
+    altered = answers[:, 0] != answers[:, 1]
+    flipped = states.odd[answers[:, 0]] != states.odd[answers[:, 1]]
 
     def patch(kind: Bools, effect: str) -> Floats:
         rows = np.flatnonzero(kind)[:_PAIRS]
@@ -108,25 +116,30 @@ def signature(model: Model, program: Program, *, parity: Parity, length: int, se
                 f"No change of the first token {effect}, so there is nothing to patch. "
                 "Give a program whose state depends on that token, and a `parity` that splits its states."
             )
-        return prefix_patching(model, ids[rows], states.encode(changed[rows]), answers[rows])
+        return prefix_patching(states.record(tokens[rows]), states.record(corrupted[rows]), answers[rows])
 
     same_parity = patch(altered & ~flipped, "alters the last state but not its parity")
     opposite_parity = patch(flipped, "alters the last state's parity")
-    stream = residuals(model, ids)[:, :, int(model.architecture.bos) :]
+    run = states.record(tokens).keep(*residual_sites(model))
+    stream = np.stack([run[site] for site in residual_sites(model)])
 
     def probe(targets: Ints) -> Floats:
-        guess = np.array([np.bincount(column).max() for column in targets.T]) / len(targets)
-        above: Floats = np.clip(1 - (1 - probe_accuracy(stream, targets)) / np.maximum(1 - guess, 1e-9), 0, 1)
+        """A probe's accuracy, scaled so that always guessing the commonest value gives 0."""
+        guessing = np.array([np.bincount(column).max() for column in targets.T]) / len(targets)
+        errors = 1 - probe_accuracy(stream, targets)
+        above: Floats = np.clip(1 - errors / np.maximum(1 - guessing, 1e-9), 0, 1)
         return above
 
-    odd_tokens = states.odd[states.after(np.arange(len(program.vocabulary))[:, None])[:, 0]]
+    each_token_alone = np.arange(len(program.vocabulary))[:, None]
+    odd_tokens = states.odd[states.after(each_token_alone)[:, 0]]
+    right = model.network.unembed(stream[-1]).argmax(axis=2) == labels
     return Signature(
-        accuracy=float((model.network.unembed(stream[-1]).argmax(axis=2) == labels).mean(axis=0).min()),
+        accuracy=float(right.mean(axis=0).min()),
         same_parity=same_parity,
         opposite_parity=opposite_parity,
         state_probe=probe(labels),
         parity_probe=probe(states.odd[labels].astype(np.intp)),
-        parity_heads=parity_head_scores(model, ids[:_INPUTS], odd_tokens[tokens[:_INPUTS]]),
+        parity_heads=parity_head_scores(states.record(tokens[:_INPUTS]), odd_tokens[tokens[:_INPUTS]]),
     )
 
 

@@ -5,12 +5,14 @@ from numbers import Integral
 
 import numpy as np
 
-from rasp_anchor.analysis.state_tracking.prefixes import watch
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.values import Floats, Ints, Value, Vocabulary, as_objects
 from rasp_anchor.model.model import Model
+from rasp_anchor.model.recording import Recording
+from rasp_anchor.tasks.examples import Examples
 from rasp_anchor.tasks.program import Program
+from rasp_anchor.tasks.recordings import record_examples
 
 Parity = Callable[[Value], bool]
 
@@ -28,7 +30,8 @@ class States:
             raise RaspAnchorError(
                 "Tracking a state takes categorical outputs and ordinary positions. Use a model with both."
             )
-        self.model, self.program = model, program
+        self.model = model
+        self.program = program
         self.odd = np.array([value is not None and bool(parity(value)) for value in model.readout.values])
 
     def draw(self, rng: np.random.Generator, count: int, length: int) -> Ints:
@@ -40,8 +43,9 @@ class States:
             )
         return rng.integers(len(self.program.vocabulary), size=(count, length))
 
-    def encode(self, tokens: Ints) -> Ints:
-        return self.model.encode_batch(as_objects(self.program.vocabulary.tokens)[tokens].tolist())
+    def record(self, tokens: Ints) -> Recording:
+        examples = Examples(self.program.vocabulary, self.model.readout.values, tokens, self.after(tokens))
+        return record_examples(self.model, examples)
 
     def after(self, tokens: Ints) -> Ints:
         """The logit that is right at each position."""
@@ -59,7 +63,6 @@ class States:
 
     def accuracy(self, tokens: Ints) -> tuple[Floats, Floats]:
         """At each position, how often the model's answer is the state, and how often it has its parity."""
-        (final,) = watch(self.model, self.encode(tokens), ["final"])
-        answers = self.model.network.unembed(final[:, int(self.model.architecture.bos) :]).argmax(axis=2)
+        answers = self.record(tokens).logits.argmax(axis=2)
         labels = self.after(tokens)
         return (answers == labels).mean(axis=0), (self.odd[answers] == self.odd[labels]).mean(axis=0)

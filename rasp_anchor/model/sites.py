@@ -1,0 +1,128 @@
+"""The places in a forward pass that can be recorded or changed, public as `ra.sites`.
+
+Layers, heads and positions count from 0. In every array, the positions are the second axis from the end:
+
+    resid_pre, resid_mid, resid_post, mlp   [inputs, positions, d_model]
+    neurons                                 [inputs, positions, d_mlp]
+    head, keys, values                      [inputs, positions, d_head]
+    pattern                                 [inputs, positions, positions attended to]
+
+Without an `index`, a site of attention stands for all the heads of its layer, along a second axis.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+__all__ = ["head", "keys", "mlp", "neurons", "pattern", "resid_mid", "resid_post", "resid_pre", "values"]
+
+# In the order in which a layer computes them.
+Kind = Literal[
+    "attn.k",
+    "attn.v",
+    "attn.scores",
+    "attn.pattern",
+    "attn.z",
+    "resid_mid",
+    "mlp.hidden",
+    "mlp_out",
+    "resid_post",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One place in the forward pass. The functions below make them."""
+
+    kind: Kind
+    layer: int  # the embeddings are the `resid_post` of layer -1
+    index: int | None = None  # one head of the layer
+
+    @property
+    def name(self) -> str:
+        """What `Model.stages` calls the array that holds this site."""
+        return "embed" if self.layer < 0 else f"{block(self.layer)}{self.kind}"
+
+    @property
+    def whole(self) -> "Site":
+        """The same site, for all heads of the layer."""
+        return self if self.index is None else replace(self, index=None)
+
+    @property
+    def in_attention(self) -> bool:
+        return self.kind.startswith("attn.")
+
+    @property
+    def stage(self) -> int:
+        """The last stage of the residual stream that is computed no later than this site."""
+        if self.in_attention:
+            return 2 * self.layer
+        if self.kind == "resid_post":
+            return 2 * self.layer + 2
+        return 2 * self.layer + 1
+
+    def __str__(self) -> str:
+        if self.kind == "attn.z" and self.index is not None:
+            return f"L{self.layer}H{self.index}"
+        return self.name if self.index is None else f"{self.name}[{self.index}]"
+
+
+def head(layer: int, index: int | None = None) -> Site:
+    """The output `z` of head `index` in `layer`. The head adds `z @ W_O[index]` to the residual stream."""
+    return Site("attn.z", layer, index)
+
+
+def pattern(layer: int, index: int | None = None) -> Site:
+    """The attention weights of head `index` in `layer`. What a row lacks of 1 is its weight on BOS."""
+    return Site("attn.pattern", layer, index)
+
+
+def keys(layer: int, index: int | None = None) -> Site:
+    """The keys of head `index` in `layer`, after any rotation by position."""
+    return Site("attn.k", layer, index)
+
+
+def values(layer: int, index: int | None = None) -> Site:
+    """The values of head `index` in `layer`."""
+    return Site("attn.v", layer, index)
+
+
+def scores(layer: int, index: int | None = None) -> Site:
+    """The scaled and masked scores of head `index` in `layer`, before the softmax."""
+    return Site("attn.scores", layer, index)
+
+
+def neurons(layer: int) -> Site:
+    """The hidden units of the MLP in `layer`, after their activation function."""
+    return Site("mlp.hidden", layer)
+
+
+def mlp(layer: int) -> Site:
+    """What the MLP in `layer` adds to the residual stream."""
+    return Site("mlp_out", layer)
+
+
+def resid_pre(layer: int) -> Site:
+    """The residual stream as it enters `layer`. For layer 0, that is the embeddings."""
+    return resid_post(layer - 1)
+
+
+def resid_mid(layer: int) -> Site:
+    """The residual stream between the attention and the MLP of `layer`."""
+    return Site("resid_mid", layer)
+
+
+def resid_post(layer: int) -> Site:
+    """The residual stream as it leaves `layer`."""
+    return Site("resid_post", layer)
+
+
+def residual(stage: int) -> Site:
+    """The residual stream at a stage: 0 after the embeddings, and one more after each sublayer."""
+    layer, after_attention = divmod(stage, 2)
+    return resid_mid(layer) if after_attention else resid_pre(layer)
+
+
+def block(layer: int) -> str:
+    """How the names of a layer's weights and sites begin."""
+    return f"blocks.{layer}."
