@@ -1,44 +1,49 @@
-"""From a file's bytes to rows of cells, and from rows to CSV. `reading` gives the cells their meaning."""
+"""From a file's bytes to text, JSON values or arrays. `reading` gives them their meaning."""
 
-import csv
 import io
 import json
 import os
 import re
 import sys
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import Value, show
+from rasp_anchor.files.rows import csv_text as csv_text
+from rasp_anchor.language.values import Value
 
 FilePath = str | os.PathLike[str]
 
-_FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"  # with leading apostrophes, so that escaping can be undone
-_NEEDS_QUOTES = re.compile(r'[\s,;"]|^[#/`(\[{]')
-_DECORATION = re.compile(r"```\w*|sep=.")  # a code fence, and Excel's hint
-_COMMENT = re.compile(r"//|#(?![A-Z]{1,5}[/!?]|#+[,;\t])")  # but not #N/A, #REF! or ####
-_BETWEEN_JSON = re.compile(r"(?:[\s,]|(?://|#|```).*)*")
-_BRACKETED = re.compile(r"(?:array)?[\[(]+([^\[\]()]*)[\])]+([^\[\]()]*)[\])]?,?|\[+([^\[\]]*)\]+(.*)")
-_QUOTED = re.compile(r'"[^"]*(?:"|$)')
+_BETWEEN_JSON = re.compile(r"(?:[\s,]|(?://|#|```).*)*")  # white space, commas, comments and code fences
+_STARTS_A_RECORD = re.compile(r'[\[\s]*\{\s*"')
+_ARCHIVE_MARKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip and xlsx; xls; gzip
 
 
-@dataclass(frozen=True)
-class Row:
-    place: str  # such as "line 3"
-    cells: list[str]
-    text: str
-    comment: bool = False
+class Located(NamedTuple):
+    """A value of a file, and where it stands."""
+
+    place: str  # such as "inputs.json, line 3"
+    value: Any
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Put `place` before the message of any error raised inside."""
+    try:
+        yield
+    except RaspAnchorError as error:
+        raise RaspAnchorError(f"{place}: {error}") from None
 
 
 def read_bytes(path: FilePath) -> bytes:
+    """The content of a file, or of standard input for "-"."""
     try:
         return sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
     except OSError as error:
@@ -48,7 +53,7 @@ def read_bytes(path: FilePath) -> bytes:
 def decode(data: bytes, path: FilePath) -> str:
     """UTF-8, 16 or 32, with or without a byte-order mark. Every line end becomes a newline."""
     encoding = json.detect_encoding(data)
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+    if data.startswith(_ARCHIVE_MARKS):
         raise RaspAnchorError(f"{path} is a workbook or an archive, not text. Save it as CSV, or unpack it.")
     try:
         text = data.decode(encoding)
@@ -77,127 +82,67 @@ def arrays(data: bytes, path: FilePath) -> Any:
         ) from error
 
 
-def json_values(text: str, path: FilePath, *, unwrap: bool = False) -> list[tuple[str, Any]]:
+def json_values(text: str, path: FilePath, *, unwrap: bool = False) -> list[Located]:
     """Each JSON value of a text, with its place. With `unwrap`, the items of the one array that it is."""
-
-    def skip(position: int) -> int:
-        gap = _BETWEEN_JSON.match(text, position)
-        assert gap is not None
-        return gap.end()
-
-    decoder = json.JSONDecoder()
-    values: list[tuple[str, Any]] = []
-    position = skip(skip(0) + 1) if unwrap else skip(0)
-    line, counted = 1, 0
+    decoder = json.JSONDecoder(object_pairs_hook=_object_without_repeats)
+    values: list[Located] = []
+    position = _next_value(text, 0)
+    if unwrap:
+        position = _next_value(text, position + 1)  # past the opening bracket
+    line = 1 + text.count("\n", 0, position)
     while position < len(text) and not (unwrap and text[position] == "]"):
-        line, counted = line + text.count("\n", counted, position), position
+        place = f"{path}, line {line}"
+        if unwrap:
+            place += f", item {len(values) + 1}"
         try:
-            value, end = decoder.raw_decode(text, position)
+            with at(place):
+                value, end = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "too large")
             raise RaspAnchorError(
                 f"{path}, line {getattr(error, 'lineno', line)}: not valid JSON ({cause}). "
                 "Check the brackets, quotes and commas there and on the line before."
             ) from error
-        values.append((f"line {line}, item {len(values) + 1}" if unwrap else f"line {line}", value))
-        position = skip(end)
+        values.append(Located(place, value))
+        following = _next_value(text, end)
+        line += text.count("\n", position, following)
+        position = following
     return values
 
 
-def json_if_any(text: str, path: FilePath) -> list[tuple[str, Any]] | None:
+def json_if_any(text: str, path: FilePath) -> list[Located] | None:
     """`json_values`, or None if the text is not meant as JSON, whatever the file is called."""
-    content = text[len(_BETWEEN_JSON.findall(text[:10_000])[0]) :]
+    content = text[_next_value(text, 0) :]
     if not content.startswith(("[", "{")):
         return None
     try:
         values = json_values(text, path)
     except RaspAnchorError:
-        if Path(path).suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'[\[\s]*\{\s*"', content):
+        is_called_json = Path(path).suffix.lower() in (".json", ".jsonl", ".ndjson")
+        if is_called_json or _STARTS_A_RECORD.match(content):
             raise
-        return None
-    return values if all(isinstance(value, list | dict) for _, value in values) else None  # as in "[1, 2], 3"
+        return None  # such as a printed array, "[1 2]"
+    is_a_table = any(not isinstance(value, list | dict) for _, value in values)  # as in "[1, 2], 3"
+    return None if is_a_table else values
 
 
-def separator(line: str) -> str:
-    """What separates a line's cells. Commas come last, since they also stand inside cells."""
-    bare = _QUOTED.sub("", line)
-    return next((mark for mark in "\t;," if mark in bare), " ")
+def _next_value(text: str, position: int) -> int:
+    gap = _BETWEEN_JSON.match(text, position)
+    assert gap is not None  # it also matches nothing
+    return gap.end()
 
 
-def split(line: str, mark: str | None = None, following: Iterable[str] = ()) -> list[str]:
-    """A line's cells, without empty ones at the end. A quoted cell may run on into the following lines."""
-    mark = mark or separator(line)
-    if mark == " ":
-        line = line.strip() if '"' in line else " ".join(line.split())
-    lines = (each + "\n" for each in chain([line], following))
-    cells = next(csv.reader(lines, delimiter=mark, skipinitialspace=True))
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def split_tokens(line: str, is_token: Callable[[str], bool], following: Iterable[str] = ()) -> list[str]:
-    """`split`, where a sequence may be in brackets, and brackets and separators may themselves be tokens."""
-    bare = line.strip()
-    if "\t" not in line and all(map(is_token, bare.split())):
-        return bare.split()
-    if bare[:1] and not is_token(bare[0]):
-        if bare in ("[", "]", "],"):
-            return []
-        if (found := _BRACKETED.fullmatch(bare)) and not is_token(bare):
-            inside, after = (part for part in found.groups() if part is not None)
-            rest = split(after.lstrip(",; \t"))
-            # The brackets stay, or an accountant's negative "(1)" among other cells would be read as 1.
-            return (
-                [f"[{inside}]" if bare[0] == "[" else f"({inside})", *rest]
-                if rest
-                else split(inside.strip()) or [""]
-            )
-    return split(line, None, following)
-
-
-def text_rows(
-    text: str, path: FilePath, cells_of: Callable[[str, Iterator[str]], list[str]], *, comments: bool = True
-) -> list[Row]:
-    """The rows that are not empty, less any empty columns to the left of them all."""
-    rows = []
-    numbered = enumerate(text.split("\n"), 1)
-    for number, line in numbered:
-        if not line.strip() or _DECORATION.fullmatch(line.strip()):
-            continue
-        marker = _COMMENT.match(line.lstrip()) if comments else None
-        try:
-            if marker:
-                cells = split(line.lstrip()[marker.end() :])
-            else:
-                cells = cells_of(line, (later for _, later in numbered))
-        except csv.Error as error:
-            raise RaspAnchorError(f"{path}, line {number}: {error}. Check the quotes.") from error
-        if cells:
-            rows.append(Row(f"line {number}", cells, line.strip(), bool(marker)))
-    while rows and all(len(row.cells) > 1 and not row.cells[0] for row in rows):
-        for row in rows:
-            del row.cells[0]
-    return rows
-
-
-def unescape(cell: str) -> str:
-    """The text that `csv_text` was given."""
-    return cell[1:] if re.match("'" + _FORMULA, cell) else cell
-
-
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[Value]]) -> str:
-    """CSV in which text that a spreadsheet would take for a formula starts with an apostrophe."""
-
-    def cell(value: Value) -> str:
-        if isinstance(value, int | float | np.number):
-            return str(value)
-        text = show(value)
-        text = "'" + text if re.match(_FORMULA, text) else text
-        return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-    return "".join(",".join(map(cell, row)) + "\n" for row in chain([header], rows))
+def _object_without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python's reader would keep only the last value of a repeated key."""
+    record = dict(items)
+    if len(record) < len(items):
+        [(key, _)] = Counter(key for key, _ in items).most_common(1)
+        raise RaspAnchorError(
+            f"The key {key!r} is there twice. Keep one, or give a list in place of the object."
+        )
+    return record
 
 
 def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:
+    """Write `csv_text` of the header and rows."""
     write_atomically(path, csv_text(header, rows))

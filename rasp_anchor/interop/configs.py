@@ -88,7 +88,7 @@ def complete(stored: Config, name: str) -> Config:
     config = {**_DEFAULTS[kind], **stored}
     if kind == "gpt2":
         config |= {key: stored[alias] for alias, key in _GPT2_ALIASES.items() if alias in stored}
-    if config.get("is_causal") is None:
+    if config.get("is_causal") is None:  # transformers' default attention takes null as causal too
         config["is_causal"] = True
     return config
 

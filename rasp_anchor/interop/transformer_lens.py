@@ -43,7 +43,7 @@ def from_transformer_lens(
     """
     if not all(hasattr(bridge, name) for name in ("cfg", "blocks", "W_E")):
         raise RaspAnchorError(f"Got a {type(bridge).__name__}. Give a TransformerLens TransformerBridge.")
-    architecture = _architecture_of(bridge.cfg, has_bos=bos is not None)
+    architecture = _architecture_of(bridge, has_bos=bos is not None)
     weights = _weights_of(bridge, architecture)
     id_count = len(weights["W_E"])
     logit_count = weights["W_U"].shape[1]
@@ -74,10 +74,9 @@ def from_transformer_lens(
     return Model(weights, architecture, vocabulary, Readout(values), info={"imported": "transformer-lens"})
 
 
-def _architecture_of(cfg: Any, has_bos: bool) -> Architecture:
-    # Within its window, sliding attention is ordinary attention.
-    windows = [getattr(cfg, name, None) for name in ("sliding_window", "window_size")]
-    positions = min([cfg.n_ctx, *(window for window in windows if isinstance(window, int) and window > 0)])
+def _architecture_of(bridge: Any, has_bos: bool) -> Architecture:
+    cfg = bridge.cfg
+    positions = min([cfg.n_ctx, *_windows_of(bridge)])  # within its window, sliding attention is ordinary
     is_rotary = cfg.positional_embedding_type == "rotary"
     is_gpt1 = cfg.architecture == "OpenAIGPTLMHeadModel"
     return Architecture(
@@ -90,6 +89,15 @@ def _architecture_of(cfg: Any, has_bos: bool) -> Architecture:
         activation="relu" if cfg.attn_only else our_activation(cfg.act_fn),
         rotary_base=float(cfg.rotary_base) if is_rotary else None,
     )
+
+
+def _windows_of(bridge: Any) -> list[int]:
+    """The attention windows that a wrapped Hugging Face model declares, which `bridge.cfg` leaves out."""
+    config = getattr(bridge.original_model, "config", None)
+    if set(getattr(config, "layer_types", None) or ()) == {"full_attention"}:
+        return []
+    windows = [getattr(config, name, None) for name in ("sliding_window", "window_size")]
+    return [window for window in windows if isinstance(window, int) and window > 0]
 
 
 def _weights_of(bridge: Any, architecture: Architecture) -> dict[str, Array]:

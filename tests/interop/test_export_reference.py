@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from cases import CASES
 from interop.models import inputs_for, logits_of, random_model
+from scipy.special import softmax
 
 import rasp_anchor as ra
+from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE, agree, show
 from rasp_anchor.tasks.prompt_data import sample_inputs
 
@@ -223,3 +225,74 @@ def test_compare_judges_an_imported_model(cli, tmp_path):
     )
     [run] = cli("compare", "identity", "--model", "m.safetensors", "--json").json["runs"]
     assert run["verdict"] == "match"
+
+
+def boot(folder):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    return TransformerBridge.boot_transformers(str(folder), device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("kind", "to"),
+    [(kind, to) for kind in TRAINED for to in TARGETS if to != TARGETS[0] or TRAINED[kind].get("causal", True)],
+)
+def test_compatibility_mode_keeps_the_probabilities(kind, to, tmp_path):
+    model = random_model(**TRAINED[kind])
+    loaded, ids = Loaded(model, tmp_path, to), model.encode_batch(inputs_for(model))
+    if to == "huggingface":
+        loaded.network = boot(tmp_path)
+    loaded.network.enable_compatibility_mode()
+    np.testing.assert_allclose(
+        softmax(loaded.logits(ids), axis=-1), softmax(logits_of(model, ids), axis=-1), atol=1e-4
+    )
+
+
+def test_a_bidirectional_export_is_right_under_transformer_lens_and_loud_in_old_releases(
+    tmp_path, monkeypatch
+):
+    from transformers import AutoModelForCausalLM, configuration_utils
+
+    model = ra.load_program("reverse").compile()
+    loaded = Loaded(model, tmp_path, "huggingface")
+    loaded.network = boot(tmp_path)
+    assert_same_outputs(model, loaded, inputs_for(model))
+    for version in ("4.57.6", "5.1.0"):
+        monkeypatch.setattr(configuration_utils, "__version__", version)
+        with pytest.raises(ValueError, match=r"needs transformers 5\.2 or later"):
+            AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("never", [0, -1e9])
+def test_an_ablated_bridge_is_refused_however_large_some_logits_are(never):
+    bridge = native()
+    bridge.b_U.data[:60] = never
+    with warnings.catch_warnings(action="error", category=RaspAnchorWarning):
+        ra.from_transformer_lens(bridge)
+    bridge.add_hook("blocks.0.attn.hook_z", lambda z, hook: z)
+    with pytest.warns(match="has hooks"):
+        ra.from_transformer_lens(bridge)
+    bridge.add_hook("blocks.0.attn.hook_z", lambda z, hook: z * 0)
+    with pytest.raises(ra.RaspAnchorError, match="logits differ"):
+        ra.from_transformer_lens(bridge)
+
+
+def test_a_difference_late_in_the_input_is_found():
+    def ablate_late(z, hook):
+        z[:, 256:] = 0
+        return z
+
+    bridge = native(n_ctx=600)
+    bridge.add_hook("blocks.0.attn.hook_z", ablate_late)
+    with pytest.raises(ra.RaspAnchorError, match="from position 256 on"):
+        ra.from_transformer_lens(bridge)
+
+
+def test_an_import_takes_only_inputs_that_fit_its_sliding_window(tmp_path):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    ra.export(random_model(), tmp_path, to="huggingface")  # for its tokenizer
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = AutoConfig.for_model("mistral", vocab_size=9, num_hidden_layers=1, sliding_window=256, **sizes)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    assert ra.from_transformer_lens(boot(tmp_path)).max_len == 256

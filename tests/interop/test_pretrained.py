@@ -1,14 +1,18 @@
 """Checkpoints that cannot be loaded get one clear message. The hub is always a mock here."""
 
 import json
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import huggingface_hub
+import numpy as np
 import pytest
 from huggingface_hub import errors
 from interop.models import random_model
+from safetensors.numpy import load_file, save_file
 
 import rasp_anchor as ra
+from rasp_anchor.interop.configs import complete, sliding_window
 from rasp_anchor.interop.pretrained import encode_text
 
 
@@ -37,6 +41,8 @@ def configure(folder, **changes):
         ({"model_type": "bert"}, "architecture 'bert'.*gpt2, llama"),
         ({"activation_function": "mish"}, "'mish' is not supported"),
         ({"quantization_config": {"bits": 4}}, "quantised"),
+        ({"transformers_weights": "best.safetensors"}, "has no best.safetensors"),
+        ({"transformers_weights": "../best.safetensors"}, "lies outside"),
         ({"n_layer": 3}, "incomplete.*h.2"),
         ({"n_head": 0}, "damaged"),
         ({"n_embd": 10**7}, "GB of memory.*smaller model"),
@@ -99,3 +105,56 @@ def test_a_model_too_large_is_refused_before_its_weights_are_downloaded(folder, 
 def test_a_misspelt_program_or_path_never_reaches_the_hub(cli, download, name, message):
     assert message in cli("scan", name).err
     download.assert_not_called()
+
+
+def test_tied_weights_may_be_stored_under_either_name(folder):
+    configure(folder, tie_word_embeddings=True)
+    tensors = load_file(folder / "model.safetensors")
+    del tensors["transformer.wte.weight"]
+    save_file(tensors, folder / "model.safetensors")
+    np.testing.assert_array_equal(ra.load_pretrained(folder).weights["W_E"], tensors["lm_head.weight"])
+
+
+def test_aliases_nulls_and_a_named_weights_file(folder):
+    expected = ra.load_pretrained(folder).stages(["a", "b"])["logits"]
+    (folder / "model.safetensors").rename(folder / "best.safetensors")
+    (folder / "model.safetensors").write_text("stale")
+    configure(
+        folder, transformers_weights="best.safetensors", is_causal=None, n_head=1, num_attention_heads=2
+    )
+    np.testing.assert_array_equal(ra.load_pretrained(folder).stages(["a", "b"])["logits"], expected)
+
+
+@pytest.mark.parametrize(
+    ("stored", "window"),
+    [
+        ({"model_type": "mistral"}, 4096),
+        ({"model_type": "mistral", "sliding_window": 8, "use_sliding_window": False}, 8),
+        ({"model_type": "mistral", "sliding_window": None}, None),
+        ({"model_type": "llama", "sliding_window": 8}, None),
+        ({"model_type": "qwen2", "sliding_window": 8}, None),
+        ({"model_type": "qwen2", "use_sliding_window": True}, 4096),
+        ({"model_type": "qwen2", "use_sliding_window": True, "num_hidden_layers": 2}, None),
+    ],
+)
+def test_each_class_has_its_own_rule_for_the_window(stored, window):
+    assert sliding_window(complete(stored, "model")) == window
+
+
+@pytest.mark.parametrize("has_tokenizer", [True, False])
+def test_a_sharded_model_loads_from_the_cache_alone(folder, download, has_tokenizer):
+    expected = ra.load_pretrained(folder).weights["W_U"]
+    shards = dict.fromkeys(load_file(folder / "model.safetensors"), "shard.safetensors")
+    (folder / "model.safetensors").rename(folder / "shard.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    if not has_tokenizer:
+        (folder / "tokenizer.json").unlink()
+
+    def offline(_, file):
+        if not (folder / file).exists():
+            raise errors.LocalEntryNotFoundError("offline")
+        return folder / file
+
+    download.side_effect = offline
+    with nullcontext() if has_tokenizer else pytest.warns(match="no tokenizer.json in the cache"):
+        np.testing.assert_array_equal(ra.load_pretrained("someone/model").weights["W_U"], expected)

@@ -1,5 +1,8 @@
 """Loaded checkpoints against the `transformers` library."""
 
+import json
+import random
+
 import numpy as np
 import pytest
 from interop.models import logits_of
@@ -77,3 +80,74 @@ def test_published_checkpoints(name):
     logits = logits_of(model, [encoded.ids])
     np.testing.assert_allclose(logits, expected, atol=1e-3)
     assert model.run(encoded.tokens)[-1] == "ĠRome"
+
+
+def random_config(rng):
+    """A config as people write them: keys left out, null, under an alias, or meant for another class."""
+    kind = rng.choice(["gpt2", "llama", "mistral", "qwen2"])
+    choices = {
+        "is_causal": [True, False, None],
+        "tie_word_embeddings": [True, False],
+        "sliding_window": [None, 5, 100],
+        "use_sliding_window": [True, False],
+        "max_window_layers": [0, 1, 9],
+        "attention_bias": [True, False],
+        "mlp_bias": [True, False],
+        "hidden_act": ["relu", "gelu", "gelu_new", "swish", "gelu_python", "gelu_accurate"],
+        "activation_function": ["relu", "gelu", "gelu_fast", "silu"],
+        "rms_norm_eps": [0.1],
+        "layer_norm_epsilon": [0.1],
+        "scale_attn_weights": [True, False],
+        "scale_attn_by_inverse_layer_idx": [True, False],
+        "n_inner": [None, 20],
+    }
+    if kind == "gpt2":
+        config = {"vocab_size": 50, rng.choice(["n_embd", "hidden_size"]): 24}
+        config[rng.choice(["n_layer", "num_hidden_layers"])] = 2
+        choices |= {"n_head": [2, 3], "num_attention_heads": [4], "n_positions": [30]}
+        choices |= {"max_position_embeddings": [20]}
+    else:
+        config = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 20, "num_hidden_layers": 2}
+        llama3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 3.0}
+        rotary = [
+            {"type": "linear", "factor": 2.0},
+            {"rope_type": "dynamic", "factor": 2.0},
+            {"rope_type": "default", "rope_theta": 30.0},
+            llama3,
+            llama3 | {"original_max_position_embeddings": 16},
+        ]
+        choices |= {"head_dim": [6], "num_key_value_heads": [1, 8], "max_position_embeddings": [30]}
+        choices |= {"rope_theta": [50.0], "rope_scaling": [None, *rotary], "rope_parameters": rotary}
+    drawn = {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.5}
+    return {"model_type": kind, **config, **drawn}
+
+
+@pytest.mark.filterwarnings("ignore:.*no tokenizer.json")
+@pytest.mark.parametrize("seed", range(60))
+def test_configs_drawn_at_random(tmp_path, seed):
+    import torch
+    from safetensors.torch import load_file, save_file, save_model
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    rng = random.Random(seed)
+    config = random_config(rng)
+    file = rng.choice(["model.safetensors", "other.safetensors"])
+    config |= {} if file == "model.safetensors" else {"transformers_weights": file}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    torch.manual_seed(seed)
+    made = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tmp_path))
+    for parameter in made.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    save_model(made, tmp_path / file)
+    tensors = load_file(tmp_path / file)
+    for name, weight in list(tensors.items()):
+        if name.endswith("_proj.weight"):  # a bias that the class may not have
+            tensors.setdefault(name.replace("weight", "bias"), torch.randn(len(weight)))
+    save_file({name: tensor.clone() for name, tensor in tensors.items()}, tmp_path / file)
+
+    reference, model = AutoModelForCausalLM.from_pretrained(tmp_path), ra.load_pretrained(tmp_path)
+    # With `is_causal: null`, transformers turns bidirectional on an input that exactly fills a window.
+    length = min(model.max_len, 40) - (config.get("is_causal", True) is None)
+    ids = torch.randint(50, (2, length))
+    expected = reference(ids).logits.detach()
+    np.testing.assert_allclose(logits_of(model, ids), expected, atol=5e-4, err_msg=str(config))

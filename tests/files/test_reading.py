@@ -272,3 +272,99 @@ def test_any_file_is_read_or_refused(tmp_path_factory, text):
             assert "noise.txt" in str(error)
         else:
             assert rows and all(rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#,first,second,third\n0,3,7,5\n1,4,4,2\n",
+        "#\tfirst\tsecond\tthird\n1\t3\t7\t5\n2\t4\t4\t2\n",
+        "#;t0;t1;t2\n1;3;7;5\n2;4;4;2\n",
+        "id t0 t1 t2\n0 3 7 5\n1 4 4 2\n",
+        "\t0\t1\t2\n0\t3\t7\t5\n1\t4\t4\t2\n",
+    ],
+)
+def test_a_named_row_number_is_no_token(saved, text):
+    assert read_sequences(saved(text), NUMBERS) == [[3, 7, 5], [4, 4, 2]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t0 t1 t2\n0 3 7 5\n",
+        "t0,t1,t2\n17,3,7,5\n",
+        "t0,t1,t2\n3,7,5\n9,3,7,5\n",
+        "# t0 t1 t2\n8 3 7 5\n",
+        '"V1" "V2" "V3"\n"1" 3 7 5\n',
+        "first second third\n0 3 7 5\n1 4 4 2\n",
+        "    first  second  third\n17      3       7      5\n4       4       4      2\n",
+        "   0  1  2\n0  3  7  5\n1  4  4  2\n",
+        "   tokens\n0   3 7 5\n1   4 4 2\n",
+    ],
+)
+def test_a_row_number_without_a_name_is_refused(saved, text):
+    with pytest.raises(RaspAnchorError, match=r"line \d: .*row number"):
+        read_sequences(saved(text), NUMBERS)
+
+
+@pytest.mark.parametrize("heading", ["No.,first,second", "# first second"])
+def test_a_column_that_counts_the_rows_is_read_aloud(saved, heading):
+    with pytest.warns(RaspAnchorWarning) as caught:
+        assert read_sequences(saved(f"{heading}\n1,7,5\n2,4,2\n"), NUMBERS) == [[1, 7, 5], [2, 4, 2]]
+    assert "counts the rows" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("mark", ",;\t ")
+@pytest.mark.parametrize("above", ["", "# saved on Monday morning\n"])
+def test_a_first_row_that_may_number_the_columns_is_read_aloud(saved, above, mark):
+    with pytest.warns(RaspAnchorWarning, match="numbers the columns"):
+        assert read_sequences(saved(above + "0 1 2\n3 7 5\n".replace(" ", mark)), NUMBERS)[0] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "text", ["a,b,\n", 'a,b,""\n', "[a, b, ]\n", ",a\n,b\n", "t0,t1,id\na,,1\n", '"a,b,"\n']
+)
+def test_a_blank_token_is_never_taken_for_padding(saved, text):
+    vocabulary = Vocabulary(["a", "b", ""])
+    with pytest.raises(RaspAnchorError, match=r"line \d: The empty cell .* JSON"):
+        read_sequences(saved(text), vocabulary)
+    assert read_sequences(saved('["a", ""]'), vocabulary) == [["a", ""]]
+    assert read_sequences(saved("a,,b"), vocabulary) == [["a", "", "b"]]
+
+
+def test_a_mapping_may_hold_words_that_name_fields(saved):
+    mapping = {"cat": "cats", "question": "questions", "answer": "answers", "x": "xs", "X": "Xs"}
+    assert read_pairs(saved(json.dumps(mapping))) == list(mapping.items())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#cat,cat\ndog,dogs\n", "line 1: '#cat,cat' may be a pair or a comment"),
+        ("dog\tdogs\n#\thash\n", "line 2: .* may be a pair or a comment"),
+        ("dog dogs\n//a b\n", "line 2: .* may be a pair or a comment"),
+        ('cat,"cats\ndog,dogs\n', "line 1: A quote is never closed"),
+        ('cat,"cats\ndog,dogs\nox,"oxen"\n', "line 1: A quote is never closed"),
+        ('dog,dogs\ncat,"cats', "line 2: A quote is never closed"),
+        ('{"hot": "cold", "hot": "cool"}', "'hot' is there twice"),
+    ],
+)
+def test_no_pair_is_lost_in_silence(saved, text, message):
+    with pytest.raises(RaspAnchorError, match=message):
+        read_pairs(saved(text))
+
+
+@pytest.mark.parametrize("row", ["# of cats,count", "question,answer", 'a,"b\nc,d"'])
+def test_a_row_that_may_have_been_a_pair_is_named(saved, row):
+    with pytest.warns(RaspAnchorWarning, match="line 1"):
+        assert read_pairs(saved(f"{row}\ndog,dogs\n"))[-1] == ("dog", "dogs")
+
+
+def test_pairs_with_comments_row_numbers_and_hash_signs(saved):
+    text = "# my list\n#,input,output\n1,#love,love\n2,dog,dogs\n"
+    assert read_pairs(saved(text)) == read_pairs(saved('"#love",love\ndog,dogs')) != []
+
+
+def test_a_quote_in_an_unread_column_swallows_no_inputs(saved):
+    with pytest.raises(RaspAnchorError, match="line 2: A quote is never closed"):
+        read_sequences(saved('tokens,note\n1 2,"first\n3 4,second\n'), NUMBERS)
