@@ -1,12 +1,12 @@
 """The commands `data`, `train` and `sweep`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignments, finish
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.datasets import SIDES, write_dataset
@@ -16,7 +16,7 @@ from rasp_anchor.tasks.recipe import find_recipe, recipes_of
 from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.file_data import file_data
-from rasp_anchor.training.folders import RunFolder
+from rasp_anchor.training.folders import MODEL, RESULT, RunRecord, run_folder
 from rasp_anchor.training.plan import load_trainable, read_plan, run_name
 from rasp_anchor.training.trainer import Training
 
@@ -47,15 +47,16 @@ def data(
 ) -> None:
     """Write a task's training and test examples."""
     task = load_trainable(name, assignments(parameters))
-    sizes, folder = (size, test_size or min(size, HELD_OUT)), out or Path("data", Path(task.name).name)
+    sizes = (size, test_size or min(size, HELD_OUT))
+    folder = out or Path("data", Path(task.name).name)
     summary = write_dataset(task, folder, sizes, split=split, seed=seed, file_format=file_format, force=force)
 
     def view(console: Console) -> None:
-        rows = [
-            [file, *(f"{count:,}" for count in summary[side].values())]
-            for side, file in zip(SIDES, summary["files"], strict=False)
-        ]
-        console.print(Table("", ["file", "examples", "distinct", "labels"], rows))
+        counts = ["examples", "distinct", "labels"]
+        rows = []
+        for side, file in zip(SIDES, summary["files"], strict=False):
+            rows.append([file, *(f"{summary[side][count]:,}" for count in counts)])
+        console.print(Table("", ["file", *counts], rows))
         console.print(f"\nSplit: {summary['split']}. Inputs on both sides: {summary['overlap']}.")
         console.print(f"Test labels that training never shows: {summary['unseen_labels']}.")
 
@@ -98,34 +99,35 @@ def train(
         raise RaspAnchorError("--test goes with --data. Give both, or neither.")
     else:
         training = Training(task, chosen, seed, split)
-    folder = RunFolder(out or Path("runs", run_name(training, recipe)), training.settings)
-    record = folder.finished(force)
-    reused = record is not None
-    if record is None:
-        folder.check_writable()
-        run = training.run(folder.state, f"{task.name}, {recipe}, seed {seed}")
-        record = folder.store(run, name, assignments(parameters))
-    model = str(folder.model) if record["has_model"] else None
 
-    def view(console: Console) -> None:
-        if record["diverged_at"] is not None:
-            console.print(f"The run diverged at step {record['diverged_at']}. Lower the rate: --set rate=...")
-            return
-        end = record["curve"][-1]
-        rows = [["training", f"{end['accuracy']:.1%}", f"{end['loss']:.4f}"]]
-        rows += [
-            [label, f"{got['accuracy']:.1%}", f"{got['loss']:.4f}"] for label, got in record["scores"].items()
-        ]
-        console.print(Table("", ["", "accuracy", "loss"], rows))
-        console.print(
-            f"\n{record['parameters']:,} parameters, {chosen.steps:,} steps" + ", trained earlier" * reused
-        )
-        console.print(f"Result: {folder.result}" + (f"\nModel: {model}" if model else ""))
+    folder = out or Path("runs", run_name(training, recipe))
+    with run_folder(folder, training.settings, force) as claimed:
+        record = claimed.finished()
+        reused = record is not None
+        if record is None:
+            run = training.run(claimed.state, f"{task.name}, {recipe}, seed {seed}")
+            record = claimed.store(run, name, assignments(parameters))
 
-    paths = {"model": model, "result": str(folder.result), "reused": reused}
-    finish({"task": task.name, "recipe": recipe, **record, **paths}, as_json, view)
+    model = str(folder / MODEL) if record["has_model"] else None
+    paths = {"model": model, "result": str(folder / RESULT), "reused": reused}
+    result = {"task": task.name, "recipe": recipe, **record, **paths}
+    finish(result, as_json, lambda console: _print_run(console, result))
     if record["diverged_at"] is not None:
         raise typer.Exit(1)
+
+
+def _print_run(console: Console, result: RunRecord) -> None:
+    if result["diverged_at"] is not None:
+        console.print(f"The run diverged at step {result['diverged_at']}. Lower the rate: --set rate=...")
+        return
+    scores = {"training": result["curve"][-1], **result["scores"]}
+    rows = [[label, f"{score['accuracy']:.1%}", f"{score['loss']:.4f}"] for label, score in scores.items()]
+    console.print(Table("", ["", "accuracy", "loss"], rows))
+    note = ", trained earlier" if result["reused"] else ""
+    console.print(f"\n{result['parameters']:,} parameters, {result['settings']['steps']:,} steps{note}")
+    console.print(f"Result: {result['result']}")
+    if result["model"]:
+        console.print(f"Model: {result['model']}")
 
 
 def sweep(
@@ -148,7 +150,8 @@ def sweep(
 
     if workers and scheduler:
         raise RaspAnchorError("--workers counts local processes. Leave it out with --scheduler.")
-    jobs, folder = read_plan(file), out or Path("sweeps", file.stem)
+    jobs = read_plan(file)
+    folder = out or Path("sweeps", file.stem)
     if dry_run:
         planned = [
             {
@@ -163,15 +166,18 @@ def sweep(
         listing = Table("", list(planned[0]), [list(map(str, run.values())) for run in planned])
         finish({"runs": planned}, as_json, lambda console: console.print(listing))
         return
-    runs = run_sweep(jobs, folder, workers=workers, scheduler=scheduler, force=force, progress=file.name)
-    write_atomically(folder / PLOTS, picture(sweep_plots(runs), across=2))
+
+    def plot(runs: Sequence[RunRecord]) -> bytes:
+        return picture(sweep_plots(runs), across=2)
+
+    runs = run_sweep(
+        jobs, folder, plot, workers=workers, scheduler=scheduler, force=force, progress=file.name
+    )
 
     def view(console: Console) -> None:
         console.print(sweep_table(runs))
-        reused, diverged = (
-            sum(run["reused"] for run in runs),
-            sum(run["status"] == "diverged" for run in runs),
-        )
+        reused = sum(run["reused"] for run in runs)
+        diverged = sum(run["status"] == "diverged" for run in runs)
         console.print(f"\nRuns: {len(runs)}, of which {reused} were trained earlier and {diverged} diverged.")
         console.print(f"Table: {folder / TABLE}\nPlots: {folder / PLOTS}")
 

@@ -3,15 +3,16 @@
 import io
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rasp_anchor.atomic import write_atomically
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.catalogue import catalogue, load_program
 from rasp_anchor.files.formats import csv_text
+from rasp_anchor.files.results import result_folder
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value, identity
 from rasp_anchor.model.storage import to_json
@@ -24,6 +25,7 @@ from rasp_anchor.tasks.task import Expressions, Task
 FORMATS = ("jsonl", "csv", "npz")
 SIDES: tuple[Side, ...] = ("train", "test")
 Records = list[dict[str, Any]]
+_SUMMARY = "summary.json"
 
 
 def load_data(task: Task | PromptTask, split: str | None = None) -> TaskData:
@@ -58,35 +60,33 @@ def write_dataset(
         raise RaspAnchorError(f"{task.name} has responses and position IDs. Use --format jsonl.")
     if file_format != "jsonl" and isinstance(task, Task) and task.scored is not None:
         raise RaspAnchorError(f"{task.name} has a label at each scored position. Use --format jsonl.")
-    sides = {}
-    for number, (side, size) in enumerate(zip(SIDES, sizes, strict=True)):
-        rng = np.random.default_rng([seed, 5, number])
-        sides[side] = _records(task, data.draw(rng, size, side))
-    inputs = {side: {identity(row["tokens"]) for row in rows} for side, rows in sides.items()}
-    labels = {side: {identity(row["label"]) for row in rows} for side, rows in sides.items()}
-    summary: dict[str, Any] = {
-        "version": 1,
-        "task": task.name,
-        "split": data.split,
-        "seed": seed,
-        **{
-            str(side): {"examples": len(rows), "distinct": len(inputs[side]), "labels": len(labels[side])}
-            for side, rows in sides.items()
-        },
-        "overlap": len(inputs["train"] & inputs["test"]),
-        "unseen_labels": len(labels["test"] - labels["train"]),
-    }
     encode = {"jsonl": _jsonl, "csv": _csv, "npz": _npz}[file_format]
-    files = {folder / f"{side}.{file_format}": encode(rows) for side, rows in sides.items()}
-    files[folder / "summary.json"] = json.dumps(summary, indent=2).encode() + b"\n"
-    for path, content in files.items():
-        if not force and path.is_file() and path.read_bytes() != content:
-            raise RaspAnchorError(
-                f"{path} exists and holds other data. Choose another --out, or add --force."
-            )
-    for path, content in files.items():
-        write_atomically(path, content)
-    return summary | {"files": list(map(str, files))}
+    names = [*(f"{side}.{file_format}" for side in SIDES), _SUMMARY]
+
+    # The same command writes the same bytes, so those tell its own files from any others.
+    with result_folder(folder, names, force=force, is_repeat=lambda _: True, reproducible=True) as claimed:
+        sides = {}
+        for number, (side, size) in enumerate(zip(SIDES, sizes, strict=True)):
+            rng = np.random.default_rng([seed, 5, number])
+            sides[side] = _records(task, data.draw(rng, size, side))
+        summary = {"version": 1, "task": task.name, "split": data.split, "seed": seed, **_counts(sides)}
+        contents = [*map(encode, sides.values()), json.dumps(summary, indent=2).encode() + b"\n"]
+        claimed.write(dict(zip(names, contents, strict=True)))
+    return summary | {"files": [str(folder / name) for name in names]}
+
+
+def _counts(sides: Mapping[Side, Records]) -> dict[str, Any]:
+    """How varied each side is, and how far the two have inputs and labels in common."""
+    inputs = {}
+    labels = {}
+    counts: dict[str, Any] = {}
+    for side, records in sides.items():
+        inputs[side] = {identity(record["tokens"]) for record in records}
+        labels[side] = {identity(record["label"]) for record in records}
+        counts[side] = {"examples": len(records), "distinct": len(inputs[side]), "labels": len(labels[side])}
+    counts["overlap"] = len(inputs["train"] & inputs["test"])
+    counts["unseen_labels"] = len(labels["test"] - labels["train"])
+    return counts
 
 
 def _records(task: Task | PromptTask, examples: Examples) -> Records:
@@ -116,7 +116,10 @@ def _jsonl(rows: Records) -> bytes:
 def _csv(rows: Records) -> bytes:
     longest = max(len(row["tokens"]) for row in rows)
     header = [*(f"token_{place}" for place in range(longest)), "label"]
-    cells = ([*row["tokens"], *[""] * (longest - len(row["tokens"])), row["label"]] for row in rows)
+    cells = []
+    for row in rows:
+        blanks = [""] * (longest - len(row["tokens"]))
+        cells.append([*row["tokens"], *blanks, row["label"]])
     return csv_text(header, cells).encode()
 
 
@@ -133,7 +136,9 @@ def _npz(rows: Records) -> bytes:
 
 def _array(values: list[Value]) -> Any:
     kinds = set(map(type, values))
-    if len(kinds) > 1 or not kinds <= {bool, int, float, str} or (array := np.array(values)).dtype == object:
+    is_plain = len(kinds) == 1 and kinds <= {bool, int, float, str}
+    array = np.array(values) if is_plain else None
+    if array is None or array.dtype == object:  # the latter for huge whole numbers
         named = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise RaspAnchorError(
             f"A NumPy array cannot keep these {named} values as they are. Use --format jsonl."

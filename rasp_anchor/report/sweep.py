@@ -6,64 +6,68 @@ from statistics import fmean
 from typing import Any
 
 from rasp_anchor.report.findings import Plot, Series, Table, over_training
-from rasp_anchor.training.folders import Record
+from rasp_anchor.training.folders import RunRecord
 
 
-def sweep_table(runs: Sequence[Record]) -> Table:
-    rows = [
-        [
-            task,
-            label,
-            fmean(scores) if (scores := _accuracies(seeds)) else None,
-            [_outcome(run) for run in seeds],
-        ]
-        for task, of_task in _groups(runs, lambda run: run["task"]).items()
-        for label, seeds in _groups(of_task, _label).items()
-    ]
+def sweep_table(runs: Sequence[RunRecord]) -> Table:
+    rows = []
+    for task, of_task in _groups(runs, lambda run: run["task"]).items():
+        for label, seeds in _groups(of_task, _label).items():
+            accuracies = _accuracies(seeds)
+            mean = fmean(accuracies) if accuracies else None
+            rows.append([task, label, mean, [_outcome(run) for run in seeds]])
     return Table("Test accuracy", ["task", "recipe", "test accuracy", "by seed"], rows)
 
 
-def sweep_plots(runs: Sequence[Record]) -> list[Plot]:
+def sweep_plots(runs: Sequence[RunRecord]) -> list[Plot]:
     """For each task: the final accuracy, against the first varied setting if any, and the curves."""
+    setting = next(iter(runs[0]["varied"]), None)
     plots = []
-    axis = next(iter(runs[0]["varied"]), None)
     for task, of_task in _groups(runs, lambda run: run["task"]).items():
-        xs = [run["varied"][axis] if axis else run["recipe"] for run in of_task]
-        numeric = all(isinstance(x, Real) and not isinstance(x, bool) for x in xs)
-        placed = [run | {"x": x if numeric else str(x)} for run, x in zip(of_task, xs, strict=True)]
-        placed.sort(key=lambda run: run["x"] if numeric else 0)
-        final = []
-        for label, line in _groups(placed, lambda run: _label(run, axis) if axis else "mean").items():
-            points = _groups(line, lambda run: run["x"])
-            final.append(Series(label, list(points), [_accuracies(seeds) for seeds in points.values()]))
-        wide = numeric and 0 < min(xs) <= max(xs) / 8
-        curves = [
-            over_training(label, [run["curve"] for run in seeds], "test_accuracy")
-            for label, seeds in _groups(of_task, _label).items()
-        ]
-        plots += [
-            Plot(f"{task}: at the end", axis or "recipe", "test accuracy", final, log_x=wide),
-            Plot(f"{task}: during training", "step", "test accuracy", curves),
-        ]
+        plots.append(_final_accuracy(task, of_task, setting))
+        plots.append(_curves(task, of_task))
     return plots
 
 
-def _groups(runs: Sequence[Record], key: Callable[[Record], Any]) -> dict[Any, list[Record]]:
-    groups: dict[Any, list[Record]] = {}
+def _final_accuracy(task: str, runs: Sequence[RunRecord], setting: str | None) -> Plot:
+    """Against `setting`, with a line for each recipe; or, if nothing varies, against the recipe."""
+    values = [run["varied"][setting] if setting else run["recipe"] for run in runs]
+    is_numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
+    placed = [run | {"x": x if is_numeric else str(x)} for run, x in zip(runs, values, strict=True)]
+    if is_numeric:
+        placed.sort(key=lambda run: run["x"])
+
+    series = []
+    lines = _groups(placed, lambda run: _label(run, without=setting) if setting else "mean")
+    for label, line in lines.items():
+        points = _groups(line, lambda run: run["x"])
+        series.append(Series(label, list(points), [_accuracies(seeds) for seeds in points.values()]))
+    spans_widely = is_numeric and 0 < min(values) <= max(values) / 8
+    return Plot(f"{task}: at the end", setting or "recipe", "test accuracy", series, log_x=spans_widely)
+
+
+def _curves(task: str, runs: Sequence[RunRecord]) -> Plot:
+    series = []
+    for label, seeds in _groups(runs, _label).items():
+        series.append(over_training(label, [run["curve"] for run in seeds], "test_accuracy"))
+    return Plot(f"{task}: during training", "step", "test accuracy", series)
+
+
+def _groups(runs: Sequence[RunRecord], key: Callable[[RunRecord], Any]) -> dict[Any, list[RunRecord]]:
+    groups: dict[Any, list[RunRecord]] = {}
     for run in runs:
         groups.setdefault(key(run), []).append(run)
     return groups
 
 
-def _label(run: Record, without: str | None = None) -> str:
-    return ", ".join(
-        [run["recipe"], *(f"{name}={value}" for name, value in run["varied"].items() if name != without)]
-    )
+def _label(run: RunRecord, without: str | None = None) -> str:
+    settings = [f"{name}={value}" for name, value in run["varied"].items() if name != without]
+    return ", ".join([run["recipe"], *settings])
 
 
-def _accuracies(runs: Sequence[Record]) -> list[float]:
+def _accuracies(runs: Sequence[RunRecord]) -> list[float]:
     return [run["test_accuracy"] for run in runs if run["diverged_at"] is None]
 
 
-def _outcome(run: Record) -> Any:
+def _outcome(run: RunRecord) -> Any:
     return run["test_accuracy"] if run["diverged_at"] is None else "diverged"

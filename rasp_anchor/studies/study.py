@@ -11,8 +11,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from rasp_anchor.atomic import write_atomically
 from rasp_anchor.errors import RaspAnchorError, unknown
+from rasp_anchor.files.results import result_folder, same_command
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.findings import Plot, Series, Table, over_training, picture
 from rasp_anchor.report.page import render
@@ -20,6 +20,7 @@ from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.data import TrainingData
+from rasp_anchor.training.resume import load_snapshot
 from rasp_anchor.training.trainer import Run, Training
 
 __all__ = ["Findings", "Lab", "Plot", "Series", "Study", "Table", "over_training", "reproduce", "studies"]
@@ -36,9 +37,12 @@ class Findings:
 
 @dataclass
 class Lab:
+    """Where a study trains its networks."""
+
     folder: Path
     seeds: Sequence[int]
     small: bool = False  # only check that the study runs
+    force: bool = False  # train a run again if its saved state is damaged
     log: list[dict[str, Any]] = field(default_factory=list)  # of the runs so far
 
     def train(
@@ -54,7 +58,15 @@ class Lab:
         """`train`, with its state kept under a hash of its settings, so that no run is done twice."""
         training = Training(task, recipe, seed, split, checkpoints, start)
         label = f"{len(self.log) + 1:3}  {training.data.name}, seed {seed}"
-        run = training.run(self.folder / "runs" / f"{training.key}.state", label)
+        state = self.folder / "runs" / f"{training.key}.state"
+        if state.exists():
+            try:
+                load_snapshot(state, training.settings, "Add --force to train that run again")
+            except RaspAnchorError:
+                if not self.force:
+                    raise
+                state.unlink()
+        run = training.run(state, label)
         self.log.append({**run.record(), "settings": training.settings})
         return run
 
@@ -69,11 +81,12 @@ class Study:
 
 def studies() -> dict[str, Study]:
     package = importlib.import_module(__name__.rpartition(".")[0])
-    modules = {
-        module.name.replace("_", "-"): importlib.import_module(f"{package.__name__}.{module.name}")
-        for module in pkgutil.iter_modules(package.__path__)
-    }
-    return {name: module.STUDY for name, module in modules.items() if hasattr(module, "STUDY")}
+    found = {}
+    for listed in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{listed.name}")
+        if hasattr(module, "STUDY"):
+            found[listed.name.replace("_", "-")] = module.STUDY
+    return found
 
 
 def reproduce(
@@ -84,57 +97,57 @@ def reproduce(
         raise unknown("study", name, studies())
     study = studies()[name]
     count = seeds or (1 if small else study.seeds)
-    command = f"rasp-anchor reproduce {name} --seeds {count}" + " --small" * small
-    if not force:
-        _check_folder(folder, command)
-    lab = Lab(folder, range(count), small)
-    findings = study.run(lab)
+    command = f"rasp-anchor reproduce {name} --seeds {count}"
+    if small:
+        command += " --small"
+
+    with result_folder(folder, _OUTPUTS, force=force, is_repeat=same_command(command)) as claimed:
+        lab = Lab(folder, range(count), small, force)
+        findings = study.run(lab)
+        result = {"version": 1, "study": name, "title": study.title, "source": study.source}
+        record = result | {"command": command} | _record(findings, lab)
+        text = json.dumps(record, default=_as_list)
+
+        sections = [_for_page(section) for section in findings.sections]
+        files: dict[str, str | bytes] = {}
+        files["report.html"] = render("study.html", study=study, result=record, sections=sections)
+        if plots := _plots(findings):
+            files["plot.png"] = picture(plots)
+        else:
+            claimed.remove("plot.png")  # that of a study which `force` replaces
+        claimed.write(files | {"result.json": text + "\n"})
+    return findings, json.loads(text)
+
+
+def _record(findings: Findings, lab: Lab) -> dict[str, Any]:
     summary = list(findings.summary)
     if diverged := sum(run["diverged_at"] is not None for run in lab.log):
         summary.append(f"{diverged} of {len(lab.log)} runs diverged.")
-    plots = [section for section in findings.sections if isinstance(section, Plot)]
-    result = {
-        "version": 1,
-        "study": name,
-        "title": study.title,
-        "source": study.source,
-        "command": command,
-        "small": small,
+    return {
+        "small": lab.small,
         "seeds": list(lab.seeds),
         "seconds": round(sum(run["seconds"] for run in lab.log), 1),
         "summary": summary,
-        "plots": list(map(asdict, plots)),
+        "plots": [asdict(plot) for plot in _plots(findings)],
         "tables": [asdict(section) for section in findings.sections if isinstance(section, Table)],
         "data": findings.data,
         "runs": lab.log,
     }
-    text = json.dumps(
-        result, default=lambda value: value.tolist() if hasattr(value, "tolist") else list(value)
-    )
-    write_atomically(folder / "result.json", text + "\n")
-    if plots:
-        write_atomically(folder / "plot.png", picture(plots))
-    sections = [_for_page(section) for section in findings.sections]
-    write_atomically(
-        folder / "report.html", render("study.html", study=study, result=result, sections=sections)
-    )
-    return findings, json.loads(text)
+
+
+def _plots(findings: Findings) -> list[Plot]:
+    return [section for section in findings.sections if isinstance(section, Plot)]
+
+
+def _as_list(value: Any) -> Any:
+    """For JSON, which knows neither NumPy's types nor ranges."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def _for_page(section: Plot | Table | Markup) -> tuple[str, Any, str]:
+    """The kind of a section, the section, and its picture if it has one."""
     if isinstance(section, Plot):
         return "plot", section, base64.b64encode(picture([section])).decode()
-    return "table" if isinstance(section, Table) else "html", section, ""
-
-
-def _check_folder(folder: Path, command: str) -> None:
-    """Only the same command's output may be replaced unasked."""
-    if existing := [name for name in _OUTPUTS if (folder / name).exists()]:
-        try:
-            same = json.loads((folder / "result.json").read_bytes())["command"] == command
-        except (OSError, ValueError, KeyError, TypeError):
-            same = False
-        if not same:
-            raise RaspAnchorError(
-                f"{folder / existing[0]} comes from another command. Choose another --out, or add --force."
-            )
+    if isinstance(section, Table):
+        return "table", section, ""
+    return "html", section, ""

@@ -1,4 +1,4 @@
-"""`Split`: which inputs of a task are held out for testing. An input's side depends on the input alone."""
+"""Which inputs of a task are held out for testing. An input's side depends on the input alone."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ _RANDOM_ONE_IN = 8
 SplitFinder = Callable[[str], Expr | None]  # finds a split that is not the task's own, by its name
 
 
-class Split:
+class SplitRules:
     """One rule, or several joined by `+`. With several, an input is for testing if any of them says so."""
 
     def __init__(self, task: Task, name: str, find: SplitFinder | None) -> None:

@@ -1,84 +1,151 @@
 """Running a sweep's jobs, each in its own folder, and gathering their results in one table."""
 
-from collections.abc import Sequence
+import csv
+import io
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.formats import csv_text, write_csv
+from rasp_anchor.files.formats import csv_text
+from rasp_anchor.files.results import result_folder
 from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.training.folders import Record, RunFolder
+from rasp_anchor.training.cluster import on_cluster
+from rasp_anchor.training.folders import STATE, RunRecord, run_folder, stored_record
 from rasp_anchor.training.plan import Job
 from rasp_anchor.training.progress import progress_bar
-from rasp_anchor.training.workers import on_cluster, on_this_machine
+from rasp_anchor.training.workers import Outcomes, on_this_machine
 
-TABLE, PLOTS = "results.csv", "plots.png"
+TABLE = "results.csv"
+PLOTS = "plots.png"
+_RUNS = "runs"
 _COLUMNS = (
     *("task", "recipe", "seed", "status", "test_accuracy", "test_loss", "train_accuracy", "train_loss"),
-    *("diverged_at", "parameters", "seconds", "folder", *(field.name for field in fields(Recipe))),
+    *("diverged_at", "parameters", "seconds", "folder"),
+    *(field.name for field in fields(Recipe)),
 )
 
 
 def run_sweep(
     jobs: Sequence[Job],
     out: Path,
+    plot: Callable[[Sequence[RunRecord]], bytes],
     *,
     workers: int | None = None,
     scheduler: str | None = None,
     force: bool = False,
     progress: str | None = None,
-) -> list[Record]:
-    """Train what `out` does not hold yet, write the table, and return each job's result in order."""
-    folders = {job.name: RunFolder(out.resolve() / "runs" / job.name, job.settings) for job in jobs}
-    records = {name: record for name, folder in folders.items() if (record := folder.finished(force))}
-    if not force:
-        _check_nothing_is_lost(out, [_row(job, records[job.name]) for job in jobs if job.name in records])
-    reused, failures = set(records), []
-    work = list(
-        {job.name: (job, folders[job.name].state) for job in jobs if job.name not in records}.values()
-    )
-    for job, _ in work:
-        folders[job.name].check_writable()
-    outcomes = on_cluster(work, scheduler) if scheduler and work else on_this_machine(work, workers)
-    with closing(outcomes), progress_bar(progress, len(folders)) as show:
-        show(len(records), "")
-        for job, outcome in outcomes:
+) -> list[RunRecord]:
+    """Train what `out` does not hold yet, write the table and the plots, and return each job's result.
+
+    `plot` turns those results into a picture. Jobs with equal settings have one name, and are trained once.
+    """
+    with result_folder(
+        out, [TABLE, PLOTS], force=force, is_repeat=lambda _: _only_grows(out, jobs)
+    ) as folder:
+        distinct = {job.name: job for job in jobs}
+        earlier = _finished_runs(out, distinct, force)
+        work = [(job, _state_file(out, job)) for name, job in distinct.items() if name not in earlier]
+        outcomes = on_cluster(work, scheduler) if scheduler and work else on_this_machine(work, workers)
+        with closing(outcomes), progress_bar(progress, len(distinct)) as show:
+            records = _store(outcomes, out, earlier, force, lambda done: show(done, ""))
+
+        results = [
+            {
+                "task": job.task_label,
+                "recipe": job.recipe_label,
+                "varied": job.varied,
+                **records[job.name],
+                "folder": str(out / _RUNS / job.name),
+                "reused": job.name in earlier,
+            }
+            for job in jobs
+        ]
+        rows = [_row(job, records[job.name]) for job in jobs]
+        folder.write({PLOTS: plot(results), TABLE: csv_text(_COLUMNS, rows)})
+    return results
+
+
+def _finished_runs(out: Path, jobs: Mapping[str, Job], force: bool) -> dict[str, RunRecord]:
+    """This also shows, before any training, that each run's folder can be written."""
+    records = {}
+    for name, job in jobs.items():
+        with run_folder(out / _RUNS / name, job.settings, force) as folder:
+            if record := folder.finished():
+                records[name] = record
+    return records
+
+
+def _state_file(out: Path, job: Job) -> Path:
+    """A worker saves its state only if it can see the run's folder, so that is made now."""
+    folder = out.resolve() / _RUNS / job.name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / STATE
+
+
+def _store(
+    outcomes: Outcomes, out: Path, earlier: Mapping[str, RunRecord], force: bool, show: Callable[[int], None]
+) -> dict[str, RunRecord]:
+    """Store each run as it finishes. A failure is raised only when the others are done."""
+    records = dict(earlier)
+    failures = []
+    show(len(records))
+    for job, outcome in outcomes:
+        try:
             if isinstance(outcome, RaspAnchorError):
-                failures.append(f"{job.name}: {outcome}")
-            else:
-                records[job.name] = folders[job.name].store(outcome, job.source, job.parameters)
-            show(len(records), "")
+                raise outcome
+            with run_folder(out / _RUNS / job.name, job.settings, force) as folder:
+                records[job.name] = folder.store(outcome, job.source, job.parameters)
+        except RaspAnchorError as error:
+            failures.append(f"{job.name}: {error}")
+        show(len(records))
     if failures:
-        raise RaspAnchorError(
-            f"{len(failures)} of {len(folders)} runs failed; the others are kept. {failures[0]}"
-        )
-    write_csv(out / TABLE, _COLUMNS, [_row(job, records[job.name]) for job in jobs])
-    return [
-        {"task": job.task_label, "recipe": job.recipe_label, "varied": job.varied, **records[job.name]}
-        | {"folder": str(out / "runs" / job.name), "reused": job.name in reused}
-        for job in jobs
-    ]
+        total = len(records) + len(failures)
+        raise RaspAnchorError(f"{len(failures)} of {total} runs failed; the others are kept. {failures[0]}")
+    return records
 
 
-def _row(job: Job, record: Record) -> list[Any]:
+def _row(job: Job, record: RunRecord) -> list[Any]:
     end = record["curve"][-1] if record["diverged_at"] is None else {}
-    cells = record | asdict(job.recipe)
-    cells |= {"task": job.task_label, "recipe": job.recipe_label, "folder": f"runs/{job.name}"}
-    cells |= {"train_accuracy": end.get("accuracy"), "train_loss": end.get("loss")}
-    cells["test_loss"] = record["scores"].get("test", {}).get("loss")
+    cells = {
+        **record,
+        **asdict(job.recipe),
+        "task": job.task_label,
+        "recipe": job.recipe_label,
+        "folder": f"{_RUNS}/{job.name}",
+        "train_accuracy": end.get("accuracy"),
+        "train_loss": end.get("loss"),
+        "test_loss": record["scores"].get("test", {}).get("loss"),
+    }
     return ["" if cells[column] is None else cells[column] for column in _COLUMNS]
 
 
-def _check_nothing_is_lost(out: Path, rows: list[list[Any]]) -> None:
-    """A sweep may grow, but its table may not lose a line."""
+def _only_grows(out: Path, jobs: Sequence[Job]) -> bool:
+    """Whether the files in `out` are an earlier sweep's, of whose table this one would keep every line."""
     table = out / TABLE
-    if (out / PLOTS).exists() and not (out / "runs").exists():
-        raise RaspAnchorError(f"{out / PLOTS} is not a sweep's. Choose another --out, or add --force.")
-    kept = set(csv_text(_COLUMNS, rows).encode().splitlines())
-    if table.is_file() and not kept.issuperset(table.read_bytes().splitlines()):
+    if not (out / _RUNS).is_dir():
+        return False
+    if not table.exists():
+        return True
+    rows = []
+    for job in jobs:
+        if record := stored_record(out / _RUNS / job.name, job.settings):
+            rows.append(_row(job, record))
+    try:
+        loses_nothing = _findings(table.read_text("utf-8")) <= _findings(csv_text(_COLUMNS, rows))
+    except (OSError, ValueError, csv.Error):
+        loses_nothing = False
+    if not loses_nothing:
         raise RaspAnchorError(
             f"{table} holds results that this sweep would not write again. Choose another --out, or add "
             "--force to replace the table and the plot; every run's own folder is kept."
         )
+    return True
+
+
+def _findings(table: str) -> set[tuple[str, ...]]:
+    """A table's lines without the seconds, which change when a damaged run is trained again."""
+    seconds = _COLUMNS.index("seconds")
+    return {(*row[:seconds], *row[seconds + 1 :]) for row in csv.reader(io.StringIO(table))}

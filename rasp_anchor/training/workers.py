@@ -1,27 +1,31 @@
-"""Where a sweep's runs happen: in this process, in local processes, or on a Dask cluster."""
+"""Running a sweep's jobs in processes that save their state and leave when the sweep stops."""
 
 import _thread
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
-from collections.abc import Generator, Sequence
-from concurrent.futures import CancelledError, ProcessPoolExecutor, as_completed
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from rasp_anchor.errors import RaspAnchorError, import_extra
+from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.training.plan import Job
 from rasp_anchor.training.trainer import Run
 
 Work = Sequence[tuple[Job, Path]]  # each job, and the file for its state
 Outcomes = Generator[tuple[Job, Run | RaspAnchorError], None, None]  # in the order of finishing
-_AGAIN = "Run the sweep again; it goes on where it stopped."
-_CONNECT_SECONDS = 10
+
+AGAIN = "Run the sweep again; it goes on where it stopped."
+# For processes that share a machine. Otherwise each would take every core for NumPy, and 75% of a GPU's
+# memory. A user's own setting wins.
+SHARING = {"OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def execute(job: Job, state: Path) -> Run | RaspAnchorError:
@@ -33,31 +37,60 @@ def execute(job: Job, state: Path) -> Run | RaspAnchorError:
 
 
 def on_this_machine(work: Work, workers: int | None) -> Outcomes:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(workers or cores, len(work))
+    workers = min(workers or _cores(), len(work))
     if workers <= 1:
-        yield from ((job, execute(job, state)) for job, state in work)
+        for job, state in work:
+            yield job, execute(job, state)
         return
-    # Children inherit these. Otherwise each would take every core for NumPy, and most of a GPU's memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    for name, value in SHARING.items():
+        os.environ.setdefault(name, value)  # children inherit it
     context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
     lifeline, our_end = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(workers, context, initializer=_follow, initargs=(lifeline,))
+    pool = ProcessPoolExecutor(workers, context, initializer=_follow_pipe, initargs=(lifeline,))
     try:
         jobs = {pool.submit(_execute_in_child, job, state): job for job, state in work}
         for future in as_completed(jobs):
             yield jobs.pop(future), future.result()
         pool.shutdown()
     except BrokenProcessPool as error:
-        raise RaspAnchorError(f"A worker was killed, perhaps for lack of memory. {_AGAIN}") from error
+        raise RaspAnchorError(f"A worker was killed, perhaps for lack of memory. {AGAIN}") from error
     finally:
         our_end.close()
         pool.shutdown()
 
 
-def _follow(lifeline: Connection) -> None:
-    """Make a child save its run and leave when its parent stops or is killed, which closes the pipe."""
+def execute_piped() -> None:
+    """The whole life of a process that a cluster's worker starts for one job.
+
+    The job comes pickled on standard input, and its outcome goes pickled to standard output. If standard
+    input closes first, the process saves its run and leaves.
+    """
+    # Whatever a task or a library prints must stay out of the outcome.
+    outcome_file = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    job, state = pickle.load(sys.stdin.buffer)
+    lifeline = sys.stdin.fileno()
+    _leave_after(lambda: os.read(lifeline, 1))
+    outcome = _execute_in_child(job, state)
+    with outcome_file:
+        pickle.dump(outcome, outcome_file)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _follow_pipe(lifeline: Connection) -> None:
+    _leave_after(lifeline.recv)
+
+
+def _leave_after(wait: Callable[[], Any]) -> None:
+    """Raise SystemExit in the main thread, so that its run is saved, once `wait` is over.
+
+    `wait` reads a pipe whose other end the parent holds. The system closes that even if the parent is killed.
+    """
 
     def leave(*_: Any) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)  # a second signal must not cut the saving short
@@ -65,12 +98,12 @@ def _follow(lifeline: Connection) -> None:
 
     def watch() -> None:
         with suppress(EOFError):
-            lifeline.recv()
+            wait()
         _thread.interrupt_main(signal.SIGTERM)
         if hasattr(signal, "pthread_kill"):  # wakes a child that is waiting for work
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, leave)
     threading.Thread(target=watch, daemon=True).start()
 
@@ -79,33 +112,4 @@ def _execute_in_child(job: Job, state: Path) -> Run | RaspAnchorError:
     try:
         return execute(job, state)
     except SystemExit:
-        os._exit(1)  # the pool would catch it and hand out the next job
-
-
-def on_cluster(work: Work, address: str) -> Outcomes:
-    distributed = import_extra("distributed", "cluster")
-    try:  # a client that fails on its address hangs Python's exit
-        distributed.comm.get_address_host_port(address)
-    except (ValueError, NotImplementedError) as error:
-        raise RaspAnchorError(f"{address!r} is not an address. Write it as tcp://HOST:PORT.") from error
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise RaspAnchorError(
-            f"No Dask scheduler answers at {address}. Check the address, or start one with: dask scheduler"
-        ) from error
-    with client:
-        if not client.nthreads():
-            print(f"Waiting for a worker to join {address}.", file=sys.stderr)
-        jobs = {client.submit(execute, job, state, pure=False): job for job, state in work}
-        for future in distributed.as_completed(jobs, loop=client.loop):
-            job = jobs.pop(future)
-            try:
-                outcome = future.result()
-            except distributed.KilledWorker:
-                outcome = RaspAnchorError("Every worker that took this run died. Check their memory.")
-            except (CancelledError, OSError) as error:
-                raise RaspAnchorError(f"The scheduler at {address} is lost. {_AGAIN}") from error
-            except ImportError as error:
-                raise RaspAnchorError(f"A worker failed ({error}). Install rasp_anchor on each.") from error
-            yield job, outcome
+        os._exit(1)  # a pool would catch it and hand out the next job

@@ -2,7 +2,6 @@ import csv
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -10,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+
+from rasp_anchor.files.results import result_folder
 
 # A task that says which process is training on it, and holds that process there while a file `gate` exists.
 GATED = """
@@ -23,7 +24,7 @@ HERE, calls, identity = Path(__file__).parent, [], ra.load_program("identity")
 def sampler(rng, n):
     calls.append(n < 2000)  # only training asks for so few
     if sum(calls) == 2 and (HERE / "gate").exists():
-        (HERE / f"{os.getpid()}.waiting").touch()
+        (HERE / f"{os.getppid()}-{os.getpid()}.waiting").touch()
         while (HERE / "gate").exists():
             time.sleep(0.02)
     return identity.sampler(rng, n)
@@ -77,6 +78,24 @@ def test_a_sweep_may_grow_but_loses_nothing_unasked(cli, plan):
     assert refused.status == 2 and "--force" in refused.err and table() == before
     assert reused(plan(rate=0.02), "--force") == [False, False]
     assert reused(plan(), "--force") == [True, True] and table() == before
+
+
+@pytest.mark.filterwarnings("always::rasp_anchor.errors.RaspAnchorWarning")
+def test_a_run_with_a_damaged_model_is_trained_again(cli, plan):
+    command = [*plan(), "--workers", 1]
+    model = Path(cli(*command).json["runs"][1]["folder"], "model.safetensors")
+    whole = model.read_bytes()
+    model.write_bytes(whole[:-9])
+    assert [run["reused"] for run in cli(*command).json["runs"]] == [True, False]
+    assert model.read_bytes() == whole
+
+
+@pytest.mark.parametrize("command", ["sweep plan.toml", "data identity", "reproduce depth --small"])
+def test_a_folder_that_another_command_is_writing_is_refused(cli, plan, command):
+    plan()
+    with result_folder("busy", []):
+        refused = cli(*command.split(), "--out", "busy", "--force")
+    assert refused.status == 2 and "Another command is writing" in refused.err
 
 
 def test_a_changed_task_file_is_a_new_run(cli, plan):
@@ -133,7 +152,8 @@ def wait_for(condition):
 
 
 def waiting(count):
-    found = [int(path.stem) for path in Path().glob("*.waiting")]
+    """The parent's and its own process id, for each process at the gate."""
+    found = [tuple(map(int, path.stem.split("-"))) for path in Path().glob("*.waiting")]
     return found if len(found) >= count else []
 
 
@@ -154,9 +174,9 @@ def gated(cli, plan):
 @pytest.fixture
 def start(child_environment):
     @contextmanager
-    def process(command):
+    def process(command, environment):
         with subprocess.Popen(
-            command, env=child_environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            command, env=child_environment | environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         ) as child:
             try:
                 yield child
@@ -164,7 +184,7 @@ def start(child_environment):
                 child.kill()
 
     with ExitStack() as stack:
-        yield lambda *command: stack.enter_context(process(command))
+        yield lambda *command, **environment: stack.enter_context(process(command, environment))
 
 
 @pytest.mark.integration
@@ -179,32 +199,91 @@ def test_a_stopped_sweep_leaves_no_process_and_goes_on_to_the_same_models(cli, g
     assert cli(*gated, "--workers", 1).status == 0 and models("sweeps/plan") == models("calm")
 
 
-@pytest.mark.integration
-def test_a_dask_sweep_survives_a_killed_worker(gated, start):
+@pytest.fixture
+def cluster(start, cli):
+    """Starts a scheduler on loopback. Gives its address, and a function that starts a worker."""
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    dask = [sys.executable, "-m", "dask"]
+    Path("hidden/rasp_anchor").mkdir(parents=True)
+    Path("hidden/rasp_anchor/__init__.py").write_text(
+        "raise ModuleNotFoundError('No module named rasp_anchor')"
+    )
+    # A scheduler needs no package of ours.
     start(
-        sys.executable, "-m", "dask", "scheduler", *local, "--port", "0", "--scheduler-file", "scheduler.json"
+        *dask, "scheduler", *local, "--port", "0", "--scheduler-file", "scheduler.json", PYTHONPATH="hidden"
     )
     wait_for(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().endswith("}"))
     address = json.loads(Path("scheduler.json").read_text())["address"]
-    worker = [sys.executable, "-m", "dask", "worker", address, *local, "--no-nanny", "--nthreads", "1"]
-    workers = {
-        child.pid: child for child in (start(*worker, "--local-directory", os.curdir) for _ in range(2))
-    }
+    worker = [
+        *dask,
+        "worker",
+        address,
+        *local,
+        "--no-nanny",
+        "--nthreads",
+        "1",
+        "--local-directory",
+        os.curdir,
+    ]
+    return address, lambda **environment: start(*worker, **environment)
+
+
+@pytest.mark.integration
+def test_a_dask_sweep_survives_a_killed_worker(gated, start, cluster):
+    address, start_worker = cluster
+    workers = {child.pid: child for child in (start_worker(), start_worker())}
     sweep = start(*RASP_ANCHOR, *gated, "--scheduler", address)
-    workers[wait_for(lambda: waiting(1))[0]].kill()
+    worker, trainer = wait_for(lambda: waiting(1))[0]
+    workers[worker].kill()
+    wait_for(lambda: has_ended(trainer))
     Path("gate").unlink()
     output, errors = sweep.communicate(timeout=300)
     assert sweep.returncode == 0, errors
     assert len(json.loads(output)["runs"]) == 3 and models("sweeps/plan") == models("calm")
 
 
+def has_ended(process_id):
+    import psutil  # comes with Dask
+
+    try:
+        return psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.mark.integration
-def test_a_scheduler_that_is_not_there_gets_one_message(plan, start):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        closed = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
-        for address, message in (("127.0.0.1", b"not an address"), (closed, b"No Dask scheduler answers")):
-            sweep = start(*RASP_ANCHOR, *plan(), "--scheduler", address)
-            _, errors = sweep.communicate(timeout=120)
-            assert sweep.returncode == 2 and message in errors and b"Traceback" not in errors
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_dask_workers_save_and_stop_with_the_sweep(gated, start, cluster, stop):
+    address, start_worker = cluster
+    start_worker()
+    sweep = start(*RASP_ANCHOR, *gated, "--scheduler", address)
+    [(_, trainer)] = wait_for(lambda: waiting(1))
+    sweep.send_signal(stop)
+    assert b"Traceback" not in sweep.communicate(timeout=120)[1]
+    wait_for(lambda: has_ended(trainer))  # the gate is still shut
+    assert len(list(Path("sweeps").glob("plan/runs/*/state"))) == 1
+
+
+@pytest.mark.integration
+def test_a_dask_worker_without_the_package_is_named(cli, plan, cluster):
+    address, start_worker = cluster
+    start_worker(PYTHONPATH="hidden")
+    done = cli(*plan(), "--scheduler", address)
+    assert done.status == 2 and "No module named rasp_anchor" in done.err and "tcp://127.0.0.1" in done.err
+
+
+@pytest.mark.integration
+def test_a_dask_worker_sees_an_edited_module_and_shares_its_gpu(cli, plan, cluster):
+    address, start_worker = cluster
+    start_worker()
+    Path("mine.py").write_text(
+        "import os, pathlib, neighbour, rasp_anchor as ra\n"
+        "pathlib.Path('preallocate').write_text(os.environ.get('XLA_PYTHON_CLIENT_PREALLOCATE', ''))\n"
+        "task = ra.load_program('identity', anchor=neighbour.ANCHOR)"
+    )
+    command = [*RASP_ANCHOR, *plan('tasks = ["mine.py"]'), "--scheduler", address, "--force"]
+    for anchor in (3, 10):
+        Path("neighbour.py").write_text(f"ANCHOR = {anchor}")
+        done = subprocess.run(command, capture_output=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+    assert len(models("sweeps/plan")) == 2 and Path("preallocate").read_text() == "false"

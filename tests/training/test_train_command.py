@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import rasp_anchor as ra
+from rasp_anchor.training.trainer import Training
 
 pytestmark = pytest.mark.filterwarnings("always::rasp_anchor.errors.RaspAnchorWarning")
 
@@ -32,6 +33,40 @@ def test_another_run_is_replaced_only_when_asked(train):
     refused = train("--out", "run", "--seed", 1)
     assert refused.status == 2 and "seed was 0 and is now 1" in refused.err and model.read_bytes() == before
     assert train("--out", "run", "--seed", 1, "--force").status == 0 and model.read_bytes() != before
+
+
+def test_a_second_command_in_the_same_folder_is_refused_while_the_first_trains(train, monkeypatch):
+    run, seconds = Training.run, []
+
+    def run_beside_another(*arguments):
+        seconds.append(train("--out", "run", "--seed", 1, "--force"))
+        return run(*arguments)
+
+    monkeypatch.setattr(Training, "run", run_beside_another)
+    assert ra.load(train("--out", "run").json["model"]).info["seed"] == 0
+    assert [second.status for second in seconds] == [2] and "Another command" in seconds[0].err
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda whole: whole[:100], lambda _: b"", lambda whole: whole[:-4] + b"1234"]
+)
+@pytest.mark.parametrize("options", [[], ["--force"]])
+def test_a_damaged_model_is_trained_again(train, damage, options):
+    model = Path(train().json["model"])
+    whole = model.read_bytes()
+    model.write_bytes(damage(whole))
+    again = train(*options)
+    assert not again.json["reused"] and "is damaged" in again.err and model.read_bytes() == whole
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "result.json", "state"])
+def test_a_file_that_is_not_the_runs_is_replaced_only_when_asked(train, name):
+    other = Path(train("--seed", 1).json["model"]).read_bytes()
+    model = Path(train("--out", "run").json["model"])
+    whole = model.read_bytes()
+    Path("run", name).write_bytes(other)
+    assert train("--out", "run").status == 2 and Path("run", name).read_bytes() == other
+    assert train("--out", "run", "--force").status == 0 and model.read_bytes() == whole
 
 
 def test_a_diverged_run_exits_with_1(train):
