@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rasp_anchor.checking.terms import ONE, Terms, require
+from rasp_anchor.checking.terms import ONE, TableSum, require
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 ROUNDING = 2.0**-24  # the relative error of one operation
@@ -16,6 +16,7 @@ SMALLEST, LARGEST = 2.0**-126, 2.0**126  # no underflow or overflow happens betw
 SLOPES = np.concatenate([[0], 2.0 ** np.arange(-52, -25, 3), np.geomspace(ROUNDING, 0.99e-4, 32)])
 
 _WORTH_SPARSE = 1 << 17
+_MANY_TERMS = 8
 
 
 def lowest_bit(numbers: Floats) -> Floats:
@@ -52,15 +53,15 @@ def multiplier(matrix: Floats) -> Any:
 class Numbers:
     """A float32 vector, each entry within `error` of `value` and a whole multiple of `grain` (0: unknown)."""
 
-    value: Terms
-    error: Terms
+    value: TableSum
+    error: TableSum
     grain: Floats
 
     @classmethod
-    def exactly(cls, value: Terms, grain: Floats | None = None) -> "Numbers":
+    def exactly(cls, value: TableSum, grain: Floats | None = None) -> "Numbers":
         if grain is None:
             grain = np.min([column_grains(table) for table in value.tables.values()], axis=0)
-        return cls(value, Terms.constant(np.zeros(len(grain))), grain)
+        return cls(value, TableSum.constant(np.zeros(len(grain))), grain)
 
     @classmethod
     def gathered(cls, parts: Sequence[tuple[Ints, "Numbers"]], width: int) -> "Numbers":
@@ -68,8 +69,8 @@ class Numbers:
         grain = np.full(width, np.inf)
         for places, part in parts:
             grain[places] = part.grain
-        value = Terms.gathered([(places, part.value) for places, part in parts], width)
-        return cls(value, Terms.gathered([(places, part.error) for places, part in parts], width), grain)
+        value = TableSum.gathered([(places, part.value) for places, part in parts], width)
+        return cls(value, TableSum.gathered([(places, part.error) for places, part in parts], width), grain)
 
     def __getitem__(self, places: Any) -> "Numbers":
         return Numbers(self.value[places], self.error[places], self.grain[places])
@@ -79,47 +80,49 @@ class Numbers:
         return not self.error.high.any()
 
     @property
-    def size(self) -> Terms:
+    def size(self) -> TableSum:
         return abs(self.value) + self.error
 
-    def widened(self, error: Terms) -> "Numbers":
+    def widened(self, error: TableSum) -> "Numbers":
         return Numbers(self.value, self.error + error * ALLOWANCE, self.grain)
 
-    def term(self) -> "Sum":
+    def term(self) -> "PendingSum":
         size = self.size
-        return Sum(self.value, self.error, size, np.sign(size.high), np.zeros(len(self.grain)), self.grain)
+        return PendingSum(
+            self.value, self.error, size, np.sign(size.high), np.zeros(len(self.grain)), self.grain
+        )
 
-    def times(self, weights: Floats) -> "Sum":
+    def times(self, weights: Floats) -> "PendingSum":
         matrix, size = multiplier(weights), self.size
         sizes = abs(matrix)
         # Of a one-hot variable only one entry counts at a time.
         nonzero = {
             key: np.sign(t.max(axis=0, keepdims=True) if key.real else t) for key, t in size.tables.items()
         }
-        count = np.minimum((Terms(nonzero) @ (sizes > 0)).high, np.count_nonzero(weights, axis=0))
+        count = np.minimum((TableSum(nonzero) @ (sizes > 0)).high, np.count_nonzero(weights, axis=0))
         rounds = ((weights != 0) & (abs(np.frexp(weights)[0]) != 0.5)).any(axis=0)
         grain = column_grains(weights, self.grain)
-        return Sum(self.value @ matrix, self.error @ sizes, size @ sizes, count, rounds * 1.0, grain)
+        return PendingSum(self.value @ matrix, self.error @ sizes, size @ sizes, count, rounds * 1.0, grain)
 
     def affine(self, weights: Floats, bias: Floats) -> "Numbers":
         places = np.arange(len(bias))
-        parts = [self.times(weights), Numbers.exactly(Terms.constant(bias)).term()]
-        return Sum.gathered([(places, part) for part in parts], len(bias)).rounded()
+        parts = [self.times(weights), Numbers.exactly(TableSum.constant(bias)).term()]
+        return PendingSum.gathered([(places, part) for part in parts], len(bias)).rounded()
 
 
 @dataclass(frozen=True, eq=False)
-class Sum:
+class PendingSum:
     """A vector of sums that float32 has yet to work out."""
 
-    value: Terms
-    error: Terms  # what the terms bring with them
-    size: Terms  # at least the sum of the terms' sizes
+    value: TableSum
+    error: TableSum  # what the terms bring with them
+    size: TableSum  # at least the sum of the terms' sizes
     count: Floats  # how many terms can be non-zero at once
     products: Floats  # positive if a term is a product that may be rounded
     grain: Floats  # every term is a whole multiple of it
 
     @classmethod
-    def gathered(cls, parts: Sequence[tuple[Ints, "Sum"]], width: int) -> "Sum":
+    def gathered(cls, parts: Sequence[tuple[Ints, "PendingSum"]], width: int) -> "PendingSum":
         """All the terms of the parts, each at its own places in a wider vector."""
         count, products, grain = np.zeros(width), np.zeros(width), np.full(width, np.inf)
         for places, part in parts:
@@ -127,31 +130,40 @@ class Sum:
             products[places] += part.products
             grain[places] = np.minimum(grain[places], part.grain)
         value, error, size = (
-            Terms.gathered([(places, getattr(part, name)) for places, part in parts], width)
+            TableSum.gathered([(places, getattr(part, name)) for places, part in parts], width)
             for name in ("value", "error", "size")
         )
         return cls(value, error, size, count, products, grain)
 
     def rounded(self) -> Numbers:
+        """The sums as float32 gives them, in whatever order it adds the terms."""
         # No partial sum passes that of all the positive terms, or of all the negative ones.
         outer = self.size + self.error
-        peak = np.maximum((outer + self.value).high, (outer - self.value).high) / 2
+        positive_peak = (outer + self.value).high / 2
+        negative_peak = (outer - self.value).high / 2
+        peak = np.maximum(positive_peak, negative_peak)
         require(peak < LARGEST, "a sum may overflow")
+        # Multiples of the grain are exact up to 2**24 grains.
         inexact = (peak * ROUNDING > self.grain) | (self.grain < SMALLEST)
         if not inexact.any():
             return Numbers(self.value.tidied(), self.error, self.grain)
-        additions, products = np.maximum(self.count - 1, 0) * inexact, (self.products > 0) & inexact
+
+        additions = np.maximum(self.count - 1, 0) * inexact
+        products = (self.products > 0) & inexact
         growth = np.exp((additions + products) * ROUNDING)  # errors are rounded in their turn
-        # An addition errs by ROUNDING of the size, and by half the spacing at the peak: take the better.
-        half = spacing(peak * growth) / 2
-        flat = half <= ROUNDING * self.size.low
-        relative = (additions * ~flat + products) * ROUNDING * ALLOWANCE
-        absolute = additions * flat * half * ALLOWANCE + self.count * SMALLEST * inexact
-        error = (self.error + self.size * relative + Terms.constant(absolute)) * growth
+        # An addition errs by at most ROUNDING of the size, and by at most half the spacing at the peak.
+        # Either bound holds. The second is better if sizes are never small, or if many terms may cancel.
+        half_spacing = spacing(peak * growth) / 2
+        may_cancel = (self.count > _MANY_TERMS) & (self.value.low < 0) & (self.value.high > 0)
+        by_spacing = (half_spacing <= ROUNDING * self.size.low) | may_cancel
+        relative = (additions * ~by_spacing + products) * ROUNDING * ALLOWANCE
+        underflow = self.count * SMALLEST * inexact
+        absolute = additions * by_spacing * half_spacing * ALLOWANCE + underflow
+        error = (self.error + self.size * relative + TableSum.constant(absolute)) * growth
         return Numbers(self.value.tidied(), error, self.grain)
 
 
-Write = tuple[Ints, Sum]  # some columns of the residual stream, and what is added to them
+Write = tuple[Ints, PendingSum]  # some columns of the residual stream, and what is added to them
 
 
 def written(numbers: Numbers, weights: Floats) -> Write:
@@ -159,7 +171,7 @@ def written(numbers: Numbers, weights: Floats) -> Write:
     return columns, numbers.times(weights[:, columns])
 
 
-class Stream:
+class SymbolicStream:
     """The residual stream. Each column is an entry of the vector that was last written to it."""
 
     def __init__(self, width: int) -> None:
@@ -184,11 +196,13 @@ class Stream:
 
     def add(self, writes: Sequence[Write], bias: Floats) -> None:
         """Add a sublayer's output, which is summed before it joins the stream."""
-        writes = [*writes, written(Numbers.exactly(Terms.constant(1)), bias[None])]
+        writes = [*writes, written(Numbers.exactly(TableSum.constant(1)), bias[None])]
         columns = np.unique(np.concatenate([at for at, _ in writes]))
         width, places = len(columns), np.arange(len(columns))
-        output = Sum.gathered([(columns.searchsorted(at), total) for at, total in writes], width).rounded()
-        total = Sum.gathered(
+        output = PendingSum.gathered(
+            [(columns.searchsorted(at), total) for at, total in writes], width
+        ).rounded()
+        total = PendingSum.gathered(
             [(places, part.term()) for part in (self.read(columns), output)], width
         ).rounded()
         self._vector[columns], self._entry[columns] = len(self._vectors), places
@@ -196,7 +210,7 @@ class Stream:
         self.used[columns] = total.size.high > 0
 
 
-def deviation(held: Numbers, wanted: Terms) -> tuple[Floats, Floats]:
+def deviation(held: Numbers, wanted: TableSum) -> tuple[Floats, Floats]:
     """For one number and each of `SLOPES`: how far it can be below and above `wanted` ± slope * |wanted|."""
     wanted = wanted.tidied()
     unknowns = wanted.unknowns

@@ -18,7 +18,7 @@ from rasp_anchor.checking.arithmetic import (
     value_of,
 )
 from rasp_anchor.checking.meaning import Choices, Meaning, Results
-from rasp_anchor.checking.terms import ONE, Terms, Unknown, Unproved, require, step
+from rasp_anchor.checking.terms import ONE, TableSum, Unknown, Unproved, require, step
 from rasp_anchor.compiler.graph import Copy, Input, Mean
 from rasp_anchor.language.values import Bools, Ints
 
@@ -66,8 +66,8 @@ class _Share:
     size: float  # at least the sum of the products' sizes
 
 
-class _Clause:
-    def __init__(self, queries: Choices, keys: Choices, selected: Bools, q: Terms, k: Terms) -> None:
+class _ClauseScores:
+    def __init__(self, queries: Choices, keys: Choices, selected: Bools, q: TableSum, k: TableSum) -> None:
         self.fits = queries.decide(q) & keys.decide(k)
         self.q, self.k = queries.table(q), keys.table(k)
         self.selected = selected[queries.codes][:, keys.codes]
@@ -91,7 +91,7 @@ class _Clause:
         return _Share(highest, highest - rest, self.size(part)) if rest < lowest == highest else None
 
 
-def _splits(clauses: Sequence[_Clause], start: int) -> Iterator[tuple[list[_Share], slice]]:
+def _splits(clauses: Sequence[_ClauseScores], start: int) -> Iterator[tuple[list[_Share], slice]]:
     """Ways to give each clause but the last its share of the next dimensions. The last gets the rest."""
     first, *later = clauses
     width = len(first.fits)
@@ -120,12 +120,12 @@ def _check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys
     used = np.flatnonzero(queries.usual.size.high * keys.usual.size.high)
     q, k = queries.usual[used], keys.usual[used]
     clauses = [
-        _Clause(meaning.choices(c.queries), meaning.choices(c.keys), c.selected, q.value, k.value)
+        _ClauseScores(meaning.choices(c.queries), meaning.choices(c.keys), c.selected, q.value, k.value)
         for c in node.selection.clauses
     ]
     order = node.order if isinstance(node, Copy) else None
     indices = meaning.choices(order) if order else _NOTHING
-    ties = _Clause(_NOTHING, indices, np.ones((1, indices.codes.max() + 1), bool), q.value, k.value)
+    ties = _ClauseScores(_NOTHING, indices, np.ones((1, indices.codes.max() + 1), bool), q.value, k.value)
     split = next(_splits([*clauses, ties], 0), None)
     if split is None:
         raise Unproved("its scores do not single out the positions that the program selects")
@@ -175,8 +175,10 @@ def _mean(meaning: Meaning, node: Mean, values: Projection) -> Numbers:
     terms = node.selection.most + node.counting
     averaged = span + defaults * node.counting
     one_sign = terms == 1 or min(averaged) >= 0 or max(averaged) <= 0  # the mean size is the mean's size
+    if (terms + 1) * ROUNDING > 0.98 * SLOPES[-1] and top < 2:
+        one_sign = False  # a relative bound is too wide for so long a mean, and the absolute one holds anyway
 
-    def error(number: Numbers, at_bos: float, rounding: float) -> Terms:
+    def error(number: Numbers, at_bos: float, rounding: float) -> TableSum:
         """How far the mean of `number` is from the exact mean, if each operation may err by `rounding`."""
         intercepts = np.maximum(*deviation(number, source.value)).clip(0)
         if defaults:
@@ -186,14 +188,14 @@ def _mean(meaning: Meaning, node: Mean, values: Projection) -> Numbers:
         sizes = abs(points) if one_sign else np.full(points.shape, top)
         inherited = intercepts[best] + SLOPES[best] * sizes
         if terms == 1:
-            return Terms.of(unknown, inherited)
+            return TableSum.of(unknown, inherited)
         # 1/n is rounded, then each product, then each partial sum: the k-th is at most k/n of the largest.
         roundings = 2 if not number.size.high else terms + 1 if one_sign else terms / 2 + 3
         share = roundings * rounding * ALLOWANCE * math.exp(terms * rounding)
-        return Terms.of(unknown, inherited + (sizes + inherited) * share + terms * SMALLEST)
+        return TableSum.of(unknown, inherited + (sizes + inherited) * share + terms * SMALLEST)
 
     require(terms * (held.size.high + values.bos.size.high) < LARGEST, "a sum may overflow")
-    value, unknown_grain = Terms.of(unknown, points), np.zeros(1)
+    value, unknown_grain = TableSum.of(unknown, points), np.zeros(1)
     at_bos = (abs(value_of(values.bos) - node.default) + values.bos.error.high).item()
     meaning.define_number(node, Numbers(value, error(source, 0, _PYTHON_ROUNDING), unknown_grain))
     return Numbers(value, error(held, at_bos, ROUNDING), unknown_grain)

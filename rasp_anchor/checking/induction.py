@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rasp_anchor.checking.arithmetic import SLOPES, Numbers, Stream, Write, deviation, written
+from rasp_anchor.checking.arithmetic import SLOPES, Numbers, SymbolicStream, Write, deviation, written
 from rasp_anchor.checking.heads import Projection, attend
 from rasp_anchor.checking.meaning import Meaning
-from rasp_anchor.checking.neurons import Neurons, mlp_writes, plain_write
-from rasp_anchor.checking.terms import Terms, Unknown, Unproved, require, step
-from rasp_anchor.compiler.graph import NUMBER, Check, Copy, Graph, Input, Linear, Mean, Node, Steps, Table
+from rasp_anchor.checking.neurons import MlpWeights, mlp_writes, plain_write
+from rasp_anchor.checking.terms import TableSum, Unknown, Unproved, require, step
+from rasp_anchor.compiler.graph import NUMBER, Check, Copy, Graph, Input, Linear, Mean, Node, PairTable, Steps
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Floats, agree, identity
 from rasp_anchor.model.circuit import Circuit, Guard, Probe
 from rasp_anchor.model.model import Model
@@ -29,7 +29,7 @@ class Induction:
     def __init__(self, model: Model, circuit: Circuit, graph: Graph) -> None:
         self.model, self.weights, self.graph, self.meaning = model, model.weights, graph, Meaning()
         self.width = self.weights["W_E"].shape[1]
-        self.usual, self.bos = Stream(self.width), Stream(self.width)
+        self.usual, self.bos = SymbolicStream(self.width), SymbolicStream(self.width)
         self.moved = {(head.layer, head.index): head.nodes for head in circuit.heads}
         self.widths = {v.node: len(v.columns) for v in circuit.variables if v.values}
         self.groups: dict[int, dict[int, slice]] = defaultdict(dict)  # by stage and node
@@ -115,8 +115,8 @@ class Induction:
             columns = np.flatnonzero(self.weights[name].any(axis=0))
             rows = self.weights[name][:, columns]
             unknowns.append(Unknown(name, len(rows) - 1))
-            usual.append((columns, Numbers.exactly(Terms.of(unknowns[-1], rows[1:])).term()))
-            bos.append((columns, Numbers.exactly(Terms.constant(rows[0])).term()))
+            usual.append((columns, Numbers.exactly(TableSum.of(unknowns[-1], rows[1:])).term()))
+            bos.append((columns, Numbers.exactly(TableSum.constant(rows[0])).term()))
         self._add(usual, bos, np.zeros(self.width))
         for node in self.graph.nodes:
             if isinstance(node, Input):
@@ -156,10 +156,10 @@ class Induction:
         if prefix + "W_in" not in self.weights:
             return
         out = self.weights[prefix + "W_out"]
-        neurons = Neurons(self.weights[prefix + "W_in"], self._bias(prefix + "b_in", len(out)), out)
+        neurons = MlpWeights(self.weights[prefix + "W_in"], self._bias(prefix + "b_in", len(out)), out)
         with step(f"MLP {block}"):
             groups = {
-                self._node(place, Table | Steps): at for place, at in self.groups[2 * block + 2].items()
+                self._node(place, PairTable | Steps): at for place, at in self.groups[2 * block + 2].items()
             }
             usual = mlp_writes(self.meaning, self.usual, neurons, groups)
             self._add(usual, [plain_write(self.bos, neurons)], self._bias(prefix + "b_out", self.width))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rasp_anchor.checking.arithmetic import Numbers
-from rasp_anchor.checking.terms import Terms, Unknown, Unproved, require
+from rasp_anchor.checking.terms import TableSum, Unknown, Unproved, require
 from rasp_anchor.compiler.graph import Curve, Discrete, Linear, Node, Real, View
 from rasp_anchor.language.values import Bools, Floats, Ints
 
@@ -18,7 +18,7 @@ class Choices:
         self.codes, self.rows, places = np.unique(by_row, return_index=True, return_inverse=True)
         self._leaders = self.rows[places]
 
-    def decide(self, terms: Terms, *others: Unknown) -> Bools:
+    def decide(self, terms: TableSum, *others: Unknown) -> Bools:
         """Which entries depend on nothing but this view and the `others`."""
         decided = np.ones(len(terms.low), bool)
         for unknown, table in terms.tables.items():
@@ -26,7 +26,7 @@ class Choices:
                 decided &= (table == table[self._leaders if unknown is self.unknown else 0]).all(axis=0)
         return decided
 
-    def table(self, terms: Terms) -> Floats:
+    def table(self, terms: TableSum) -> Floats:
         """A row for each of `codes`."""
         return terms.at({self.unknown: self.rows})
 
@@ -57,12 +57,12 @@ class Meaning:
         require(node not in self._classes, "the labels say that it is computed twice")
         self._classes[node] = unknown, classes
 
-    def conclude(self, results: Results) -> Terms:
+    def conclude(self, results: Results) -> TableSum:
         """Make the node an unknown of its own. Gives what is written for it."""
         classes = np.flatnonzero(results.seen)
         unknown = Unknown(results.node.name, len(classes))
         self.define(results.node, unknown, classes)
-        return Terms.of(unknown, results.table[classes])
+        return TableSum.of(unknown, results.table[classes])
 
     def define_number(self, node: Real, number: Numbers) -> None:
         require(node not in self._numbers, "the labels say that it is computed twice")
@@ -75,10 +75,10 @@ class Meaning:
 
     def number(self, linear: Linear) -> Numbers:
         """The exact sum. Its error is how far Python's rounding may take the program from that."""
-        value, error = Terms.constant(linear.constant), Terms.constant(linear.slack)
+        value, error = TableSum.constant(linear.constant), TableSum.constant(linear.slack)
         for view in linear.views:
             choices = self.choices(view)
-            value += Terms.of(choices.unknown, np.array(view.values, np.float64)[choices.by_row, None])
+            value += TableSum.of(choices.unknown, np.array(view.values, np.float64)[choices.by_row, None])
         for real, factor in linear.reals:
             number = self._real(real)
             value, error = value + number.value * factor, error + number.error * abs(factor)

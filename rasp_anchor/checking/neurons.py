@@ -8,8 +8,8 @@ import numpy as np
 from rasp_anchor.checking.arithmetic import (
     SLOPES,
     Numbers,
-    Stream,
-    Sum,
+    PendingSum,
+    SymbolicStream,
     Write,
     column_grains,
     deviation,
@@ -18,8 +18,8 @@ from rasp_anchor.checking.arithmetic import (
     written,
 )
 from rasp_anchor.checking.meaning import Choices, Meaning, Results
-from rasp_anchor.checking.terms import ONE, Terms, Unknown, require, step
-from rasp_anchor.compiler.graph import Steps, Table
+from rasp_anchor.checking.terms import ONE, TableSum, Unknown, require, step
+from rasp_anchor.compiler.graph import PairTable, Steps
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 _FLOATS_AT_ONCE = 1 << 20
@@ -27,13 +27,13 @@ _INEXACT = "what its neurons read is not exact in float32"
 
 
 @dataclass(frozen=True)
-class Neurons:
+class MlpWeights:
     into: Floats
     bias: Floats
     out: Floats
 
-    def __getitem__(self, places: slice | Ints) -> "Neurons":
-        return Neurons(self.into[:, places], self.bias[places], self.out[places])
+    def __getitem__(self, places: slice | Ints) -> "MlpWeights":
+        return MlpWeights(self.into[:, places], self.bias[places], self.out[places])
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class _Cases:
 
 
 def mlp_writes(
-    meaning: Meaning, stream: Stream, neurons: Neurons, groups: Mapping[Table | Steps, slice]
+    meaning: Meaning, stream: SymbolicStream, neurons: MlpWeights, groups: Mapping[PairTable | Steps, slice]
 ) -> list[Write]:
     """What the MLP adds, except at BOS. `groups` says which neurons to try for each node."""
     writes, free = [], np.ones(len(neurons.bias), bool)
@@ -66,7 +66,7 @@ def mlp_writes(
     return [*writes, plain_write(stream, neurons[np.flatnonzero(free)])]
 
 
-def plain_write(stream: Stream, neurons: Neurons) -> Write:
+def plain_write(stream: SymbolicStream, neurons: MlpWeights) -> Write:
     """What neurons add if each depends on one class at most, never fires, or is half of a linear pair."""
     numbers, into = stream.operands(neurons.into)
     before = numbers.affine(into, neurons.bias)
@@ -84,7 +84,7 @@ def plain_write(stream: Stream, neurons: Neurons) -> Write:
     return written(hidden[firing], neurons.out[firing])
 
 
-def _pairs(into: Floats, neurons: Neurons) -> Bools:
+def _pairs(into: Floats, neurons: MlpWeights) -> Bools:
     """Which neurons have a neighbour of their own with all the opposite weights."""
     weights = np.column_stack([into.T, neurons.bias, neurons.out])
     paired = np.zeros(len(weights), bool)
@@ -94,7 +94,7 @@ def _pairs(into: Floats, neurons: Neurons) -> Bools:
     return paired
 
 
-def _define_if_unary(meaning: Meaning, node: Table, rows: Choices, columns: Choices) -> bool:
+def _define_if_unary(meaning: Meaning, node: PairTable, rows: Choices, columns: Choices) -> bool:
     """A table whose operands vary with one unknown is just another function of that."""
     unknowns = {side.unknown for side in (rows, columns) if len(side.codes) > 1} or {ONE}
     if len(unknowns) > 1:
@@ -109,7 +109,7 @@ def _define_if_unary(meaning: Meaning, node: Table, rows: Choices, columns: Choi
 
 
 def _cells(
-    node: Table, rows: Choices, columns: Choices, stream: Stream, neurons: Neurons
+    node: PairTable, rows: Choices, columns: Choices, stream: SymbolicStream, neurons: MlpWeights
 ) -> Iterator[_Cases]:
     """Every cell of the table, a row at a time, leaving out the neurons that cannot fire in that row."""
     numbers, into = stream.operands(neurons.into)
@@ -130,7 +130,7 @@ def _cells(
         yield _Cases(node.cells[code, columns.codes], hidden, firing, grain)
 
 
-def _stairs(meaning: Meaning, node: Steps, stream: Stream, neurons: Neurons) -> Iterator[_Cases]:
+def _stairs(meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpWeights) -> Iterator[_Cases]:
     """Both ends of each range that the source's column can lie in. No neuron may bend between the two."""
     held, into = stream.operands(neurons.into)
     starts = np.flatnonzero(np.diff(node.codes, prepend=-1))
@@ -151,7 +151,7 @@ def _stairs(meaning: Meaning, node: Steps, stream: Stream, neurons: Neurons) -> 
     classes = node.codes[starts][possible]
     for part in _parts(len(ends), 2 * len(neurons.bias)):
         cases = Unknown("an end", ends[part].size)
-        inputs = Numbers.exactly(Terms.of(cases, ends[part].reshape(-1, 1)), unit)
+        inputs = Numbers.exactly(TableSum.of(cases, ends[part].reshape(-1, 1)), unit)
         before = inputs.affine(into, neurons.bias)
         require(before.exact, _INEXACT)
         table = before.value.at({cases: np.arange(cases.rows)})
@@ -159,7 +159,7 @@ def _stairs(meaning: Meaning, node: Steps, stream: Stream, neurons: Neurons) -> 
         yield _Cases(classes[part].repeat(2), table.clip(0), slice(None), before.grain)
 
 
-def _summarise(meaning: Meaning, node: Table | Steps, cases: Iterable[_Cases], out: Floats) -> Write:
+def _summarise(meaning: Meaning, node: PairTable | Steps, cases: Iterable[_Cases], out: Floats) -> Write:
     columns = np.flatnonzero(out.any(axis=0))
     out = out[:, columns]
     matrix, results, size = multiplier(out), Results(node, len(columns)), np.zeros(len(columns))
@@ -167,10 +167,10 @@ def _summarise(meaning: Meaning, node: Table | Steps, cases: Iterable[_Cases], o
         weights = matrix[case.firing]
         results.add(case.classes, case.hidden @ weights)
         size = np.maximum(size, (case.hidden @ abs(weights)).max(axis=0))
-    return columns, Sum(
+    return columns, PendingSum(
         value=meaning.conclude(results),
-        error=Terms.constant(0 * size),
-        size=Terms.constant(size),
+        error=TableSum.constant(0 * size),
+        size=TableSum.constant(size),
         count=np.count_nonzero(out, axis=0) * 1.0,
         products=np.ones(len(columns)),
         grain=column_grains(out, case.grain),

@@ -10,7 +10,7 @@ from rasp_anchor.compiler.front.builder import Setting
 from rasp_anchor.compiler.front.lower import lower
 from rasp_anchor.compiler.graph import Graph
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.limits import Limits
+from rasp_anchor.language.limits import Limits, checked_limits
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.tables import deep_calls
 from rasp_anchor.model.circuit import Circuit
@@ -50,9 +50,10 @@ def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
         raise RaspAnchorError(
             f"prove needs a model, not a {type(model).__name__}. Call ra.prove(model, expr)."
         )
+    limits = checked_limits(limits)
     try:
         circuit = _plain_circuit(model)
-        graph = _lowered(model, circuit, expr, limits or Limits())
+        graph = _lowered(model, circuit, expr, limits)
         with np.errstate(all="ignore"), deep_calls():  # whatever is not finite fails a step
             # A model with edited weights still refuses inputs by the weights that it was compiled with.
             guardian = model.guardian

@@ -43,21 +43,21 @@ ONE = Unknown("a constant", 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class TableSum:
     """A vector that is the sum of one row of each table. There is always a table for `ONE`."""
 
     tables: Mapping[Unknown, Floats]
 
     @classmethod
-    def constant(cls, vector: Any) -> "Terms":
+    def constant(cls, vector: Any) -> "TableSum":
         return cls({ONE: np.array(vector, np.float64, ndmin=2)})
 
     @classmethod
-    def of(cls, unknown: Unknown, table: Floats) -> "Terms":
+    def of(cls, unknown: Unknown, table: Floats) -> "TableSum":
         return cls({ONE: np.zeros((1, table.shape[1])), unknown: table.astype(np.float64, copy=False)})
 
     @classmethod
-    def gathered(cls, parts: Sequence[tuple[Ints, "Terms"]], width: int) -> "Terms":
+    def gathered(cls, parts: Sequence[tuple[Ints, "TableSum"]], width: int) -> "TableSum":
         """The sum of the parts, each at its own places in a wider vector."""
         tables: dict[Unknown, Floats] = {ONE: np.zeros((1, width))}
         for places, terms in parts:
@@ -68,27 +68,27 @@ class Terms:
                     tables[unknown][:, places] += table
         return cls(tables)
 
-    def map(self, function: Callable[[Floats], Floats]) -> "Terms":
-        return Terms({unknown: function(table) for unknown, table in self.tables.items()})
+    def map(self, function: Callable[[Floats], Floats]) -> "TableSum":
+        return TableSum({unknown: function(table) for unknown, table in self.tables.items()})
 
-    def __add__(self, other: "Terms") -> "Terms":
+    def __add__(self, other: "TableSum") -> "TableSum":
         shared = {key: table + self.tables[key] for key, table in other.tables.items() if key in self.tables}
-        return Terms({**self.tables, **other.tables, **shared})
+        return TableSum({**self.tables, **other.tables, **shared})
 
-    def __sub__(self, other: "Terms") -> "Terms":
+    def __sub__(self, other: "TableSum") -> "TableSum":
         return self + other * -1
 
-    def __mul__(self, factors: Any) -> "Terms":
+    def __mul__(self, factors: Any) -> "TableSum":
         return self.map(lambda table: table * factors)
 
-    def __matmul__(self, matrix: Any) -> "Terms":
+    def __matmul__(self, matrix: Any) -> "TableSum":
         return self.map(lambda table: table @ matrix)
 
-    def __abs__(self) -> "Terms":
+    def __abs__(self) -> "TableSum":
         """At least the vector's size, and equal to it where no term cancels another."""
         return self.map(np.abs)
 
-    def __getitem__(self, places: Any) -> "Terms":
+    def __getitem__(self, places: Any) -> "TableSum":
         return self.map(lambda table: table[:, places])
 
     @property
@@ -111,7 +111,7 @@ class Terms:
             total += table[rows.get(unknown, 0)]
         return total
 
-    def tidied(self) -> "Terms":
+    def tidied(self) -> "TableSum":
         """The same vector, with what is constant in each entry moved into one table that the entry needs."""
         varying = {unknown: (table != table[0]).any(axis=0) for unknown, table in self.tables.items()}
         constant = sum((self.tables[key][:1] * ~varies for key, varies in varying.items()), np.zeros(1))
@@ -120,4 +120,4 @@ class Terms:
             if varies.any():
                 tables[unknown] = (self.tables[unknown] + constant) * varies
                 constant = constant * ~varies
-        return Terms({ONE: constant, **tables})
+        return TableSum({ONE: constant, **tables})

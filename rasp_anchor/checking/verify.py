@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 
@@ -26,11 +27,11 @@ from rasp_anchor.language.values import (
 from rasp_anchor.model.circuit import MERGED, UNREADABLE, Variable
 from rasp_anchor.model.model import Model, stage_site
 from rasp_anchor.tasks.program import Program
+from rasp_anchor.tasks.prompt_data import sample_inputs
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.tasks.transcripts import sample_inputs
 
-Batch = tuple[Ints, Ints | None]  # equally long inputs as vocabulary indices, and their position IDs
+InputBatch = tuple[Ints, Ints | None]  # equally long inputs as vocabulary indices, and their position IDs
 
 _SAMPLES = 20_000
 _APPROXIMATE_SAMPLES = 1000  # their numbers seldom repeat, so the reference calls Python for each
@@ -166,11 +167,11 @@ def _default_samples(model: Model) -> int:
 
 def _given(
     model: Model, inputs: list[Sequence[Value]], positions: Sequence[PositionIds] | None
-) -> list[Batch]:
+) -> list[InputBatch]:
     if not inputs:
         raise RaspAnchorError("There are no inputs to verify on. Give some, or leave `inputs` out.")
     bos = int(model.architecture.bos)
-    batches: list[Batch] = []
+    batches: list[InputBatch] = []
     for length, rows in sorted(model.rows_by_length(inputs, positions).items()):
         ids = model.encode_positions(None if positions is None else [positions[row] for row in rows], length)
         tokens = model.vocabulary.indices([inputs[row] for row in rows])
@@ -193,7 +194,7 @@ class _Checker:
         self.nodes = list(walk(expr))
         self.tokens = as_objects(model.vocab)
 
-    def check(self, batches: Iterable[Batch], exhaustive: bool) -> Verification:
+    def check(self, batches: Iterable[InputBatch], exhaustive: bool) -> Verification:
         count, refusals = 0, Counter[str]()
         for tokens, ids in batches:
             fault, reasons = self._first_fault(tokens, ids)
@@ -203,7 +204,7 @@ class _Checker:
                 return Verification(False, count, False, dict(refusals), self._explain(self._shrink(fault)))
         return Verification(True, count, exhaustive, dict(refusals), error_bound=self.model.error_bound)
 
-    def _first_fault(self, tokens: Ints, ids: Ints | None) -> tuple[Batch | None, list[str]]:
+    def _first_fault(self, tokens: Ints, ids: Ints | None) -> tuple[InputBatch | None, list[str]]:
         """The batched evaluator gives the reference. The interpreter judges a sample, and every suspect."""
         inputs = self.tokens[tokens].tolist()
         assigned = None if ids is None else ids.tolist()
@@ -244,10 +245,11 @@ class _Checker:
     def _same(self, output: list[Value] | None, reference: list[Value] | None) -> bool:
         if output is None or reference is None:
             return False
+        with suppress(ValueError):  # arrays cannot be compared so
+            if output == reference:
+                return True
         numerical = self.model.readout.numerical
-        return output == reference or all(
-            self._close(a, b, numerical) for a, b in zip(output, reference, strict=True)
-        )
+        return all(self._close(a, b, numerical) for a, b in zip(output, reference, strict=True))
 
     def _close(self, found: Value, expected: Value, numerical: bool) -> bool:
         if agree(found, expected, NUMERICAL_TOLERANCE if numerical else CATEGORICAL_TOLERANCE):
@@ -257,7 +259,7 @@ class _Checker:
             bound is not None and is_number(found) and is_number(expected) and abs(found - expected) <= bound
         )
 
-    def _shrink(self, fault: Batch) -> Batch:
+    def _shrink(self, fault: InputBatch) -> InputBatch:
         """Drop runs of tokens, long runs first, for as long as the fault stays."""
         run = fault[0].shape[1] // 2
         while run:
@@ -272,7 +274,7 @@ class _Checker:
             run = min(run, (length - run) // 2) if shorter else run // 2
         return fault
 
-    def _explain(self, fault: Batch) -> Counterexample:
+    def _explain(self, fault: InputBatch) -> Counterexample:
         tokens = self.tokens[fault[0][0]].tolist()
         ids = None if fault[1] is None else fault[1][0].tolist()
         results = self._interpret(tokens, ids)

@@ -10,11 +10,12 @@ from rasp_anchor.compiler.back.allocate import allocate, check_size, output_clas
 from rasp_anchor.compiler.back.emit import emit
 from rasp_anchor.compiler.back.labels import describe
 from rasp_anchor.compiler.back.plan import plan_model, schedule
-from rasp_anchor.compiler.back.stream import Stream
+from rasp_anchor.compiler.back.stream import StreamWriter
 from rasp_anchor.compiler.front.builder import Setting
 from rasp_anchor.compiler.front.lower import lower
+from rasp_anchor.compiler.spot_checks import check_numpy_tokens, refusal_warning
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
-from rasp_anchor.language.limits import Limits
+from rasp_anchor.language.limits import Limits, checked_limits
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value, Vocabulary
 from rasp_anchor.model.architecture import Architecture
@@ -48,18 +49,37 @@ def compile(
 ) -> Model:
     """A transformer that computes `expr` on every input of 1 to `max_len` tokens from `vocab`.
 
-    `position_ids` is for tasks that assign their own: how many IDs each of one or two tables has.
+    On each such input the model gives what tracr's interpreter gives, or its `run` raises and says why.
+
+    Args:
+        expr: the program, as a tracr S-op.
+        vocab: the tokens that inputs may hold. The model adds BOS itself.
+        max_len: the length of the longest input, without BOS.
+        causal: whether each position sees only itself and earlier ones.
+        layout: "readable" gives each named variable its own labelled columns and each selection its own head.
+            "compact" makes the model as small as it can.
+        backend: "native", or "tracr" for the weights of tracr's own compiler, faults included.
+        limits: an `ra.Limits`, to allow larger tables or more parameters than usual.
+        position_ids: for tasks that assign their own, how many IDs each of one or two tables has.
+
+    Returns:
+        A `Model`. Its `circuit` says what each column holds and what each head does.
+
+    Raises:
+        RaspAnchorError: if the program cannot be compiled. It names the expression, its line and a remedy.
     """
     _check_arguments(max_len, layout, backend, position_ids)
-    vocabulary = Vocabulary(vocab)
+    limits = checked_limits(limits)
+    vocabulary = Vocabulary(vocab, limits)
     setting = Setting(
         vocab=vocabulary.tokens,
         max_len=int(max_len),
         causal=bool(causal),
         position_ids=tuple(map(int, position_ids)),
         readable=layout == "readable",
-        limits=limits or Limits(),
+        limits=limits,
     )
+    check_numpy_tokens(expr, vocabulary, setting.max_len, setting.causal)
     if backend == "tracr":
         from rasp_anchor.compiler.tracr_backend import compile_with_tracr
 
@@ -69,17 +89,21 @@ def compile(
     plan = plan_model(graph, schedule(graph), compact=not setting.readable)
     width = allocate(plan, setting)
     check_size(plan, setting, width)
-    stream = Stream(width, plan.slots, plan.outlets)
+    stream = StreamWriter(width, plan.slots, plan.outlets)
     weights = emit(plan, setting, stream)
     circuit = describe(plan, setting, stream)
 
-    for warning in graph.warnings:
-        warnings.warn(warning, RaspAnchorWarning, stacklevel=3)
     architecture = Architecture(
         max_len=setting.max_len, causal=setting.causal, position_ids=setting.position_ids
     )
     outputs = tuple(graph.output.values[code] for code in output_classes(plan))
-    return Model(weights, architecture, vocabulary, Readout(outputs, graph.number is not None), circuit)
+    readout = Readout(outputs, numerical=graph.number is not None)
+    model = Model(weights, architecture, vocabulary, readout, circuit)
+
+    for warning in [*graph.warnings, refusal_warning(model, expr)]:
+        if warning:
+            warnings.warn(warning, RaspAnchorWarning, stacklevel=3)
+    return model
 
 
 def _check_arguments(max_len: object, layout: str, backend: str, position_ids: Sequence[object]) -> None:

@@ -5,9 +5,9 @@ number. Python functions are gone: what is left of them is tables. On every inpu
 `checks`, the graph's output is the program's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,8 @@ Source = Literal["tokens", "indices", "position_ids"]
 
 @dataclass(eq=False, kw_only=True)
 class Node:
+    """One variable of the lowered program. Nodes are compared and hashed by identity."""
+
     origin: Origin
     part: str = ""  # set if the node is only a step on the way to its expression
     named: bool = False  # by the author, and so given its own columns by the readable layout
@@ -34,6 +36,8 @@ class Node:
 
 @dataclass(eq=False, kw_only=True)
 class Discrete(Node):
+    """A variable with finitely many values. Those that no reader tells apart end up in one class."""
+
     values: Sequence[Value]  # one of each class
     kept: bool = False  # if so, values stay apart even when no reader tells them apart
     loose: bool = False  # comes from a mean, where 1, 1.0 and 1.0000000000000002 may be one number
@@ -42,8 +46,10 @@ class Discrete(Node):
 
 @dataclass(eq=False, kw_only=True)
 class Real(Node):
+    """A variable that is held as one float32."""
+
     bounds: Bounds
-    at_bos: float = 0.0
+    at_bos: float = 0.0  # its value at BOS, which its readers have to cancel
     doubt: float = 0.0  # how far float32 may take it from `at_bos` there
 
 
@@ -76,14 +82,17 @@ class Linear:
     def bounds(self) -> Bounds:
         terms = [Bounds(min(view.values), max(view.values)) for view in self.views]
         terms += [real.bounds.times(factor) for real, factor in self.reals]
-        terms += [Bounds(self.constant, self.constant)] * bool(self.constant)
+        if self.constant:
+            terms.append(Bounds(self.constant, self.constant))
         return add_bounds(terms).widened(self.slack)
 
     def sizes(self) -> list[float]:
         """How large each term can be."""
         sizes = [max(map(abs, view.values)) for view in self.views]
         sizes += [(real.bounds.magnitude + real.bounds.worst) * abs(factor) for real, factor in self.reals]
-        return sizes + [abs(self.constant)] * bool(self.constant)
+        if self.constant:
+            sizes.append(abs(self.constant))
+        return sizes
 
     def operands(self) -> list[Node]:
         return [*nodes_of(*self.views), *(real for real, _ in self.reals)]
@@ -91,6 +100,8 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Clause:
+    """One condition of a selector, as a table over the values of the keys and of the queries."""
+
     keys: View
     queries: View
     selected: Bools  # [queries, keys]
@@ -121,7 +132,7 @@ class Input(Discrete):
 
 
 @dataclass(eq=False, kw_only=True)
-class Table(Discrete):
+class PairTable(Discrete):
     """The class is `cells[rows, columns]`."""
 
     rows: View
@@ -146,7 +157,10 @@ class Copy(Discrete):
     crowding: "Crowding | None" = None  # gone once the graph is final
 
     def operands(self) -> list[Node]:
-        return nodes_of(*self.selection.views(), self.source, *filter(None, [self.order]))
+        views = [*self.selection.views(), self.source]
+        if self.order:
+            views.append(self.order)
+        return nodes_of(*views)
 
 
 @dataclass(frozen=True)
@@ -237,6 +251,8 @@ class Graph:
     checks: list[Check]
     error_bound: float | None = None  # of the number, if the program declares approximate operations
     warnings: list[str] = field(default_factory=list)
+    # Set if real numbers were too coarse and tables took their place. Then this is why the model is large.
+    lost_precision: str | None = None
 
 
 class Marker:
@@ -254,4 +270,24 @@ FAILED = Marker("an error")
 
 
 def nodes_of(*views: View) -> list[Node]:
+    """The nodes that these views depend on."""
     return [view.node for view in views if not view.constant]
+
+
+def dependencies(nodes: Iterable[Node]) -> Any:
+    """A networkx digraph of these nodes and all behind them, with an edge from each operand to its reader.
+
+    Importing networkx takes many times as long as a usual compile, so only unusual programs may come here.
+    """
+    import networkx as nx
+
+    graph = nx.DiGraph()
+    pending = list(nodes)
+    graph.add_nodes_from(pending)
+    while pending:
+        reader = pending.pop()
+        for operand in reader.operands():
+            if operand not in graph:
+                pending.append(operand)
+            graph.add_edge(operand, reader)
+    return graph

@@ -25,10 +25,12 @@ class Bounds:
 
     @property
     def magnitude(self) -> float:
+        """The largest size of the true value."""
         return max(-self.low, self.high)
 
     @property
     def worst(self) -> float:
+        """The largest error."""
         return self.absolute + self.relative * self.magnitude
 
     def error(self, value: Any) -> Any:
@@ -44,9 +46,11 @@ class Bounds:
 
 def add_bounds(terms: Sequence[Bounds]) -> Bounds:
     """A sum in any order, each of whose terms has a rounded weight and a rounded product."""
-    low, high = sum(term.low for term in terms), sum(term.high for term in terms)
+    low = sum(term.low for term in terms)
+    high = sum(term.high for term in terms)
     rounding = (len(terms) + 1) * ROUNDING
-    if all(term.low >= 0 for term in terms) or all(term.high <= 0 for term in terms):  # nothing cancels
+    have_one_sign = all(term.low >= 0 for term in terms) or all(term.high <= 0 for term in terms)
+    if have_one_sign:  # nothing cancels, so errors stay small beside the value
         relative = max((term.relative for term in terms), default=0.0) + rounding
         return Bounds(low, high, sum(term.absolute for term in terms), relative)
     if len(terms) == 1:
@@ -61,7 +65,8 @@ def mean_bounds(source: Bounds, most: int) -> Bounds:
     if source.low >= 0 or source.high <= 0:
         return replace(source, relative=source.relative + (most + 2) * ROUNDING)
     # The k-th partial sum is at most k/n of the largest term.
-    return Bounds(source.low, source.high, source.worst + (most / 2 + 3) * ROUNDING * source.magnitude)
+    own_error = (most / 2 + 3) * ROUNDING * source.magnitude
+    return Bounds(source.low, source.high, source.worst + own_error)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class Grid:
 
     @property
     def offset(self) -> float:
+        """Between 2**23 and 2**24 units, neighbouring float32 numbers are one unit apart. This is midway."""
         return 1.5 * 2**23 * self.unit
 
 
@@ -87,7 +93,15 @@ def fit_grid(
     `loads` is the most that one output sums if the ReLUs open upwards, and downwards. `reach` bounds the
     column's partial sums, and each of its `writers` rounds by half a unit.
     """
-    needed = max(min(loads) / WHOLE, 1.01 * (reach + bounds.worst) / 2**22, SMALLEST)
+    rising_load, falling_load = loads
+    unit_for_exact_sums = min(loads) / WHOLE
+    unit_to_stay_on_grid = 1.01 * (reach + bounds.worst) / 2**22  # the grid spans 2**22 units each way
+    needed = max(unit_for_exact_sums, unit_to_stay_on_grid, SMALLEST)
     unit = 2.0 ** math.ceil(math.log2(needed))
-    room = (above - below) / 2 - bounds.error(np.maximum(abs(below), abs(above)))
-    return Grid(unit, loads[0] <= loads[1]) if (room > unit * writers / 2).all() else None
+
+    # Each step lies midway between two points, and neither may be rounded across it.
+    error = bounds.error(np.maximum(abs(below), abs(above)))
+    room = (above - below) / 2 - error
+    if not (room > unit * writers / 2).all():
+        return None
+    return Grid(unit, rising=rising_load <= falling_load)

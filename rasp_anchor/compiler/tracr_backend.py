@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.origin import Expr, Origin, given_name, origins, walk
 from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.model.architecture import Architecture, Array, Weights, count_blocks
@@ -21,8 +22,11 @@ _LABEL = re.compile(rf"(tokens|indices|.*?_\d+(?:{_SHARE})?)(?::(.*))?", re.DOTA
 
 
 def compile_with_tracr(expr: Expr, vocabulary: Vocabulary, max_len: int, causal: bool) -> Model:
+    """`compile` with `backend="tracr"`."""
     from tracr.compiler import compiling
 
+    # The evaluator refuses slips such as `tokens > indices`, which tracr takes for always true.
+    evaluate(expr, vocabulary.tokens, np.arange(len(vocabulary))[:, None], causal=causal)
     places = origins(expr)
     exactness = 100 if max_len < 10 else 10_000  # tracr's default, 100, miscounts from 10 upward
     try:
@@ -35,11 +39,19 @@ def compile_with_tracr(expr: Expr, vocabulary: Vocabulary, max_len: int, causal:
             f"tracr cannot compile {places[id(expr)]} ({type(error).__name__}: {cause}). "
             "Use the native back end."
         ) from error
-    return _convert(assembled, vocabulary, {node.label: (node, places[id(node)]) for node in walk(expr)})
+    by_label = {node.label: (node, places[id(node)]) for node in walk(expr)}
+    return _convert(assembled, vocabulary, by_label)
 
 
 def from_tracr(tracr_model: Any) -> Model:
-    """The result of tracr's `compile_rasp_to_model` as a `Model`, with tracr's names for the variables."""
+    """A model that tracr compiled, as a `Model` that can be run, verified, explained and exported.
+
+    Args:
+        tracr_model: the result of tracr's `compile_rasp_to_model`.
+
+    Returns:
+        A `Model` with tracr's weights, and a `circuit` with tracr's names for the variables.
+    """
     encoder = getattr(tracr_model, "input_encoder", None)
     if not hasattr(encoder, "encoding_map") or getattr(tracr_model, "output_encoder", None) is None:
         raise RaspAnchorError(
@@ -62,7 +74,9 @@ def _weights(assembled: Any, vocabulary: Vocabulary) -> dict[str, Array]:
     import haiku as hk
     import jax
 
-    config, params, encoder = assembled.model_config, assembled.params, assembled.input_encoder
+    config = assembled.model_config
+    params = assembled.params
+    encoder = assembled.input_encoder
     if config.layer_norm or config.activation_function is not jax.nn.relu or encoder.bos_token is None:
         raise RaspAnchorError(
             "This tracr model has LayerNorm, another activation or no BOS. Compile it again."
@@ -78,7 +92,8 @@ def _weights(assembled: Any, vocabulary: Vocabulary) -> dict[str, Array]:
     }
     heads = config.num_heads, config.key_size
     for block in range(config.num_layers):
-        theirs, ours = f"transformer/layer_{block}/", f"blocks.{block}."
+        theirs = f"transformer/layer_{block}/"
+        ours = f"blocks.{block}."
         for letter, name in zip("QKV", ("query", "key", "value"), strict=True):
             linear = params[f"{theirs}attn/{name}"]
             weights[f"{ours}attn.W_{letter}"] = np.asarray(linear["w"]).reshape(width, *heads).swapaxes(0, 1)
@@ -88,7 +103,8 @@ def _weights(assembled: Any, vocabulary: Vocabulary) -> dict[str, Array]:
         weights[f"{ours}attn.b_O"] = linear["b"]
         for number, side in (1, "in"), (2, "out"):
             linear = params[f"{theirs}mlp/linear_{number}"]
-            weights[f"{ours}mlp.W_{side}"], weights[f"{ours}mlp.b_{side}"] = linear["w"], linear["b"]
+            weights[f"{ours}mlp.W_{side}"] = linear["w"]
+            weights[f"{ours}mlp.b_{side}"] = linear["b"]
     return {name: np.array(array, np.float32, order="C") for name, array in weights.items()}
 
 
@@ -98,7 +114,8 @@ def _variables(assembled: Any, nodes: Mapping[str, tuple[Expr, Origin]]) -> list
     columns: dict[str, dict[int, str | None]] = defaultdict(dict)
     for column, text in enumerate(assembled.residual_labels):
         if text not in special and (parsed := _LABEL.fullmatch(text)):
-            columns[parsed[1]][column] = parsed[2]
+            label, value = parsed.groups()  # a numerical variable has no value in its label
+            columns[label][column] = value
     variables = []
     for label, values in columns.items():
         stem = label.removesuffix(_SHARE)
@@ -114,19 +131,24 @@ def _circuit(weights: Weights, variables: list[Variable]) -> Circuit:
     """Which head or MLP writes each variable, and from what, going by the zeros of the weights."""
 
     def using(columns: Any) -> list[Variable]:
+        """The variables that have one of the flagged columns."""
         return [variable for variable in variables if columns[list(variable.columns)].any()]
 
     def names(group: list[Variable]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(variable.name for variable in group))
 
-    heads, placed = [], {variable.name: variable for variable in variables}
+    heads = []
+    placed = {variable.name: variable for variable in variables}
     for block in range(count_blocks(weights)):
         attention = (weights[f"blocks.{block}.attn.W_{letter}"] for letter in "QKVO")
-        for index, (asks, offers, moves, out) in enumerate(zip(*attention, strict=True)):
-            queries, keys, values = (using(matrix.any(axis=1)) for matrix in (asks, offers, moves))
-            if not (writes := using(out.any(axis=0))):
+        for index, (w_q, w_k, w_v, w_o) in enumerate(zip(*attention, strict=True)):
+            writes = using(w_o.any(axis=0))
+            if not writes:  # tracr pads its layers with empty heads
                 continue
-            role, offset = _role(asks, offers, queries, keys, writes[0])
+            queries = using(w_q.any(axis=1))
+            keys = using(w_k.any(axis=1))
+            values = using(w_v.any(axis=1))
+            role, offset = _role(w_q, w_k, queries, keys, writes[0])
             heads.append(
                 Head(block, index, role, names(keys), names(queries), names(values), names(writes), offset)
             )
@@ -141,17 +163,20 @@ def _circuit(weights: Weights, variables: list[Variable]) -> Circuit:
                 reads = names(using(into[:, neurons].any(axis=1)))
                 placed[variable.name] = replace(variable, written=2 * block + 2, reads=reads, neurons=span)
     in_order = tuple(sorted(placed.values(), key=lambda variable: variable.written))
-    return Circuit("tracr", in_order, tuple(heads), (), names(using(weights["W_U"].any(axis=1))))
+    output = names(using(weights["W_U"].any(axis=1)))
+    return Circuit("tracr", in_order, tuple(heads), guards=(), output=output)
 
 
 def _role(
-    asks: Array, offers: Array, queries: list[Variable], keys: list[Variable], written: Variable
+    w_q: Array, w_k: Array, queries: list[Variable], keys: list[Variable], written: Variable
 ) -> tuple[Literal["shift", "broadcast", "lookup", "mean", "count"], int | None]:
+    """What kind of head this is, and for a shift its offset."""
     if not written.values:
         return "count" if written.name.endswith(_SHARE) else "mean", None
     if len(queries) != 1 or len(keys) != 1:
         return "lookup", None
-    selected = asks[list(queries[0].columns)] @ offers[list(keys[0].columns)].T > 0
+    scores = w_q[list(queries[0].columns)] @ w_k[list(keys[0].columns)].T
+    selected = scores > 0
     if (selected == selected[0]).all():
         return "broadcast", None
     if queries[0].name == keys[0].name == "indices":

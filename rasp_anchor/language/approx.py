@@ -21,6 +21,8 @@ __all__ = ["exp", "function", "maximum", "product", "reciprocal"]
 
 @dataclass(frozen=True)
 class Declaration:
+    """What the compiler needs to know of an approximate operation. It travels as a tracr annotation."""
+
     kind: Literal["product", "maximum", "exp", "reciprocal", "function"]
     tolerance: float = 0.0
     least: float = -math.inf  # these two are the author's word, which `run` checks
@@ -29,32 +31,63 @@ class Declaration:
 
 
 def product(a: Expr, b: Expr, *, tolerance: float | None = None) -> Expr:
-    """`a * b`. The default tolerance suits the operands' ranges: near the best that float32 can promise."""
+    """`a * b`, approximately, for numbers with too many values for a table.
+
+    Args:
+        a: an S-op of numbers.
+        b: another S-op of numbers.
+        tolerance: the largest error that this step may add. The default suits the operands' ranges, and is
+            near the best that float32 can promise.
+    """
     given = 0.0 if tolerance is None else _positive("tolerance", tolerance)
     return _declare(operator.mul, a, b, Declaration("product", given))
 
 
 def maximum(a: Expr, b: Expr | float) -> Expr:
-    """The larger of `a` and `b`. It is piecewise linear, so its only error is rounding."""
+    """The larger of `a` and `b`. It is piecewise linear, so its only error is rounding.
+
+    Args:
+        a: an S-op of numbers.
+        b: another S-op of numbers, or one number.
+    """
     other = rasp.Full(b) if is_number(b) else b
     return _declare(max, a, other, Declaration("maximum"))
 
 
 def exp(sop: Expr, *, tolerance: float = 1e-5, most: float = math.inf) -> Expr:
-    """e to the power `sop`. `most` promises that the exponent is no larger."""
+    """e to the power `sop`, approximately.
+
+    Args:
+        sop: an S-op of numbers.
+        tolerance: the largest error that this step may add. A smaller one takes more neurons.
+        most: a promise that `sop` is no larger, which saves neurons. `run` raises if it is broken.
+    """
     if not is_number(most) or math.isnan(most):
         raise RaspAnchorError(f"most is {most!r}. Give a number.")
     return _unary(math.exp, sop, Declaration("exp", _positive("tolerance", tolerance), most=most))
 
 
 def reciprocal(sop: Expr, *, least: float, tolerance: float = 1e-5) -> Expr:
-    """`1 / sop`. `least` is positive, and promises that `sop` is no smaller."""
+    """`1 / sop`, approximately.
+
+    Args:
+        sop: an S-op of positive numbers.
+        least: a positive number, and a promise that `sop` is no smaller. `run` raises if it is broken.
+        tolerance: the largest error that this step may add. A smaller one takes more neurons.
+    """
     declaration = Declaration("reciprocal", _positive("tolerance", tolerance), _positive("least", least))
     return _unary(lambda x: 1 / x, sop, declaration)
 
 
 def function(f: Callable[[float], float], sop: Expr, *, lipschitz: float, tolerance: float = 1e-3) -> Expr:
-    """`f(sop)`, for any `f` whose slope is at most `lipschitz` in size."""
+    """`f(sop)`, approximately, for any continuous function of one number.
+
+    Args:
+        f: a Python function that is defined on the whole range of `sop`.
+        sop: an S-op of numbers.
+        lipschitz: a bound on the size of the slope of `f`. Compiling checks it at the points that it samples.
+        tolerance: the largest error that this step may add. A smaller one takes more neurons.
+    """
     if not callable(f) or isinstance(f, rasp.RASPExpr):
         raise RaspAnchorError("approx.function takes a Python function and then an S-op, as rasp.Map does.")
     slope = _positive("lipschitz", lipschitz)

@@ -3,26 +3,48 @@
 from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.limits import Misuse
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value
 
 
 def shift(sop: Expr, steps: int = 1, default: Value = None) -> Expr:
-    """The value `steps` positions earlier (later, if negative), or `default` past the edge."""
+    """At each position, the value of `sop` some positions earlier. It compiles to one attention head.
+
+    On the input `a b c`, `shift(rasp.tokens)` is `None a b`.
+
+    Args:
+        sop: the S-op whose values move.
+        steps: how many positions earlier to look. A negative number looks later, which needs `causal=False`.
+        default: the value where that position is past the edge of the input.
+    """
     back = rasp.Select(rasp.indices, rasp.indices, lambda key, query: query - key == steps)
     return rasp.Aggregate(back, sop, default=default)
 
 
 def broadcast(sop: Expr, where: Expr, default: Value = None) -> Expr:
-    """At every position, the value from the one position that `where` marks, or `default` if none."""
+    """At every position, the value of `sop` at the one marked position. It compiles to one attention head.
+
+    On the input `a B c`, `broadcast(rasp.indices, rasp.tokens == "B")` is `1 1 1`. In a causal model the
+    positions before the mark get the default. If several are marked and hold different values, `run` raises.
+
+    Args:
+        sop: the S-op whose value is copied.
+        where: an S-op that is true at the position to copy from.
+        default: the value where no position is marked.
+    """
     marked = rasp.Select(where, where, lambda key, _: bool(key))
     return rasp.Aggregate(marked, sop, default=default)
 
 
 def at_most(count: int, selector: Expr) -> Expr:
-    """Promise that no row of `selector` selects more than `count` positions.
+    """The same selector, with a promise that no query selects more than `count` positions.
 
     A mean or count over it then has few values however long the input. `run` raises if the promise fails.
+
+    Args:
+        count: the most positions that one query selects, 1 or more.
+        selector: a tracr selector, such as a `rasp.Select`.
     """
     if not isinstance(selector, rasp.Selector) or not isinstance(count, int) or count < 1:
         raise RaspAnchorError("at_most takes a positive whole number and a selector: at_most(2, selector).")
@@ -30,8 +52,32 @@ def at_most(count: int, selector: Expr) -> Expr:
 
 
 def position_ids(table: int = 0) -> Expr:
-    """The position IDs that a task assigns, from its first or second table, in place of `rasp.indices`."""
+    """An S-op with the position IDs that a task assigns, to use in place of `rasp.indices`.
+
+    Compile with `position_ids=` to give the sizes of the tables, and pass `positions=` to `run`.
+
+    Args:
+        table: which table of IDs to read: 0 for the first, 1 for the second.
+    """
     return rasp.indices.annotated(position_table=table, name=f"position_ids_{table}")
+
+
+def is_plain_position_ids(expr: Expr) -> bool:
+    """Whether `expr` came from `position_ids`, and the author has given it no other name."""
+    table = declared(expr, "position_table")
+    return table is not None and bool(expr.name == f"position_ids_{table}")
+
+
+def check_constant_selector(selector: Expr) -> None:
+    """tracr's interpreter takes any rows for a `ConstantSelector`, but attention needs a square of flags."""
+    size = len(selector.value)
+    for row in selector.value:
+        if not hasattr(row, "__len__") or len(row) != size:
+            raise Misuse(
+                "has a ConstantSelector that is not square", f"Give each of its {size} rows {size} entries"
+            )
+        if not all(entry in (False, True) for entry in row):
+            raise Misuse("has a ConstantSelector with other entries than True and False", "Use only those")
 
 
 def declared(expr: Expr, key: str) -> Value:

@@ -5,18 +5,27 @@ axis, so NumPy's inner loops are long, and that axis has size 1 wherever the tok
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from tracr.rasp import rasp
 
-from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.blocks import declared
+from rasp_anchor.language.blocks import check_constant_selector, declared
+from rasp_anchor.language.limits import Misuse
 from rasp_anchor.language.origin import Expr, origins, walk
 from rasp_anchor.language.tables import ORDERINGS, Calls, deep_calls, match, ranks
-from rasp_anchor.language.values import Bools, Interner, Ints, Value, as_objects, is_number
+from rasp_anchor.language.values import (
+    Bools,
+    Floats,
+    Interner,
+    Ints,
+    Value,
+    as_objects,
+    is_number,
+    is_ordinary_number,
+)
 
 _T = TypeVar("_T")
 _PAIRS_AT_ONCE = 1 << 23  # query-key pairs held for one selector
@@ -38,6 +47,8 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class _Column:
+    """An S-op on a batch: its value at a position is `values[codes[position, row]]`."""
+
     values: Sequence[Value]
     codes: Ints  # [length, batch or 1]
 
@@ -50,36 +61,78 @@ def evaluate(
     `positions` is [batch, tables, length], for programs that read assigned position IDs.
     """
     order = list(walk(root))
-    size = max(1, _PAIRS_AT_ONCE // tokens.shape[1] ** 2)
-    outputs, known = Interner(), dict[Any, Any]()
-    codes, failed = np.empty(tokens.shape, np.int32), np.empty(len(tokens), bool)
+    rows_at_once = max(1, _PAIRS_AT_ONCE // tokens.shape[1] ** 2)
+    outputs = Interner()
+    known: dict[Any, Any] = {}
+    codes = np.empty(tokens.shape, np.int32)
+    failed = np.empty(len(tokens), bool)
     with deep_calls():
-        for start in range(0, len(tokens), size):
-            rows = slice(start, start + size)
-            batch = _Batch(vocab, tokens[rows], None if positions is None else positions[rows], causal, known)
-            for expr in order:
-                batch.results[id(expr)] = batch.compute(expr, root)
-            column = batch.results[id(root)]
-            codes[rows] = outputs.codes(column.values).astype(np.int32).take(column.codes).T
+        for start in range(0, len(tokens), rows_at_once):
+            rows = slice(start, start + rows_at_once)
+            assigned = None if positions is None else positions[rows]
+            batch = _BatchEvaluator(vocab, tokens[rows], assigned, causal, known)
+            column = batch.run(order)
+            renumbered = outputs.codes(column.values).astype(np.int32)  # each piece numbers its own values
+            codes[rows] = renumbered.take(column.codes).T
             failed[rows] = batch.failed
     return Evaluation(tuple(outputs.values), codes, failed)
 
 
+@dataclass(frozen=True)
+class Evaluations:
+    """The result of every expression of a program, by the expression's `id`."""
+
+    sops: dict[int, Evaluation]  # the values are distinct, but need not all occur
+    selectors: dict[int, Bools]  # [batch, queries, keys], with the causal mask applied
+    failed: Bools  # the rows in which the program raises
+
+
+def evaluate_all(
+    root: Expr,
+    vocab: Sequence[Value],
+    tokens: Ints,
+    *,
+    causal: bool,
+    positions: Ints | None = None,
+    overrides: Mapping[int, Evaluation] | None = None,
+) -> Evaluations:
+    """Like `evaluate`, but keeps every expression under `root`, and so holds the whole batch at once.
+
+    `overrides` replaces the results of some S-ops, by `id`. Where its code is -1, the computed value stays.
+    """
+    batch = _BatchEvaluator(vocab, tokens, positions, causal, {})
+    with deep_calls():
+        batch.run(list(walk(root)), overrides)
+    rows, length = tokens.shape
+    sops = {}
+    selectors = {}
+    for key, result in batch.results.items():
+        if isinstance(result, _Column):
+            distinct = Interner()
+            codes = distinct.codes(result.values).take(result.codes).T
+            sops[key] = Evaluation(tuple(distinct.values), np.broadcast_to(codes, tokens.shape), batch.failed)
+        else:
+            selectors[key] = np.broadcast_to(batch.masked(result).transpose(2, 0, 1), (rows, length, length))
+    return Evaluations(sops, selectors, batch.failed)
+
+
 def variable_codes(root: Expr, vocab: Sequence[Value], tokens: Ints, *, causal: bool) -> list[Ints]:
     """For each S-op under `root` that depends on the tokens, its values numbered somehow: [length, batch]."""
-    batch = _Batch(vocab, tokens, None, causal, {})
+    batch = _BatchEvaluator(vocab, tokens, None, causal, {})
     with deep_calls():
-        for expr in walk(root):
-            batch.results[id(expr)] = batch.compute(expr, root)
+        batch.run(list(walk(root)))
     columns = (result for result in batch.results.values() if isinstance(result, _Column))
     return [column.codes for column in columns if column.codes.shape[1] == len(tokens)]
 
 
 def _small(codes: Ints, count: int) -> Ints:
+    """The codes in the narrowest type that holds `count`, since the time goes into moving memory."""
     return codes.astype(np.min_scalar_type(count) if count < 1 << 31 else np.intp)
 
 
-class _Batch:
+class _BatchEvaluator:
+    """Evaluates one piece of a batch. S-ops become columns, and selectors [queries, keys, batch] flags."""
+
     def __init__(
         self,
         vocab: Sequence[Value],
@@ -96,18 +149,27 @@ class _Batch:
         self.results: dict[int, Any] = {}
         self.known = known  # tables from earlier batches, by expression
 
-    def compute(self, expr: Expr, root: Expr) -> _Column | Bools:
+    def run(self, order: Sequence[Expr], overrides: Mapping[int, Evaluation] | None = None) -> _Column:
+        """Evaluate the expressions, which come children first. Gives the last, which is the program."""
+        root = order[-1]
+        for expr in order:
+            try:
+                self.results[id(expr)] = self._compute(expr)
+            except Misuse as misuse:
+                raise misuse.at(origins(root)[id(expr)]) from None
+            if overrides and id(expr) in overrides:
+                self.results[id(expr)] = _overridden(self.results[id(expr)], overrides[id(expr)])
+        output: _Column = self.results[id(root)]
+        return output
+
+    def _compute(self, expr: Expr) -> _Column | Bools:
         operands = [self.results[id(child)] for child in expr.children]
         everywhere = np.zeros((self.length, 1), np.uint8)
         match expr:
             case rasp.TokensType():
                 return self.tokens
             case rasp.IndicesType():
-                table = declared(expr, "position_table")
-                if table is None or self.positions is None:
-                    return _Column(range(self.length), _small(np.arange(self.length), self.length)[:, None])
-                assigned = self.positions[:, table].T
-                return _Column(range(int(assigned.max()) + 1), assigned)
+                return self._indices(declared(expr, "position_table"))
             case rasp.LengthType():
                 return _Column([self.length], everywhere)
             case rasp.Full():
@@ -123,70 +185,87 @@ class _Batch:
             case rasp.SelectorNot():
                 return np.asarray(~operands[0])
             case rasp.SelectorWidth():
-                return _Column(range(self.length + 1), self._count(self._masked(operands[0])))
+                return _Column(range(self.length + 1), self._count(self.masked(operands[0])))
             case rasp.Aggregate():
-                return self._aggregate(self._masked(operands[0]), operands[1], expr.default)
+                return self._aggregate(self.masked(operands[0]), operands[1], expr.default)
             case rasp.ConstantSOp() | rasp.ConstantSelector():
                 return self._constant(expr)
-        raise RaspAnchorError(f"{origins(root)[id(expr)]} is not a RASP operation. Use those of tracr.rasp.")
+        raise Misuse("is not a RASP operation", "Use those of tracr.rasp")
+
+    def _indices(self, table: int | None) -> _Column:
+        if table is None or self.positions is None:
+            counting_up = _small(np.arange(self.length), self.length)
+            return _Column(range(self.length), counting_up[:, None])
+        assigned = self.positions[:, table].T
+        return _Column(range(int(assigned.max()) + 1), assigned)
 
     def _fail(self, where: Bools) -> None:
+        """Mark the rows in which the program raises anywhere. The last axis of `where` is the batch."""
         self.failed |= where.any(axis=tuple(range(where.ndim - 1)))
 
     def _constant(self, expr: Expr) -> _Column | Bools:
         fits = len(expr.value) == self.length
         self.failed |= not fits
         if isinstance(expr, rasp.Selector):
-            return np.array(expr.value if fits else [[False]], bool)[:, :, None]
-        return _Column(expr.value if fits else [None] * self.length, np.arange(self.length)[:, None])
+            check_constant_selector(expr)
+            selected = expr.value if fits else [[False]]
+            return np.array(selected, bool)[:, :, None]
+        values = expr.value if fits else [None] * self.length
+        return _Column(values, np.arange(self.length)[:, None])
 
     def _remembered(self, expr: Expr, operands: Sequence[_Column], tabulate: Callable[[], _T]) -> _T:
         """A table over all the operands' values. Later pieces of the batch reuse it if they can."""
         domains = [operand.values for operand in operands]
-        if id(expr) not in self.known or not all(map(_same_domain, self.known[id(expr)][0], domains)):
-            self.known[id(expr)] = domains, tabulate()
-        table: _T = self.known[id(expr)][1]
+        table: _T
+        if id(expr) in self.known:
+            earlier_domains, table = self.known[id(expr)]
+            if all(map(_same_domain, earlier_domains, domains)):
+                return table
+        table = tabulate()
+        self.known[id(expr)] = domains, table
         return table
 
     def _apply(self, expr: Expr, operands: list[_Column]) -> _Column:
+        """A Map or SequenceMap. A cell is one combination of the operands' values."""
         sizes = [len(operand.values) for operand in operands]
-        cells, count = operands[0].codes, math.prod(sizes)
+        cell_count = math.prod(sizes)
+        cells = operands[0].codes
         if len(operands) == 2:
-            cells = _small(cells, count) * sizes[1] + _small(operands[1].codes, count)
+            cells = _small(cells, cell_count) * sizes[1] + _small(operands[1].codes, cell_count)
 
         def tabulate(wanted: Ints) -> tuple[Calls, Ints]:
-            calls, places = Calls(expr.f), zip(operands, np.unravel_index(wanted, sizes), strict=True)
-            return calls, calls.codes(*(as_objects(operand.values)[p].tolist() for operand, p in places))
+            arguments = []
+            for operand, codes in zip(operands, np.unravel_index(wanted, sizes), strict=True):
+                arguments.append(as_objects(operand.values)[codes].tolist())
+            calls = Calls(expr.f)
+            return calls, calls.codes(*arguments)
 
-        if count > cells.size:  # fewer calls to take only the cells that occur
+        if cell_count > cells.size:  # fewer calls to take only the cells that occur
             wanted, cells = np.unique(cells, return_inverse=True)
             calls, table = tabulate(wanted.astype(np.intp))
         else:
-            calls, table = self._remembered(expr, operands, lambda: tabulate(np.arange(count)))
+            calls, table = self._remembered(expr, operands, lambda: tabulate(np.arange(cell_count)))
         return self._results(calls, table, cells)
 
     def _results(self, calls: Calls, table: Ints, cells: Ints) -> _Column:
+        """Look each cell up in a table of the calls' results, where -1 marks a call that raises."""
         if calls.failure:
             self._fail((table < 0).take(cells))
         values = calls.results.values or [None]
-        return _Column(values, _small(np.maximum(table, 0), len(values)).take(cells))
+        codes = _small(np.maximum(table, 0), len(values))  # any value will do in a row that has failed
+        return _Column(values, codes.take(cells))
 
     def _select(self, expr: Expr, keys: _Column, queries: _Column) -> Bools:
         """[queries or 1, keys, batch or 1]."""
         if ranked := ranks(expr.predicate, keys.values, queries.values):
-            key_ranks, query_ranks = ranked[0].take(keys.codes), ranked[1].take(queries.codes)
+            key_ranks = ranked[0].take(keys.codes)
+            query_ranks = ranked[1].take(queries.codes)
             compared: Bools = ORDERINGS[expr.predicate](key_ranks[None], query_ranks[:, None])
             return compared
-        width = len(keys.values)
-        if width * len(queries.values) > 4 * self.length * max(keys.codes.size, queries.codes.size):
-            wanted, cells = np.unique(
-                queries.codes[:, None] * np.intp(width) + keys.codes, return_inverse=True
-            )
-            calls = Calls(lambda key, query: bool(expr.predicate(keys.values[key], queries.values[query])))
-            found = self._results(
-                calls, calls.codes((wanted % width).tolist(), (wanted // width).tolist()), cells
-            )
-            return np.array(found.values, bool).take(found.codes)
+        possible_pairs = len(keys.values) * len(queries.values)
+        pairs_in_batch = self.length * max(keys.codes.size, queries.codes.size)
+        if possible_pairs > 4 * pairs_in_batch:
+            return self._select_occurring(expr.predicate, keys, queries)
         matches = self._remembered(
             expr, [keys, queries], lambda: match(expr.predicate, keys.values, queries.values)
         )
@@ -194,7 +273,17 @@ class _Batch:
             self._fail(_look_up(matches.raises, keys.codes, queries.codes))
         return _look_up(matches.selected, keys.codes, queries.codes)
 
-    def _masked(self, selected: Bools) -> Bools:
+    def _select_occurring(self, predicate: Any, keys: _Column, queries: _Column) -> Bools:
+        """Call the predicate only on the pairs of values that meet in this batch."""
+        key_count = np.intp(len(keys.values))
+        pairs, cells = np.unique(queries.codes[:, None] * key_count + keys.codes, return_inverse=True)
+        query_codes, key_codes = np.divmod(pairs, key_count)
+        calls = Calls(lambda key, query: bool(predicate(keys.values[key], queries.values[query])))
+        table = calls.codes(key_codes.tolist(), query_codes.tolist())
+        found = self._results(calls, table, cells)
+        return np.array(found.values, bool).take(found.codes)
+
+    def masked(self, selected: Bools) -> Bools:
         full = np.broadcast_to(selected, (self.length, self.length, selected.shape[2]))
         return full if self.visible is None else full & self.visible
 
@@ -203,20 +292,23 @@ class _Batch:
         return counts
 
     def _aggregate(self, selected: Bools, source: _Column, default: Value) -> _Column:
+        """The default where nothing is selected, a copy where one position is, and else the mean."""
         counts = self._count(selected)
         values = [*source.values, default]
         codes = _small(source.codes, len(values))
-        if selected.shape[2] == 1:
+        if selected.shape[2] == 1:  # every input has the same pattern
             picked = codes[selected[:, :, 0].argmax(axis=1)]
         else:  # the sum is the one selected code wherever that matters
             picked = (selected.view(np.uint8) * codes[None]).sum(axis=1, dtype=codes.dtype)
-        picked = np.where(counts == 0, codes.dtype.type(len(values) - 1), picked)
+        default_code = codes.dtype.type(len(values) - 1)
+        picked = np.where(counts == 0, default_code, picked)
         if counts.max() < 2:
             return _Column(values, picked)
+
         several = np.broadcast_to(counts > 1, picked.shape)
-        means, places = self._means(selected, source, counts, several)
+        means, which_mean = self._means(selected, source, counts, several)
         picked = _small(picked, len(values) + len(means))
-        picked[several] = len(values) + places
+        picked[several] = len(values) + which_mean
         return _Column(values + means, picked)
 
     def _means(
@@ -225,32 +317,61 @@ class _Batch:
         """The distinct means, and which one each cell of `several` holds."""
         numeric = np.array([is_number(value) for value in source.values])
         if not numeric.all():
-            self._fail((selected & ~numeric.take(source.codes)[None]).any(axis=1) & several)
+            selects_other = (selected & ~numeric.take(source.codes)[None]).any(axis=1)
+            self._fail(selects_other & several)
         numbers = [value if is_number(value) else 0 for value in source.values]
-        if all(isinstance(number, int) and abs(number) < 2**20 for number in numbers):
+        if all(map(_is_small_integer, numbers)):
             terms = np.array(numbers, np.float64).take(source.codes)
-            if selected.shape[2] == 1:
-                totals = selected[:, :, 0].astype(np.float64) @ terms
-            else:
-                totals = np.einsum("qkb,kb->qb", selected, np.broadcast_to(terms, selected.shape[1:]))
-            distinct, places = _distinct((totals.astype(np.int64) * (self.length + 1) + counts)[several])
-            return (distinct // (self.length + 1) / (distinct % (self.length + 1))).tolist(), places
+            return self._means_of_integers(selected, terms, counts, several)
+
         # How floats round depends on the order of the sum and on the Python version, so ask Python.
         addends = np.broadcast_to(as_objects(numbers)[source.codes], several.shape)
         chosen = np.broadcast_to(selected, (self.length, *several.shape))
-        rows = (addends[chosen[query, :, row], row].tolist() for query, row in np.argwhere(several))
+        found = []
+        for query, row in np.argwhere(several):
+            averaged = addends[chosen[query, :, row], row].tolist()
+            found.append(sum(averaged) / len(averaged))
         means = Interner()
-        return means.values, means.codes([sum(row) / len(row) for row in rows])
+        return means.values, means.codes(found)
+
+    def _means_of_integers(
+        self, selected: Bools, terms: Floats, counts: Ints, several: Bools
+    ) -> tuple[list[Value], Ints]:
+        """Small integers add exactly in any order, so a mean is known by its total and its count."""
+        if selected.shape[2] == 1:
+            totals = selected[:, :, 0].astype(np.float64) @ terms
+        else:
+            totals = np.einsum("qkb,kb->qb", selected, np.broadcast_to(terms, selected.shape[1:]))
+        base = self.length + 1
+        total_and_count = totals.astype(np.int64) * base + counts
+        distinct, which_mean = _distinct(total_and_count[several])
+        distinct_totals, distinct_counts = np.divmod(distinct, base)
+        return (distinct_totals / distinct_counts).tolist(), which_mean
 
 
 def _same_domain(first: Sequence[Value], second: Sequence[Value]) -> bool:
     return first is second or (isinstance(first, range) and first == second)
 
 
+def _overridden(computed: _Column, override: Evaluation) -> _Column:
+    distinct = Interner()
+    old_codes = distinct.codes(computed.values).take(computed.codes)
+    new_codes = distinct.codes(override.values or computed.values).take(override.codes.T)
+    codes = np.where(override.codes.T < 0, old_codes, new_codes)
+    return _Column(distinct.values, np.ascontiguousarray(_small(codes, len(distinct.values))))
+
+
+def _is_small_integer(number: Value) -> bool:
+    return isinstance(number, int) and is_ordinary_number(number) and abs(number) < 2**20
+
+
 def _look_up(table: Bools, keys: Ints, queries: Ints) -> Bools:
-    if (table == table[0]).all():
+    """`table[query, key]` for every pair of positions."""
+    ignores_the_query = (table == table[0]).all()
+    if ignores_the_query:
         return table[:1].take(keys, axis=1)
-    cells = _small(queries, table.size)[:, None] * table.shape[1] + _small(keys, table.size)[None]
+    row_starts = _small(queries, table.size)[:, None] * table.shape[1]
+    cells = row_starts + _small(keys, table.size)[None]
     return np.asarray(table.take(cells))
 
 
@@ -259,5 +380,7 @@ def _distinct(numbers: Ints) -> tuple[Ints, Ints]:
     low = numbers.min()
     if numbers.max() - low > numbers.size:
         return np.unique(numbers, return_inverse=True)
-    present = np.bincount(numbers - low) > 0
-    return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[numbers - low]
+    offsets = numbers - low
+    present = np.bincount(offsets) > 0
+    rank_by_offset = np.cumsum(present) - 1
+    return np.flatnonzero(present) + low, rank_by_offset[offsets]

@@ -1,7 +1,9 @@
 """Where an expression was written, and walking a program without recursion."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
@@ -30,11 +32,55 @@ class Origin:
         return f"{self.name} = {self.expression}{place}"
 
 
+@dataclass(frozen=True)
+class SOpComparison:
+    """`value <operator> sop`, which tracr turns into a new S-op and not into True or False."""
+
+    operator: str
+    sop: Expr
+
+
+# Python evaluates `value > sop` by calling `sop.__lt__(value)`.
+_OPERATOR_OF_METHOD = {
+    "__lt__": ">",
+    "__le__": ">=",
+    "__gt__": "<",
+    "__ge__": "<=",
+    "__eq__": "==",
+    "__ne__": "!=",
+}
+
+
+class _Listener(threading.local):
+    comparisons: list[SOpComparison] | None = None
+
+
+_listener = _Listener()
+
+
+@contextmanager
+def sop_comparisons() -> Iterator[list[SOpComparison]]:
+    """Collect the comparisons with an S-op that this thread makes inside the block."""
+    outer = _listener.comparisons
+    _listener.comparisons = []
+    try:
+        yield _listener.comparisons
+    finally:
+        _listener.comparisons = outer
+
+
 def _caller() -> tuple[str, int] | None:
+    """The path and line of the author's code that is building an expression now."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_LIBRARY):
+        operator = _OPERATOR_OF_METHOD.get(frame.f_code.co_name)
+        heard = _listener.comparisons
+        if operator and heard is not None and not heard:  # the first is enough for a message
+            heard.append(SOpComparison(operator, frame.f_locals["self"]))
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+    if frame is None:
+        return None
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _record_construction(construct: Callable[[Expr], None]) -> Callable[[Expr], None]:
@@ -70,19 +116,21 @@ def written_at(expr: Expr) -> tuple[str, int] | None:
     recorded: tuple[str, int] | None = getattr(expr, "written_at", None)
     if recorded:
         return recorded
-    holder = getattr(expr, "selector", expr)
-    code = _user_code(getattr(holder, "f", None) or getattr(holder, "predicate", None))
-    return (code.co_filename, code.co_firstlineno) if code else None
+    holder = getattr(expr, "selector", expr)  # an Aggregate has no function, but its selector has
+    function = getattr(holder, "f", None) or getattr(holder, "predicate", None)
+    code = _user_code(function)
+    if code is None:
+        return None
+    return code.co_filename, code.co_firstlineno
 
 
 def walk(root: Expr) -> Iterator[Expr]:
     """Every expression under `root` once, children first. S-ops are unhashable, so they go by `id`."""
     if not isinstance(root, rasp.SOp):
-        remedy = "Aggregate it or take its SelectorWidth" if isinstance(root, rasp.Selector) else None
-        raise RaspAnchorError(
-            f"A program is a tracr S-op, not a {type(root).__name__}. "
-            f"{remedy or 'Build one from rasp.tokens and rasp.indices'}."
-        )
+        remedy = "Build one from rasp.tokens and rasp.indices"
+        if isinstance(root, rasp.Selector):
+            remedy = "Aggregate it or take its SelectorWidth"
+        raise RaspAnchorError(f"A program is a tracr S-op, not a {type(root).__name__}. {remedy}.")
     seen = {id(root)}
     stack = [(root, iter(root.children))]
     while stack:
@@ -113,11 +161,13 @@ def origins(root: Expr) -> dict[int, Origin]:
             uses[stem] = uses.get(stem, 1) + 1
             name = f"{stem}_{uses[stem]}"
         taken.add(name)
+
+        place = written_at(expr) or place  # failing that, the expression before it is the best guess
         kind = type(expr).__name__
-        is_input = kind.endswith("Type")
-        operands = ", ".join(found[id(child)].name for child in expr.children)
-        text = f"rasp.{rasp.default_name(expr)}" if is_input else f"{kind}({operands})"
-        place = written_at(expr) or place
-        path, line = ("", 0) if is_input else place
-        found[id(expr)] = Origin(name, text, Path(path).name, line)
+        if kind.endswith("Type"):  # tokens, indices and length, which tracr itself builds
+            found[id(expr)] = Origin(name, f"rasp.{rasp.default_name(expr)}", "", 0)
+        else:
+            path, line = place
+            operands = ", ".join(found[id(child)].name for child in expr.children)
+            found[id(expr)] = Origin(name, f"{kind}({operands})", Path(path).name, line)
     return found

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 from tracr.rasp import rasp
 
-from rasp_anchor.language.values import Bools, Interner, Ints, Value, is_number
+from rasp_anchor.language.limits import OPERAND, Misuse
+from rasp_anchor.language.origin import sop_comparisons
+from rasp_anchor.language.sameness import identity, is_mutable
+from rasp_anchor.language.values import Bools, Interner, Ints, Value, is_ordinary_number
 
 ORDERINGS: dict[Any, Callable[[Any, Any], Any]] = {
     rasp.Comparison.EQ: operator.eq,
@@ -33,6 +36,27 @@ def deep_calls() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+@contextmanager
+def _watched(*operands: Sequence[Value]) -> Iterator[None]:
+    """Refuse a function, called on these operands inside the block, whose results a table cannot hold."""
+    mutable: dict[int, Value] = {}
+    for operand in operands:
+        if is_mutable(tuple(operand)):
+            mutable |= {id(value): value for value in operand}
+    before = [identity(value) for value in mutable.values()]
+    with sop_comparisons() as comparisons:
+        yield
+    if comparisons:
+        symbol = comparisons[0].operator
+        other = comparisons[0].sop.name
+        raise Misuse(
+            f"compares a value with the whole S-op {other}, which gives an S-op and so is always true",
+            f"Compare position by position: rasp.SequenceMap(lambda x, y: x {symbol} y, {OPERAND}, {other})",
+        )
+    if before != [identity(value) for value in mutable.values()]:
+        raise Misuse("has a function that changes its argument in place", "Return a changed copy instead")
+
+
 @dataclass
 class Calls:
     """The distinct results of calling one function. A call that raises gets the code -1."""
@@ -43,21 +67,42 @@ class Calls:
 
     def codes(self, *operands: Sequence[Value]) -> Ints:
         """Call the function on the operands side by side. As in the interpreter, None in gives None out."""
-        if not any(type(None) in set(map(type, operand)) for operand in operands):
-            try:
-                return self.results.codes(list(map(self.function, *operands)))
-            except Exception:
-                pass  # go through the calls one by one, to find those that raise
-        outputs, raised = [], []
+        with _watched(*operands):
+            outputs = self._call_all(operands)
+            raised: list[int] = []
+            if outputs is None:
+                outputs, raised = self._call_each(operands)
+        if not raised:
+            return self.results.codes(outputs)
+        codes = np.full(len(operands[0]), -1)
+        succeeded = np.delete(np.arange(len(codes)), raised)
+        codes[succeeded] = self.results.codes(outputs)
+        return codes
+
+    def _call_all(self, operands: Sequence[Sequence[Value]]) -> list[Value] | None:
+        """The quick way, which gives up if an operand is None or a call raises."""
+        try:
+            if any(None in operand for operand in operands):
+                return None
+            outputs = list(map(self.function, *operands))
+        except Exception:
+            return None
+        # A StopIteration in the function ends `map` early, and in silence.
+        return outputs if len(outputs) == len(operands[0]) else None
+
+    def _call_each(self, operands: Sequence[Sequence[Value]]) -> tuple[list[Value], list[int]]:
+        """The results of the calls that succeed, and the places of those that raise."""
+        outputs = []
+        raised = []
         for place, arguments in enumerate(zip(*operands, strict=True)):
             try:
-                outputs.append(None if any(a is None for a in arguments) else self.function(*arguments))
+                # These are the interpreter's two tests. The second raises on an array.
+                has_none = arguments[0] is None if len(arguments) == 1 else None in arguments
+                outputs.append(None if has_none else self.function(*arguments))
             except Exception as error:
                 self.failure = self.failure or _describe(error, arguments)
                 raised.append(place)
-        codes = np.full(len(operands[0]), -1)
-        codes[np.delete(np.arange(len(codes)), raised)] = self.results.codes(outputs)
-        return codes
+        return outputs, raised
 
 
 def _describe(error: Exception, arguments: Sequence[Value]) -> str:
@@ -69,7 +114,8 @@ def ranks(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> tu
     if not isinstance(predicate, rasp.Comparison) or predicate not in ORDERINGS:
         return None
     values = [*keys, *queries]
-    if not (all(is_number(v) and v == v for v in values) or all(type(v) is str for v in values)):
+    are_numbers = all(is_ordinary_number(value) and value == value for value in values)  # nan has no rank
+    if not are_numbers and not all(type(value) is str for value in values):
         return None
     rank = {value: place for place, value in enumerate(sorted(set(values)))}
     found = np.array([rank[value] for value in values], np.min_scalar_type(len(rank)))
@@ -86,17 +132,26 @@ class Matches:
 
 
 def match(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> Matches:
-    shape = len(queries), len(keys)
+    """Apply a selector's predicate to every key and query."""
     if ranked := ranks(predicate, keys, queries):
-        return Matches(ORDERINGS[predicate](ranked[0][None, :], ranked[1][:, None]))
+        key_ranks, query_ranks = ranked
+        return Matches(ORDERINGS[predicate](key_ranks[None, :], query_ranks[:, None]))
     is_constant = predicate is rasp.Comparison.TRUE or predicate is rasp.Comparison.FALSE
-    if is_constant and not any(value is None for value in [*keys, *queries]):
-        return Matches(np.full(shape, predicate is rasp.Comparison.TRUE))
-    selected, raises, failure = np.zeros(shape, bool), np.zeros(shape, bool), ""
+    has_none = any(value is None for value in [*keys, *queries])  # tracr's comparisons raise on it
+    if is_constant and not has_none:
+        return Matches(np.full((len(queries), len(keys)), predicate is rasp.Comparison.TRUE))
+    with _watched(keys, queries):
+        return _call_predicate(predicate, keys, queries)
+
+
+def _call_predicate(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> Matches:
+    selected = np.zeros((len(queries), len(keys)), bool)
+    raises = np.zeros_like(selected)
+    failure = ""
     for row, query in enumerate(queries):
         try:
             selected[row] = [bool(predicate(key, query)) for key in keys]
-        except Exception:
+        except Exception:  # go through the row again, to find the calls that raise
             for column, key in enumerate(keys):
                 try:
                     selected[row, column] = bool(predicate(key, query))
@@ -111,8 +166,13 @@ def group_rows(table: np.ndarray[Any, Any]) -> tuple[Ints, Ints]:
     rows = np.ascontiguousarray(np.packbits(table, axis=1) if table.dtype == bool else table)
     if not rows.shape[1]:
         return np.zeros(len(rows), np.intp), np.zeros(1, np.intp)
-    keys = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
-    first: dict[bytes, int] = {}
-    leaders = np.array([first.setdefault(key, row) for row, key in enumerate(keys)], np.intp)
-    starts = np.array(list(first.values()), np.intp)
-    return np.searchsorted(starts, leaders), starts
+    bytes_in_a_row = rows.shape[1] * rows.itemsize
+    return group_keys(rows.view(f"V{bytes_in_a_row}").ravel().tolist())
+
+
+def group_keys(keys: Iterable[Hashable]) -> tuple[Ints, Ints]:
+    """Number the distinct keys in order of appearance. Gives each key's group and each group's start."""
+    first_place: dict[Hashable, int] = {}
+    leaders = [first_place.setdefault(key, place) for place, key in enumerate(keys)]
+    firsts = np.array(list(first_place.values()), np.intp)
+    return np.searchsorted(firsts, leaders), firsts

@@ -1,15 +1,21 @@
-"""RASP values: when two are the same, how they are shown, and how tokens become numbers."""
+"""RASP values: how they are numbered, compared with the reference and shown, and the vocabulary."""
 
 import difflib
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain
+from enum import Enum
+from functools import cache
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.limits import Limits
+from rasp_anchor.language.origin import Origin
+from rasp_anchor.language.sameness import detached
+from rasp_anchor.language.sameness import identity as identity
 
 Value = Any
 Ints = NDArray[np.integer[Any]]
@@ -19,23 +25,10 @@ Floats = NDArray[np.floating[Any]]
 CATEGORICAL_TOLERANCE = 1e-9
 NUMERICAL_TOLERANCE = 1e-4
 
-
-def identity(value: Value) -> Any:
-    """A key that is equal only for values that no function can tell apart, unlike `1 == 1.0 == True`."""
-    kind = type(value)
-    if kind is int or kind is str or value is None or (kind is float and value % 1 > 0):
-        return value
-    if kind is bool:
-        return kind, value
-    if isinstance(value, float):
-        return kind, value if value and value == value else repr(value)  # -0.0 and nan need the repr
-    if isinstance(value, tuple | list):
-        return kind, tuple(map(identity, value))
-    if isinstance(value, set | frozenset):
-        return kind, frozenset(map(identity, value))
-    if isinstance(value, dict):
-        return kind, identity(list(value.items()))
-    return kind, value if isinstance(value, Hashable) else repr(value)
+_OWN_KEYS = {int, str, type(None)}  # values of these types are their own `identity`
+_TOKENS_AT_ONCE = 50_000
+_WIDEST_TOKEN_RANGE = 1 << 20  # an array of integers within this range is encoded through a table
+_ARITHMETIC = "add radd sub rsub mul rmul truediv neg eq ne lt le gt ge".split()  # noqa: SIM905
 
 
 class Interner:
@@ -46,12 +39,8 @@ class Interner:
         self._codes: dict[Hashable, int] = {}
 
     def codes(self, values: Sequence[Value]) -> Ints:
-        kinds = set(map(type, values))
-        keys = values
-        if kinds == {bool}:
-            keys = [(bool, value) for value in values]
-        elif not kinds <= {int, str, type(None)}:  # the first test only saves calls
-            keys = [value if type(value) is float and value % 1 > 0 else identity(value) for value in values]
+        """The number of each value. New values are appended to `self.values`."""
+        keys = _identities(values)
         for key, value in dict(zip(keys, values, strict=True)).items():
             if key not in self._codes:
                 self._codes[key] = len(self.values)
@@ -59,20 +48,49 @@ class Interner:
         return np.fromiter(map(self._codes.__getitem__, keys), np.intp, len(keys))
 
 
+def _identities(values: Sequence[Value]) -> Sequence[Hashable]:
+    """`identity` of each value. Tables have millions, so the commonest types skip the call."""
+    kinds = set(map(type, values))
+    if kinds <= _OWN_KEYS:
+        return values
+    if kinds == {bool}:
+        return [(bool, value) for value in values]
+    return [value if type(value) is float and value % 1 > 0 else identity(value) for value in values]
+
+
 def is_number(value: Value) -> bool:
     """Whether the interpreter can average this value."""
     return isinstance(value, int | float)
 
 
+def is_ordinary_number(value: Value) -> bool:
+    """Whether this is a number that adds and compares as Python's own do. A subclass may do anything."""
+    return _has_ordinary_arithmetic(type(value))  # type: ignore[arg-type]
+
+
+@cache
+def _has_ordinary_arithmetic(kind: type) -> bool:
+    if kind is np.float64:
+        return True
+    for base in (int, float):
+        if issubclass(kind, base):
+            return all(getattr(kind, f"__{name}__") is getattr(base, f"__{name}__") for name in _ARITHMETIC)
+    return False
+
+
 def agree(ours: Value, reference: Value, tolerance: float = CATEGORICAL_TOLERANCE) -> bool:
     """Whether an output counts as the reference's. Only floats get the tolerance."""
-    if is_number(ours) and is_number(reference) and float in (type(ours), type(reference)):
+    has_float = isinstance(ours, float) or isinstance(reference, float)
+    if has_float and is_number(ours) and is_number(reference):
         if math.isfinite(ours) and math.isfinite(reference):
             return bool(abs(ours - reference) <= tolerance * max(1, abs(reference)))
-        return repr(ours) == repr(reference)
+        return repr(float(ours)) == repr(float(reference))
     if isinstance(ours, tuple | list) and type(ours) is type(reference) and len(ours) == len(reference):
         return all(agree(a, b, tolerance) for a, b in zip(ours, reference, strict=True))
-    return bool(ours == reference)
+    try:
+        return bool(ours == reference)
+    except ValueError:  # arrays compare entry by entry
+        return bool(identity(ours) == identity(reference))
 
 
 def show(value: Value) -> str:
@@ -82,7 +100,8 @@ def show(value: Value) -> str:
     if isinstance(value, set | frozenset):
         return "{" + ", ".join(sorted(map(show, value))) + "}"
     text = str(value)
-    return f"<{type(value).__name__}>" if " at 0x" in text and not isinstance(value, str) else text
+    holds_an_address = " at 0x" in text and not isinstance(value, str)
+    return f"<{type(value).__name__}>" if holds_an_address else text
 
 
 def as_objects(values: Sequence[Value]) -> NDArray[np.object_]:
@@ -90,32 +109,89 @@ def as_objects(values: Sequence[Value]) -> NDArray[np.object_]:
     return np.fromiter(values, object, len(values))
 
 
-def _plain(token: Value) -> Value:
+def plain_token(token: Value) -> Value:
+    """A NumPy scalar as the Python value that it holds, so that arrays can be vocabularies and inputs."""
     return token.item() if isinstance(token, np.generic) else token
+
+
+def _as_stored(token: Value) -> Value:
+    """What a model file keeps of a token: a namedtuple is a tuple there, and an IntEnum its number."""
+    token = plain_token(token)
+    if isinstance(token, tuple):
+        return tuple(map(_as_stored, token))
+    if type(token) in (list, set, frozenset):
+        return type(token)(map(_as_stored, token))
+    if isinstance(token, Enum) and isinstance(token, int | float | str):
+        return token.value
+    return token
+
+
+def _token_key(token: Value) -> Any:
+    """A token's `identity`, except that a set may be written in any order."""
+    if type(token) in (set, frozenset):
+        return type(token), frozenset(map(_token_key, token))
+    if type(token) in (tuple, list):
+        return type(token), tuple(map(_token_key, token))
+    return identity(token)
+
+
+def _numbers_first(token: Value) -> tuple[int, Value]:
+    """A sort key for tokens of mixed types."""
+    token = plain_token(token)
+    return (0, token) if is_number(token) else (1, repr(token))
+
+
+def _distinct_tokens(tokens: Iterable[Value], limits: Limits | None) -> list[Value]:
+    """Reads a piece at a time, so that a vast vocabulary is refused before it fills the memory."""
+
+    def check_size(count: int) -> None:
+        if limits:
+            limits.check("values", count, Origin("tokens", "rasp.tokens", "", 0), "Use a smaller vocab")
+
+    if isinstance(tokens, range) and tokens:
+        check_size((tokens[-1] - tokens[0]) // tokens.step + 1)  # `len` overflows on the largest
+    if isinstance(tokens, set | frozenset):
+        check_size(len(tokens))
+        tokens = sorted(tokens, key=_numbers_first)  # a set's own order varies by process
+    distinct = Interner()
+    remaining = iter(tokens)
+    while piece := list(islice(remaining, _TOKENS_AT_ONCE)):
+        distinct.codes(piece)
+        check_size(len(distinct.values))
+    return distinct.values
 
 
 class Vocabulary:
     """The tokens that a model accepts, numbered from 0."""
 
-    def __init__(self, tokens: Iterable[Value]) -> None:
+    def __init__(
+        self, tokens: Iterable[Value], limits: Limits | None = None, *, stored: bool = False
+    ) -> None:
+        """With `limits`, too many tokens are refused. `stored` says that they were read from a model file."""
         if not isinstance(tokens, Iterable):
             raise RaspAnchorError(f"vocab must be a collection of tokens, such as range(10), not {tokens!r}.")
-        listed = [_plain(token) for token in tokens]
-        if isinstance(tokens, set | frozenset):
-            listed.sort(key=lambda t: (0, t, "") if is_number(t) else (1, 0, repr(t)))
-        interner = Interner()
-        interner.codes(listed)
-        self.tokens = tuple(interner.values)
-        if not self.tokens:
+        self.given = tuple(_distinct_tokens(tokens, limits))  # with NumPy scalars as they came
+        if not self.given:
             raise RaspAnchorError("vocab is empty. List the tokens that inputs may hold.")
+        plain = Interner()
+        plain.codes([detached(plain_token(token)) for token in self.given])
+        self.tokens = tuple(plain.values)
+        self._stored = stored
         self._exact = {identity(token): index for index, token in enumerate(self.tokens)}
         self._kinds = set(map(type, self.tokens))
+        self._any_order: dict[Hashable, int] = {}
+        if not self._kinds <= _OWN_KEYS:
+            self._any_order = {_token_key(token): index for index, token in enumerate(self.tokens)}
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def index(self, token: Value) -> int:
-        found = self._exact.get(identity(_plain(token)))
+        """The token's number. Raises if it is not in the vocabulary."""
+        spelling = _as_stored(token) if self._stored else plain_token(token)
+        found = self._exact.get(identity(spelling))
+        if found is None:
+            found = self._any_order.get(_token_key(spelling))
         if found is None:
             raise RaspAnchorError(f"Unknown token {token!r}. {self._advice(token)}")
         return found
@@ -123,23 +199,31 @@ class Vocabulary:
     def indices(self, sequences: Sequence[Sequence[Value]] | NDArray[Any]) -> Ints:
         """The index of every token of equally long sequences, as [sequences, length]."""
         if isinstance(sequences, np.ndarray):
-            if sequences.dtype.kind in "iu" and sequences.size and np.ptp(sequences) < 1 << 20:
-                low = int(sequences.min())
-                offsets = sequences - low
-                seen = np.bincount(offsets.ravel().astype(np.intp, copy=False))
-                places = [self.index(low + i) if n else 0 for i, n in enumerate(seen.tolist())]
-                return np.asarray(np.take(places, offsets))
+            is_integer = sequences.dtype.kind in "iu" and sequences.size > 0
+            if is_integer and int(sequences.max()) - int(sequences.min()) < _WIDEST_TOKEN_RANGE:
+                return self._indices_of_integers(sequences)
             sequences = sequences.tolist()
         flat = list(chain.from_iterable(sequences))
+        # A plain lookup would take True or 1.0 for the token 1; nothing else equals a string.
+        are_own_keys = self._kinds == {str} or set(map(type, flat)) <= {int, str}
+        look_up = self._exact.__getitem__ if are_own_keys else self.index
         try:
-            # A plain lookup would take True or 1.0 for the token 1; nothing else equals a string.
-            plain = self._kinds == {str} or set(map(type, flat)) <= {int, str}
-            found = np.fromiter(
-                map(self._exact.__getitem__ if plain else self.index, flat), np.intp, len(flat)
-            )
-        except (KeyError, TypeError):
+            found = np.fromiter(map(look_up, flat), np.intp, len(flat))
+        except (KeyError, TypeError):  # `index` says which token is unknown
             found = np.array([self.index(token) for token in flat])
         return found.reshape(len(sequences), -1)
+
+    def _indices_of_integers(self, tokens: Ints) -> Ints:
+        """Looks up each distinct token once."""
+        if tokens.dtype.itemsize < 8:
+            tokens = tokens.astype(np.int64)  # in int8, 100 - -100 overflows
+        lowest = tokens.min()
+        offsets = (tokens - lowest).astype(np.intp, copy=False)
+        counts = np.bincount(offsets.ravel())
+        index_by_offset = np.zeros(len(counts), np.intp)
+        for offset in np.flatnonzero(counts).tolist():
+            index_by_offset[offset] = self.index(int(lowest) + offset)
+        return np.asarray(index_by_offset.take(offsets))
 
     def parse(self, word: str) -> Value:
         """The token that `word` spells on a command line or in a text file."""
@@ -160,12 +244,15 @@ class Vocabulary:
         """The tokens in brief, with runs of integers written like 20..99."""
         runs: list[list[Value]] = []
         for token in self.tokens:
-            if runs and type(token) is int and type(runs[-1][-1]) is int and token == runs[-1][-1] + 1:
+            previous = runs[-1][-1] if runs else None
+            if type(token) is int and type(previous) is int and token == previous + 1:
                 runs[-1].append(token)
             else:
                 runs.append([token])
         parts = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(repr, run)) for run in runs]
-        return ", ".join(parts if len(parts) <= 30 else [*parts[:12], f"… ({len(self)} tokens)"])
+        if len(parts) > 30:
+            parts = [*parts[:12], f"… ({len(self)} tokens)"]
+        return ", ".join(parts)
 
     def _advice(self, token: Value) -> str:
         words = {show(known): known for known in self.tokens}

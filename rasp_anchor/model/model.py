@@ -298,7 +298,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         model = Model(
             guarded or weights,
             Architecture(**settings | {"position_ids": tuple(settings["position_ids"])}),
-            Vocabulary(storage.from_json(description["vocab"])),
+            Vocabulary(storage.from_json(description["vocab"]), stored=True),
             Readout(storage.from_json(description["outputs"]), description["numerical"]),
             description["circuit"] and Circuit.from_json(description["circuit"]),
             description["info"],

@@ -5,7 +5,6 @@ import math
 import os
 import zlib
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,9 @@ def to_json(value: Value) -> Any:
         return {"fraction": str(value)}
     if type(value) in _CONTAINERS.values():
         items = [to_json(item) for item in value]
-        return {type(value).__name__: items if isinstance(value, list) else sorted(items, key=repr)}
+        if not isinstance(value, list):
+            items.sort(key=repr)  # a set's own order varies by process
+        return {type(value).__name__: items}
     raise RaspAnchorError(
         f"A model file cannot hold the {type(value).__name__} {value!r}. "
         "Use numbers, text, None or tuples of these as tokens and outputs."
@@ -44,12 +45,26 @@ def to_json(value: Value) -> Any:
 
 
 def from_json(record: Any) -> Value:
+    """The inverse of `to_json`."""
     if isinstance(record, list):
         return tuple(map(from_json, record))
     if isinstance(record, dict):
         [(tag, content)] = record.items()
-        return {"float": float, "fraction": Fraction, **_CONTAINERS}[tag](from_json(content))
+        constructors = {"float": float, "fraction": Fraction, **_CONTAINERS}
+        return constructors[tag](from_json(content))
     return record
+
+
+def _check_tokens_stay_apart(stored_tokens: list[Any]) -> None:
+    """A file keeps an IntEnum as its number, for one, which may be another token of the vocabulary."""
+    seen = set()
+    for token in map(json.dumps, stored_tokens):
+        if token in seen:
+            raise RaspAnchorError(
+                f"A model file would hold two different tokens as {token}. "
+                "Use numbers, text, None or tuples of these as tokens."
+            )
+        seen.add(token)
 
 
 def _checksum(weights: Weights, description: dict[str, Any]) -> int:
@@ -61,7 +76,9 @@ def _checksum(weights: Weights, description: dict[str, Any]) -> int:
 
 
 def write(path: str | os.PathLike[str], weights: Weights, description: dict[str, Any]) -> None:
+    """Save the weights with their JSON description. The same arguments always give the same bytes."""
     description = json.loads(json.dumps(description))  # as `read` will see it
+    _check_tokens_stay_apart(description.get("vocab", []))
     record = {"version": FORMAT_VERSION, "checksum": _checksum(weights, description), "model": description}
     text = json.dumps(record, sort_keys=True, separators=(",", ":"))
     arrays = {name: np.ascontiguousarray(array) for name, array in weights.items()}
@@ -75,7 +92,8 @@ def damaged(path: str | os.PathLike[str], cause: str) -> RaspAnchorError:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]]:
-    if not Path(path).is_file():
+    """The weights and the description that `write` saved. Raises unless the file is whole."""
+    if not os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it does not raise on a long name)
         raise RaspAnchorError(f"There is no model file {path}. Check the path.")
     try:
         with safetensors.safe_open(path, "numpy") as file:

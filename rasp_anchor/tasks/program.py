@@ -1,6 +1,6 @@
 """`Program`: a RASP expression with all that compiling it needs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,9 +33,11 @@ class Program(Drawable):
     def compile(
         self, *, layout: str | None = None, backend: str = "native", limits: Limits | None = None
     ) -> Model:
+        # The compiler checks the size of a vocabulary before reading it. An iterator is read only once.
+        vocab = self.vocab if isinstance(self.vocab, Collection) else self.vocabulary.given
         return compile(
             self.expr,
-            vocab=self.vocabulary.tokens,
+            vocab=vocab,
             max_len=self.max_len,
             causal=self.causal,
             layout=layout or self.layout,

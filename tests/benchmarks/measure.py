@@ -10,6 +10,8 @@ import resource
 import signal
 import sys
 import time
+from contextlib import contextmanager
+from unittest import mock
 
 if __name__ == "__main__" and hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # before any library sizes its thread pool
@@ -70,6 +72,29 @@ def ours(workload, layout):
     }
 
 
+@contextmanager
+def timing_haiku_init():
+    """Collects the CPU seconds of Haiku's `init` calls. tracr draws random weights, then overwrites them."""
+    import haiku as hk
+
+    seconds = []
+    transform = hk.transform
+
+    def timed_transform(function):
+        transformed = transform(function)
+
+        def init(*arguments):
+            start = time.process_time()
+            params = transformed.init(*arguments)
+            seconds.append(time.process_time() - start)
+            return params
+
+        return hk.Transformed(init, transformed.apply)
+
+    with mock.patch.object(hk, "transform", timed_transform):
+        yield seconds
+
+
 def theirs(workload, limit):
     """tracr's forward pass is timed alone: jitted, warm, on encoded ids, at the better of two batches."""
     import jax
@@ -79,11 +104,12 @@ def theirs(workload, limit):
     resource.setrlimit(resource.RLIMIT_DATA, (TRACR_BYTES, TRACR_BYTES))
     signal.setitimer(signal.ITIMER_PROF, limit)  # ends this process after that much CPU time
     try:
-        model, seconds, wall = timed(
-            lambda: compiling.compile_rasp_to_model(
-                expr, set(workload.vocab), workload.max_len, causal=workload.causal, mlp_exactness=1e4
+        with timing_haiku_init() as init_seconds:
+            model, seconds, wall = timed(
+                lambda: compiling.compile_rasp_to_model(
+                    expr, set(workload.vocab), workload.max_len, causal=workload.causal, mlp_exactness=1e4
+                )
             )
-        )
     except MemoryError:
         return {"failure": f"over {TRACR_BYTES >> 30} GB"}
     except Exception:
@@ -103,6 +129,7 @@ def theirs(workload, limit):
     return {
         "compile": seconds,
         "compile_wall": wall,
+        "haiku_init": sum(init_seconds),
         "parameters": parameters,
         "layers": model.model_config.num_layers,
         "rate": max(rates),

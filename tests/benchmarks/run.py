@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -78,11 +78,20 @@ def print_ratios(results):
             row(f"{label}, {layout}", lambda r, a=layout, f=field, p=power: (r[a][f] / r["tracr"][f]) ** p)
     for layout in LAYOUTS:
         row(
-            f"The same on its first call, {layout}",
+            f"Compiles faster, without tracr's Haiku initialisation, {layout}",
+            lambda r, a=layout: (r["tracr"]["compile"] - r["tracr"]["haiku_init"]) / r[a]["compile"],
+        )
+    for layout in LAYOUTS:
+        row(
+            f"`run_batch` is faster on its first call, {layout}",
             lambda r, a=layout: r[a]["first_rate"] / r["tracr"]["rate"],
         )
     row("Labelling is faster", lambda r: r["labels"]["rate"] / r["labels"]["interpreter_rate"])
     table(["Times", f"Geometric mean of {len(finished)}", "Least"], rows)
+    shares = [result["tracr"]["haiku_init"] / result["tracr"]["compile"] for result in finished.values()]
+    if shares:
+        spread = f"{min(shares):.0%} to {max(shares):.0%}"
+        print(f"Haiku's initialisation is {median(shares):.0%} of tracr's time (median; {spread})\n")
 
 
 def print_workloads(results):

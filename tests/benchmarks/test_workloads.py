@@ -41,4 +41,5 @@ def test_the_benchmark_runs_and_reports_a_time_limit(tmp_path):
     results = json.loads((tmp_path / "out/bench.json").read_text())["workloads"]
     assert results["hist_16"]["tracr"]["right"] == results["hist_16"]["compact"]["right"] == 1
     assert results["s5_prefix_8"]["tracr"] == {"failure": "over 15 s"}
+    assert 0 < results["hist_16"]["tracr"]["haiku_init"] < results["hist_16"]["tracr"]["compile"]
     assert "Compiles faster, readable" in done.stdout

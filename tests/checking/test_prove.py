@@ -256,10 +256,10 @@ def test_a_head_without_dimensions_is_not_proved():
     assert "no dimensions" in failure(model.with_weights(model.weights | empty), rasp.length)
 
 
-def test_the_checker_uses_neither_the_compiler_nor_its_error_bounds():
+def test_the_checker_uses_neither_the_back_end_nor_the_compilers_error_bounds():
     for name in ("prove", "induction", "heads", "neurons", "meaning", "arithmetic", "terms"):
         source = (Path(ra.__file__).parent / "checking" / f"{name}.py").read_text()
-        assert not any(word in source for word in ("rasp_anchor.compiler", "language.rounding", ".bounds"))
+        assert not any(word in source for word in ("compiler.back", "compiler.rounding", ".bounds"))
 
 
 def test_limits_are_those_of_compiling():

@@ -21,7 +21,7 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.checking.arithmetic import Numbers
-from rasp_anchor.checking.terms import Terms, Unknown
+from rasp_anchor.checking.terms import TableSum, Unknown
 
 BIASES = {
     "W_Q": "b_Q",
@@ -131,7 +131,7 @@ def test_float32_keeps_within_the_derived_error_in_any_order(seed, width, bits, 
     weights = (rng.integers(-2, 4, (width, 4)) * unit).astype(np.float32)
     bias = (rng.choice([0, 1, 3 * 2**22], 4) * unit).astype(np.float32)
     unknown = Unknown("x", 3)
-    result = Numbers.exactly(Terms.of(unknown, table)).affine(weights, bias)
+    result = Numbers.exactly(TableSum.of(unknown, table)).affine(weights, bias)
     value, error = (terms.at({unknown: np.arange(3)}) for terms in (result.value, result.error))
     products = np.concatenate([table[:, :, None] * weights, np.tile(bias, (3, 1, 1))], axis=1)
     for _ in range(10):

@@ -82,3 +82,16 @@ def test_assigned_position_ids():
     expr = ra.position_ids(0) * 10 + ra.position_ids(1)
     result = evaluate(expr, "a", np.zeros((2, 2), int), causal=True, positions=ids)
     assert result.tolist() == [[40, 51], [71, 71]]
+
+
+def test_every_expression_is_kept_and_one_can_be_overridden():
+    previous = ra.shift(rasp.tokens, default="-")
+    root = rasp.SequenceMap(lambda a, b: a + b, previous, rasp.tokens)
+    inputs = np.array([[0, 1, 1], [1, 0, 0]])
+    plain = evaluator.evaluate_all(root, "ab", inputs, causal=True)
+    assert plain.sops[id(previous)].tolist() == [list("-ab"), list("-ba")]
+    assert plain.selectors[id(previous.selector)].tolist() == [np.eye(3, k=-1).tolist()] * 2
+
+    override = evaluator.Evaluation(("z",), np.array([[-1, 0, -1], [-1, -1, -1]]), plain.failed)
+    changed = evaluator.evaluate_all(root, "ab", inputs, causal=True, overrides={id(previous): override})
+    assert changed.sops[id(root)].tolist() == [["-a", "zb", "bb"], ["-b", "ba", "aa"]]

@@ -1,97 +1,140 @@
 """Giving each slot its columns, and sizing the model before any weight exists."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.compiler.back.neurons import Erasers
-from rasp_anchor.compiler.back.plan import Plan
-from rasp_anchor.compiler.back.slots import Slot, is_exact
+from rasp_anchor.compiler.back.neurons import EraserNeurons
+from rasp_anchor.compiler.back.plan import ModelPlan
+from rasp_anchor.compiler.back.slots import VariableSlot, is_exact
 from rasp_anchor.compiler.back.stream import BOS_COLUMN
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Setting
 from rasp_anchor.compiler.graph import NUMBER, Node
+from rasp_anchor.errors import RaspAnchorError
 
 
 @dataclass(frozen=True)
 class AttentionShape:
+    """All heads of a layer share one array, so each is as wide as the widest."""
+
     heads: int
     keys: int
     values: int
 
 
-def attention_shape(plan: Plan, stage: int) -> AttentionShape:
+def attention_shape(plan: ModelPlan, stage: int) -> AttentionShape:
     heads = plan.heads[stage]
-    return AttentionShape(
-        len(heads), max(h.key_width for h in heads), max(1, *(h.value_width for h in heads))
-    )
+    key_width = max(head.key_width for head in heads)
+    value_width = max(head.value_width for head in heads)
+    return AttentionShape(len(heads), key_width, max(1, value_width))
 
 
-def output_classes(plan: Plan) -> list[int]:
+def output_classes(plan: ModelPlan) -> list[int]:
     """The values of the output that get a logit."""
     return [code for code, value in enumerate(plan.graph.output.values) if value is not NUMBER]
 
 
-def count_rows(plan: Plan, setting: Setting) -> int:
+def count_rows(plan: ModelPlan, setting: Setting) -> int:
     """How many parameters one column of the residual stream costs."""
-    positions = sum(size + 1 for size in setting.position_ids or [setting.max_len])
-    rows = len(setting.vocab) + 1 + positions + len(output_classes(plan)) + bool(plan.number)
+    table_sizes = [len(setting.vocab), *(setting.position_ids or [setting.max_len])]
+    rows = sum(size + 1 for size in table_sizes)  # each embedding table has a row for BOS
+    rows += len(output_classes(plan)) + bool(plan.number)
     for stage in plan.heads:
         shape = attention_shape(plan, stage)
         rows += 2 * shape.heads * (shape.keys + shape.values)
-    return rows + sum(2 * part.count + 1 for parts in plan.neurons.values() for part in parts)
+    for groups in plan.neurons.values():
+        rows += sum(2 * group.count + 1 for group in groups)
+    return rows
 
 
-def allocate(plan: Plan, setting: Setting) -> int:
-    """Gives the width of the residual stream."""
-    in_order = [(plan.grids.get(node), plan.slots.get(node)) for node in plan.graph.nodes]
-    slots = sorted((slot for pair in in_order for slot in pair if slot), key=lambda slot: slot.written)
+def allocate(plan: ModelPlan, setting: Setting) -> int:
+    """Give each slot its columns. Returns the width of the residual stream."""
+    slots = _in_order_of_writing(plan)
     # Erasing a column takes a neuron, which costs two weights in every column.
-    reuse = not setting.readable and count_rows(plan, setting) > 2 * sum(slot.width for slot in slots)
-    dying = deque(sorted(filter(_erasable, slots), key=lambda slot: slot.last_read) if reuse else ())
-    dead: deque[tuple[Slot, int]] = deque()
-    erasers: dict[int, Erasers] = {}
+    reuse_pays = count_rows(plan, setting) > 2 * sum(slot.width for slot in slots)
+    reusable = filter(_erasable, slots) if reuse_pays and not setting.readable else ()
+    recycler = _Recycler(plan, reusable)
     width = BOS_COLUMN + 1
     for slot in slots:
         stage = slot.written - slot.written % 2  # the last MLP that can make room for it
-        while dying and dying[0].last_read <= stage:
-            old = dying.popleft()
-            dead.extend((old, place) for place in range(old.width))
-        columns: list[int] = []
-        while dead and slot.discrete and len(columns) < slot.width:
-            old, place = dead.popleft()
-            columns.append(int(old.columns[place]))
-            old.erased = old.erased or stage
-            if stage not in erasers:
-                erasers[stage] = Erasers()
-                plan.neurons[stage].append(erasers[stage])
-            erasers[stage].erase(columns[-1], 0 if old.code is None else old.code[:, place].min())
-        fresh = slot.width - len(columns)
-        slot.columns = np.array([*columns, *range(width, width + fresh)], np.intp)
+        # A number gets a fresh column, where nothing else is summed with it and rounds it.
+        reused = recycler.take(slot.width if slot.discrete else 0, stage)
+        fresh = slot.width - len(reused)
+        slot.columns = np.array([*reused, *range(width, width + fresh)], np.intp)
         width += fresh
     return width
 
 
-def _erasable(slot: Slot) -> bool:
+def _in_order_of_writing(plan: ModelPlan) -> list[VariableSlot]:
+    slots: list[VariableSlot] = []
+    for node in plan.graph.nodes:
+        slots += filter(None, [plan.grids.get(node), plan.slots.get(node)])
+    return sorted(slots, key=lambda slot: slot.written)
+
+
+class _Recycler:
+    """Hands out the columns of variables that are no longer read, and plans the neurons that clear them."""
+
+    def __init__(self, plan: ModelPlan, slots: Iterable[VariableSlot]) -> None:
+        self._plan = plan
+        self._alive = deque(sorted(slots, key=lambda slot: slot.last_read))
+        self._dead: deque[tuple[VariableSlot, int]] = deque()  # a slot, and which of its columns
+        self._erasers: dict[int, EraserNeurons] = {}  # by stage
+
+    def take(self, count: int, stage: int) -> list[int]:
+        """Up to `count` columns that the MLP at `stage` sets to 0. Stages must come in order."""
+        while self._alive and self._alive[0].last_read <= stage:
+            old = self._alive.popleft()
+            self._dead.extend((old, place) for place in range(old.width))
+        columns: list[int] = []
+        while self._dead and len(columns) < count:
+            old, place = self._dead.popleft()
+            column = int(old.columns[place])
+            lowest = 0 if old.code is None else old.code[:, place].min()
+            self._eraser(stage).erase(column, lowest)
+            old.erased = old.erased or stage
+            columns.append(column)
+        return columns
+
+    def _eraser(self, stage: int) -> EraserNeurons:
+        if stage not in self._erasers:
+            self._erasers[stage] = EraserNeurons()
+            self._plan.neurons[stage].append(self._erasers[stage])
+        return self._erasers[stage]
+
+
+def _erasable(slot: VariableSlot) -> bool:
+    """Whether taking a column's content away leaves exactly 0."""
     return slot.discrete and (slot.code is None or is_exact(slot.code))
 
 
-def check_size(plan: Plan, setting: Setting, width: int) -> None:
+def check_size(plan: ModelPlan, setting: Setting, width: int) -> None:
+    """Refuse a model with too many parameters, and blame the expression that costs the most."""
     rows = count_rows(plan, setting)
-    if rows * width <= setting.limits.parameters:
+    parameters = rows * width
+    if parameters <= setting.limits.parameters:
         return
+    if plan.graph.lost_precision:
+        raise RaspAnchorError(
+            f"Cannot compile: {plan.graph.lost_precision} Exact tables in place of the numbers would take "
+            f"{parameters:,} parameters, and the limit is {setting.limits.parameters:,}."
+        )
+
     costs: Counter[Node] = Counter({node: slot.width * rows for node, slot in plan.slots.items()})
-    for head in (head for heads in plan.heads.values() for head in heads):
-        costs[next(iter(head.moved))] += 2 * (head.key_width + head.value_width) * width
-    for part in (part for parts in plan.neurons.values() for part in parts):
-        if part.node:
-            costs[part.node] += 2 * part.count * width
-    remedy = (
-        f'Use layout="compact", or {FEWER_VALUES[0].lower()}{FEWER_VALUES[1:]}'
-        if setting.readable
-        else FEWER_VALUES
-    )
-    blamed = costs.most_common(1)[0][0]
-    setting.limits.check(
-        "parameters", rows * width, blamed.origin, remedy, "is the largest part of a model that "
-    )
+    for heads in plan.heads.values():
+        for head in heads:
+            first_moved = next(iter(head.moved))
+            costs[first_moved] += 2 * (head.key_width + head.value_width) * width
+    for groups in plan.neurons.values():
+        for group in groups:
+            if group.node:
+                costs[group.node] += 2 * group.count * width
+    [(blamed, _)] = costs.most_common(1)
+
+    remedy = FEWER_VALUES
+    if setting.readable:
+        remedy = f'Use layout="compact", or {remedy[0].lower()}{remedy[1:]}'
+    role = "is the largest part of a model that "
+    setting.limits.check("parameters", parameters, blamed.origin, remedy, role)

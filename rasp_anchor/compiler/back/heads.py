@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.compiler.back.slots import Reading, Slot, Sum, binary, numbers_of
-from rasp_anchor.compiler.back.stream import Affine, Stream
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary, numbers_of
+from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.graph import Clause, Copy, Mean, Real, View
 from rasp_anchor.language.values import Bools, Floats
 
@@ -35,76 +35,98 @@ def _indicators(wanted: Bools) -> Bools:
 
 
 def _match(clause: Clause, compact: bool) -> _Match:
+    """Codes for the keys and the queries whose dot product says whether the clause selects."""
     selected = clause.selected
-    keys, queries = (np.asarray(selected.any(axis=axis)) for axis in (0, 1))
-    rank = int(min(keys.sum(), queries.sum()))
-    if compact and rank > 2 and keys.sum() == queries.sum() == np.count_nonzero(selected):
-        codes = binary(len(keys) + (not queries.all()))  # one more for the query that matches nothing
-        if (bits := codes.shape[1]) < rank:
-            partners = np.where(queries, selected.argmax(axis=1), len(keys))
-            return _Match(
-                Reading(clause.keys, codes[: len(keys)]), Reading(clause.queries, codes[partners]), 1, bits
-            )
-    if keys.sum() == rank:
-        key_code, query_code = _indicators(keys), selected.compress(keys, axis=1)
+    useful_keys = np.asarray(selected.any(axis=0))
+    useful_queries = np.asarray(selected.any(axis=1))
+    rank = int(min(useful_keys.sum(), useful_queries.sum()))
+
+    # If each query has at most one key, as in a test for equality, both can carry that key's binary code.
+    is_one_to_one = useful_keys.sum() == useful_queries.sum() == np.count_nonzero(selected)
+    if compact and rank > 2 and is_one_to_one:
+        key_count = len(useful_keys)
+        needs_spare_code = not useful_queries.all()  # for the queries that match nothing
+        codes = binary(key_count + needs_spare_code)
+        bits = codes.shape[1]
+        if bits < rank:
+            partners = np.where(useful_queries, selected.argmax(axis=1), key_count)
+            keys = Reading(clause.keys, codes[:key_count])
+            queries = Reading(clause.queries, codes[partners])
+            return _Match(keys, queries, gain=1, top=bits)
+
+    # Otherwise the side with fewer values is one-hot, and the other carries its line of the table.
+    if useful_keys.sum() == rank:
+        key_code = _indicators(useful_keys)
+        query_code = selected.compress(useful_keys, axis=1)
     else:
-        key_code, query_code = selected[queries].T, _indicators(queries)
-    return _Match(Reading(clause.keys, key_code), Reading(clause.queries, query_code), 2, 2)
+        key_code = selected[useful_queries].T
+        query_code = _indicators(useful_queries)
+    return _Match(Reading(clause.keys, key_code), Reading(clause.queries, query_code), gain=2, top=2)
 
 
-class Head:
+class PlannedHead:
     """One selection, and the nodes whose values it moves."""
 
     def __init__(self, node: Copy | Mean, stage: int, anything: View, compact: bool) -> None:
-        self.stage, self.selection = stage, node.selection
+        """`anything` is a constant view, to stand for the keys and queries of a selector that has none."""
+        self.stage = stage
+        self.selection = node.selection
         self.counting = isinstance(node, Mean) and node.counting
         self.order = numbers_of(node.order) if isinstance(node, Copy) and node.order else None
         clauses = node.selection.clauses or [Clause(anything, anything, np.ones((1, 1), bool))]
         self.matches = [_match(clause, compact) for clause in clauses]
-        self.moved: dict[Copy | Mean, Reading | Sum] = {}
+        self.moved: dict[Copy | Mean, Reading | SumReading] = {}
 
     @property
     def key_width(self) -> int:
+        """The clauses' dimensions, and a last one for the score of BOS and for breaking ties."""
         return sum(match.keys.width for match in self.matches) + 1
 
     @property
     def value_width(self) -> int:
         return sum(moved.width if isinstance(moved, Reading) else 1 for moved in self.moved.values())
 
-    def move(self, node: Copy | Mean, slot: Slot | None) -> tuple[list[Reading], list[Real]]:
+    def move(self, node: Copy | Mean, slot: VariableSlot | None) -> tuple[list[Reading], list[Real]]:
         """Take on a node. Gives what the head reads for it."""
         readings = [reading for match in self.matches for reading in (match.keys, match.queries)]
-        readings += filter(None, [self.order])
+        if self.order:
+            readings.append(self.order)
         if isinstance(node, Mean):
-            total = self.moved[node] = Sum(node.source)
+            total = self.moved[node] = SumReading(node.source)
             return readings + total.readings, [real for real, _ in node.source.reals]
         assert slot
         reading = self.moved[node] = Reading(node.source, slot.code)
         return [*readings, reading], []
 
-    def write_scores(self, stream: Stream, queries: Affine, keys: Affine) -> None:
+    def write_scores(self, stream: StreamWriter, queries: Affine, keys: Affine) -> None:
+        """Write the query and key weights."""
         width = len(keys.bias)
+        # A power of two is exact in float32. This one leaves the gap after the division by sqrt(width).
         gain = 2.0 ** math.ceil(math.log2(_GAP * math.sqrt(width)))
         unit = len(self.order.view.values) if self.order else 1  # leaves room for earlier keys to win ties
         start = 0
         for match in self.matches:
-            stream.read(match.keys, keys.part(start, match.keys.width))
-            stream.read(match.queries, queries.part(start, match.keys.width), gain=gain * unit * match.gain)
-            start += match.keys.width
+            match_width = match.keys.width
+            stream.read(match.keys, keys.part(start, match_width))
+            stream.read(match.queries, queries.part(start, match_width), gain=gain * unit * match.gain)
+            start += match_width
+
+        # In the last dimension every query is the same, so a key's entry there is a plain bonus.
         queries.bias[start] = gain
         if self.order:
             stream.read(self.order, keys.part(start, 1), gain=-1)
-        last = np.eye(1, width, start)[0]
-        stream.set_at_bos(queries, last * gain)
-        stream.set_at_bos(
-            keys, last * unit * (sum(match.top for match in self.matches) - (not self.counting))
-        )
+        last_dimension = np.eye(1, width, start)[0]
+        top = sum(match.top for match in self.matches)
+        bos_score = top if self.counting else top - 1
+        stream.set_at_bos(queries, last_dimension * gain)
+        stream.set_at_bos(keys, last_dimension * unit * bos_score)
 
-    def write_values(self, stream: Stream, values: Affine, out: Floats) -> Floats:
-        """Gives what the head adds at BOS."""
-        default, start = np.zeros(len(values.bias)), 0
+    def write_values(self, stream: StreamWriter, values: Affine, out: Floats) -> Floats:
+        """Write the value and output weights. Gives what the head adds at BOS."""
+        default = np.zeros(len(values.bias))  # the value at BOS, which is what an empty row gets
+        start = 0
         for node, moved in self.moved.items():
-            if isinstance(moved, Sum):
+            if isinstance(moved, SumReading):
                 stream.read_sum(moved, values.part(start, 1), np.ones(1))
                 stream.write_number(node, out[start], 1)
                 default[start] = node.default

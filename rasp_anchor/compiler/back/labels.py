@@ -1,13 +1,14 @@
 """Describing a plan as a `Circuit`: the ground truth that ships with the weights."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 
-from rasp_anchor.compiler.back import heads
-from rasp_anchor.compiler.back.plan import Plan, Watch, holds_only
-from rasp_anchor.compiler.back.slots import Slot, Sum
-from rasp_anchor.compiler.back.stream import Affine, Stream
+from rasp_anchor.compiler.back.heads import PlannedHead
+from rasp_anchor.compiler.back.plan import ModelPlan, Watch, holds_only
+from rasp_anchor.compiler.back.slots import SumReading, VariableSlot
+from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.front.builder import Setting
 from rasp_anchor.compiler.front.selections import positional
 from rasp_anchor.compiler.graph import Copy, Discrete, Input, Node, Steps, nodes_of
@@ -15,66 +16,89 @@ from rasp_anchor.language.values import show
 from rasp_anchor.model.circuit import MERGED, Circuit, Guard, Head, Probe, Variable
 
 
-def describe(plan: Plan, setting: Setting, stream: Stream) -> Circuit:
-    labels = _Labels(plan, setting)
-    output = [*(plan.graph.number.operands() if plan.graph.number else ()), *nodes_of(plan.graph.output)]
+def describe(plan: ModelPlan, setting: Setting, stream: StreamWriter) -> Circuit:
+    """What each column holds, what each head does, and what `run` has to check."""
+    labeller = _Labeller(plan, setting)
+    heads = []
+    for stage in sorted(plan.heads):
+        heads += [labeller.head(head, index) for index, head in enumerate(plan.heads[stage])]
+    watches = sorted(plan.watches, key=lambda watch: watch.stage)
+    output_nodes = plan.graph.number.operands() if plan.graph.number else []
+    output_nodes += nodes_of(plan.graph.output)
     return Circuit(
         layout="readable" if setting.readable else "compact",
-        variables=tuple(map(labels.variable, labels.names)),
-        heads=tuple(
-            labels.head(head, index)
-            for stage in sorted(plan.heads)
-            for index, head in enumerate(plan.heads[stage])
-        ),
-        guards=tuple(
-            _guard(watch, plan, stream) for watch in sorted(plan.watches, key=lambda watch: watch.stage)
-        ),
-        output=labels.of(output),
+        variables=tuple(map(labeller.variable, labeller.names)),
+        heads=tuple(heads),
+        guards=tuple(_guard(watch, plan, stream) for watch in watches),
+        output=labeller.names_of(output_nodes),
         error_bound=plan.graph.error_bound,
     )
 
 
-class _Labels:
-    def __init__(self, plan: Plan, setting: Setting) -> None:
-        self.plan, self.setting = plan, setting
-        self.places = {node: place for place, node in enumerate(plan.graph.nodes)}
-        self.homes = dict(plan.slots)  # a number with no column of its own lives in a staircase's
-        for node, outlets in plan.outlets.items():
-            for slot, _ in outlets:
-                if holds_only(slot, node):
-                    self.homes.setdefault(node, slot)
-        self.owners = {slot: node for node, slot in self.homes.items()}
-        self.names: dict[Slot, str] = {}
-        taken: set[str] = set()
-        for node in plan.graph.nodes:
-            for slot in filter(None, (self.homes.get(node), plan.grids.get(node))):
-                if slot not in self.names:
-                    name = self.owners[slot].name if slot in self.owners else f"{node.name}.input"
-                    while name in taken:
-                        name += "'"
-                    taken.add(name)
-                    self.names[slot] = name
-        self.neurons: dict[Node | None, tuple[int, int]] = {}
-        for parts in plan.neurons.values():
-            stop = 0
-            for part in parts:
-                start, stop = self.neurons.get(part.node, (stop,))[0], stop + part.count
-                self.neurons[part.node] = start, stop
+def _homes(plan: ModelPlan) -> dict[Node, VariableSlot]:
+    """Where each node can be read. A number with no column of its own may live in a staircase's."""
+    homes = dict(plan.slots)
+    for node, outlets in plan.outlets.items():
+        for slot, _ in outlets:
+            if holds_only(slot, node):
+                homes.setdefault(node, slot)
+    return homes
 
-    def of(self, nodes: Iterable[Node]) -> tuple[str, ...]:
+
+def _neuron_spans(plan: ModelPlan) -> dict[Node | None, tuple[int, int]]:
+    """The start and stop of the neurons that write each node. Its groups lie side by side in one MLP."""
+    spans: dict[Node | None, tuple[int, int]] = {}
+    for groups in plan.neurons.values():
+        stop = 0
+        for group in groups:
+            start = spans[group.node][0] if group.node in spans else stop
+            stop += group.count
+            spans[group.node] = start, stop
+    return spans
+
+
+class _Labeller:
+    def __init__(self, plan: ModelPlan, setting: Setting) -> None:
+        self.plan = plan
+        self.setting = setting
+        self.places = {node: place for place, node in enumerate(plan.graph.nodes)}
+        self.homes = _homes(plan)
+        self.owners = {slot: node for node, slot in self.homes.items()}
+        self.names = self._unique_names()
+        self.neurons = _neuron_spans(plan)
+
+    def _unique_names(self) -> dict[VariableSlot, str]:
+        names: dict[VariableSlot, str] = {}
+        taken: set[str] = set()
+        for node in self.plan.graph.nodes:
+            for slot in (self.homes.get(node), self.plan.grids.get(node)):
+                if slot is None or slot in names:
+                    continue
+                name = self.owners[slot].name if slot in self.owners else f"{node.name}.input"
+                while name in taken:
+                    name += "'"
+                taken.add(name)
+                names[slot] = name
+        return names
+
+    def names_of(self, nodes: Iterable[Node]) -> tuple[str, ...]:
         """The names of these nodes, or for one without columns, of those that it reads."""
-        held = [other for node in nodes for other in ([node] if node in self.homes else node.operands())]
+        held: list[Node] = []
+        for node in nodes:
+            held += [node] if node in self.homes else node.operands()
         return tuple(dict.fromkeys(self.names[self.homes[node]] for node in held))
 
-    def variable(self, slot: Slot) -> Variable:
+    def variable(self, slot: VariableSlot) -> Variable:
         node = self.owners.get(slot, slot.node)
         values: tuple[str, ...] = ()
-        reads = self.of(self._raw_input(node) if isinstance(node, Input) else node.operands())
+        operands = self._raw_input(node) if isinstance(node, Input) else node.operands()
+        reads = self.names_of(operands)
         if slot.discrete and isinstance(node, Discrete):
             values = tuple(
                 show(value) + MERGED * (code in node.mixed) for code, value in enumerate(node.values)
             )
-            reads = (self.names[self.plan.grids[node]],) if isinstance(node, Steps) else reads
+            if isinstance(node, Steps):  # its operands reach it through one column
+                reads = (self.names[self.plan.grids[node]],)
         return Variable(
             name=self.names[slot],
             origin=node.origin,
@@ -92,35 +116,52 @@ class _Labels:
 
     def _raw_input(self, node: Input) -> list[Node]:
         """The tokens or positions that a named input is a function of, if they have columns too."""
-        inputs = (
-            other for other in self.homes if isinstance(other, Input) and node.named and not other.named
-        )
+        if not node.named:
+            return []
+        inputs = [other for other in self.homes if isinstance(other, Input) and not other.named]
         return [other for other in inputs if (other.source, other.table) == (node.source, node.table)]
 
-    def head(self, head: heads.Head, index: int) -> Head:
-        clauses, nodes = head.selection.clauses, list(head.moved)[::-1]
-        slots, values = [], []
-        for node in nodes:
-            is_copy = isinstance(node, Copy)
-            slots += [self.plan.slots[node]] if is_copy else [slot for slot, _ in self.plan.outlets[node]]
-            values += nodes_of(node.source) if isinstance(node, Copy) else node.source.operands()
-        copies = head.selection.most == 1 or all(isinstance(node, Copy) for node in nodes)
-        offset = self._offset(head) if copies and not head.counting else None
-        marked = all(clause.queries.constant for clause in clauses)
-        kind = "shift" if offset is not None else "broadcast" if marked else "lookup"
+    def head(self, head: PlannedHead, index: int) -> Head:
+        clauses = head.selection.clauses
+        written: list[VariableSlot] = []
+        sources: list[Node] = []
+        for node in reversed(head.moved):
+            if isinstance(node, Copy):
+                written.append(self.plan.slots[node])
+                sources += nodes_of(node.source)
+            else:
+                written += [slot for slot, _ in self.plan.outlets[node]]
+                sources += node.source.operands()
+        role, offset = self._role(head)
         return Head(
             layer=head.stage // 2,
             index=index,
-            role="count" if head.counting else kind if copies else "mean",  # type: ignore[arg-type]
-            keys=self.of(nodes_of(*(clause.keys for clause in clauses))),
-            queries=self.of(nodes_of(*(clause.queries for clause in clauses))),
-            values=self.of(values),
-            writes=tuple(dict.fromkeys(self.names[slot] for slot in slots)),
+            role=role,
+            keys=self.names_of(nodes_of(*(clause.keys for clause in clauses))),
+            queries=self.names_of(nodes_of(*(clause.queries for clause in clauses))),
+            values=self.names_of(sources),
+            writes=tuple(dict.fromkeys(self.names[slot] for slot in written)),
             offset=offset,
             nodes=tuple(self.places[node] for node in head.moved),
         )
 
-    def _offset(self, head: heads.Head) -> int | None:
+    def _role(
+        self, head: PlannedHead
+    ) -> tuple[Literal["shift", "broadcast", "lookup", "mean", "count"], int | None]:
+        """What kind of head this is, and for a shift its offset."""
+        if head.counting:
+            return "count", None
+        copies = head.selection.most == 1 or all(isinstance(node, Copy) for node in head.moved)
+        if not copies:
+            return "mean", None
+        offset = self._offset(head)
+        if offset is not None:
+            return "shift", offset
+        if all(clause.queries.constant for clause in head.selection.clauses):
+            return "broadcast", None
+        return "lookup", None
+
+    def _offset(self, head: PlannedHead) -> int | None:
         """How far back the head looks, if that is the same at every position."""
         if len(head.selection.clauses) != 1:
             return None
@@ -128,14 +169,23 @@ class _Labels:
         selected = positional(head.selection.clauses[0], length)
         if selected is None:
             return None
-        distances = np.subtract(*np.nonzero(np.tril(selected) if self.setting.causal else selected))
-        offset = int(distances[0]) if len(distances) else 0
-        return offset if len(distances) == length - abs(offset) and (distances == offset).all() else None
+        if self.setting.causal:
+            selected = np.tril(selected)
+        queries, keys = np.nonzero(selected)
+        distances = queries - keys
+        if not len(distances):
+            return None
+        offset = int(distances[0])
+        fills_one_diagonal = len(distances) == length - abs(offset) and (distances == offset).all()
+        return offset if fills_one_diagonal else None
 
 
-def _guard(watch: Watch, plan: Plan, stream: Stream) -> Guard:
+def _guard(watch: Watch, plan: ModelPlan, stream: StreamWriter) -> Guard:
     check = watch.check
-    heads = plan.heads[watch.stage + 1] if check.head else []
+    watched_head = 0
+    if check.head:
+        heads = plan.heads[watch.stage + 1]
+        watched_head = next((index for index, head in enumerate(heads) if check.head in head.moved), 0)
     return Guard(
         kind=check.kind,
         assumption=check.assumption,
@@ -143,12 +193,13 @@ def _guard(watch: Watch, plan: Plan, stream: Stream) -> Guard:
         stage=watch.stage,
         probes=tuple(_probe(total, stream) for total in watch.probes),
         pairs=check.pairs,
-        head=next((index for index, head in enumerate(heads) if check.head in head.moved), 0),
+        head=watched_head,
         most=check.most,
     )
 
 
-def _probe(total: Sum, stream: Stream) -> Probe:
+def _probe(total: SumReading, stream: StreamWriter) -> Probe:
+    """The sum as weights on just the columns that it reads."""
     probe = Affine(np.zeros((len(stream.bos), 1)), np.zeros(1))
     stream.read_sum(total, probe, np.ones(1))
     columns = np.flatnonzero(probe.weights)

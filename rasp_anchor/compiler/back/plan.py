@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rasp_anchor.compiler.back.heads import Head
-from rasp_anchor.compiler.back.neurons import Bends, Levels, Neurons, table_neurons
-from rasp_anchor.compiler.back.slots import Reading, Slot, Sum, binary, narrowest, one_hot
+from rasp_anchor.compiler.back.heads import PlannedHead
+from rasp_anchor.compiler.back.neurons import CurveNeurons, NeuronGroup, StaircaseNeurons, table_neurons
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary, narrowest, one_hot
 from rasp_anchor.compiler.front.merging import grid_for
 from rasp_anchor.compiler.graph import (
     Approximation,
@@ -20,9 +20,9 @@ from rasp_anchor.compiler.graph import (
     Input,
     Mean,
     Node,
+    PairTable,
     Real,
     Steps,
-    Table,
     View,
 )
 
@@ -30,14 +30,19 @@ from rasp_anchor.compiler.graph import (
 def schedule(graph: Graph) -> dict[Node, int]:
     """Each node's stage, as early as its operands allow: 0 for inputs, odd for attention, even for MLPs."""
     stages: dict[Node, int] = {}
+    # The guard on a head's width reads its probe just before the head, so that must be ready too.
     probed: dict[Node | None, list[Node]] = {
         check.head: check.probes[0].operands() for check in graph.checks if check.probes
     }
     for node in graph.nodes:
+        if isinstance(node, Input):
+            stages[node] = 0
+            continue
         operands = node.operands() + probed.get(node, [])
-        ready = max((stages[operand] for operand in operands), default=0)
-        odd = isinstance(node, Copy | Mean)
-        stages[node] = 0 if isinstance(node, Input) else ready + 1 + (ready % 2 == odd)
+        earliest = 1 + max((stages[operand] for operand in operands), default=0)
+        needs_attention = isinstance(node, Copy | Mean)
+        is_attention = earliest % 2 == 1
+        stages[node] = earliest if is_attention == needs_attention else earliest + 1
     return stages
 
 
@@ -47,39 +52,47 @@ class Watch:
 
     check: Check
     stage: int
-    probes: list[Sum]
+    probes: list[SumReading]
 
 
 @dataclass
-class Plan:
+class ModelPlan:
+    """All that is decided about a model before its columns are numbered and its weights written."""
+
     graph: Graph
     stages: dict[Node, int]
     last: int  # the stage that the unembedding reads
     output: Reading
-    number: Sum | None
-    slots: dict[Node, Slot] = field(default_factory=dict)
-    grids: dict[Node, Slot] = field(default_factory=dict)  # the column that each staircase reads
-    outlets: dict[Node, list[tuple[Slot, float]]] = field(default_factory=lambda: defaultdict(list))
-    heads: dict[int, list[Head]] = field(default_factory=lambda: defaultdict(list))  # by stage
-    neurons: dict[int, list[Neurons]] = field(default_factory=lambda: defaultdict(list))
+    number: SumReading | None
+    slots: dict[Node, VariableSlot] = field(default_factory=dict)
+    # For each real node, the slots that it is added to and by what factor.
+    outlets: dict[Node, list[tuple[VariableSlot, float]]] = field(default_factory=lambda: defaultdict(list))
+    grids: dict[Node, VariableSlot] = field(default_factory=dict)  # the column that each staircase reads
+    heads: dict[int, list[PlannedHead]] = field(default_factory=lambda: defaultdict(list))  # by stage
+    neurons: dict[int, list[NeuronGroup]] = field(default_factory=lambda: defaultdict(list))
     watches: list[Watch] = field(default_factory=list)
 
 
-def plan_model(graph: Graph, stages: dict[Node, int], compact: bool) -> Plan:
+def plan_model(graph: Graph, stages: dict[Node, int], compact: bool) -> ModelPlan:
     """Go from the output back, so that all that is wanted of a node is known when it is planned."""
-    coded = compact and graph.number is None
-    output = Reading(graph.output, binary(len(graph.output.values)) if coded else None)
-    plan = Plan(graph, stages, max(stages.values()), output, Sum(graph.number) if graph.number else None)
+    output_code = None
+    if compact and graph.number is None:
+        output_code = binary(len(graph.output.values))
+    output = Reading(graph.output, output_code)
+    number = SumReading(graph.number) if graph.number else None
+    plan = ModelPlan(graph, stages, max(stages.values()), output, number)
     planner = _Planner(plan, compact)
     planner.want([output], [], plan.last + 1)
-    planner.want_sums(filter(None, [plan.number]), plan.last + 1)
+    if number:
+        planner.want_sums([number], plan.last + 1)
     for check in graph.checks:
-        operands = [operand for probe in check.probes for operand in probe.operands()]
-        stage = stages[check.head] - 1 if check.head else max((stages[node] for node in operands), default=0)
-        plan.watches.append(Watch(check, stage, [Sum(probe) for probe in check.probes]))
-        planner.want_sums(plan.watches[-1].probes, stage + 1)
+        watch = Watch(check, _stage_of_check(check, stages), [SumReading(probe) for probe in check.probes])
+        plan.watches.append(watch)
+        planner.want_sums(watch.probes, watch.stage + 1)
     for node in reversed(graph.nodes):
         planner.add(node)
+
+    # They were planned backwards. Put them in the program's order.
     for heads in plan.heads.values():
         heads.reverse()
     for neurons in plan.neurons.values():
@@ -87,18 +100,28 @@ def plan_model(graph: Graph, stages: dict[Node, int], compact: bool) -> Plan:
     return plan
 
 
+def _stage_of_check(check: Check, stages: dict[Node, int]) -> int:
+    """Just before its head if it has one, and otherwise as soon as its probes can be read."""
+    if check.head:
+        return stages[check.head] - 1
+    operands = [operand for probe in check.probes for operand in probe.operands()]
+    return max((stages[operand] for operand in operands), default=0)
+
+
 class _Planner:
-    def __init__(self, plan: Plan, compact: bool) -> None:
-        self.plan, self.compact = plan, compact
+    def __init__(self, plan: ModelPlan, compact: bool) -> None:
+        self.plan = plan
+        self.compact = compact
         self.readings: dict[Node, dict[Reading, None]] = defaultdict(dict)
         self.last_read: dict[Node, int] = {}
-        self.shared: dict[object, Head] = {}
-        self.cells = sum(node.cells.size for node in plan.graph.nodes if isinstance(node, Table))
+        self.shared: dict[object, PlannedHead] = {}
+        self.cells = sum(node.cells.size for node in plan.graph.nodes if isinstance(node, PairTable))
         tokens = plan.graph.nodes[0]
         assert isinstance(tokens, Input)
         self.anything = View(tokens, np.zeros(len(tokens.values), np.intp), [None])
 
     def want(self, readings: Iterable[Reading], reals: Iterable[Real], stage: int) -> None:
+        """Note that these are read at `stage`, which decides their nodes' codes and lifetimes."""
         nodes: list[Node] = list(reals)
         for reading in readings:
             if not reading.view.constant:
@@ -107,62 +130,77 @@ class _Planner:
         for node in nodes:
             self.last_read[node] = max(self.last_read.get(node, 0), stage)
 
-    def want_sums(self, totals: Iterable[Sum], stage: int) -> None:
+    def want_sums(self, totals: Iterable[SumReading], stage: int) -> None:
         for total in totals:
             self.want(total.readings, (real for real, _ in total.linear.reals), stage)
 
     def add(self, node: Node) -> None:
-        plan, stage = self.plan, self.plan.stages[node]
+        """Plan a node whose readers are all planned: its columns, and the head or neurons that write it."""
+        plan = self.plan
+        stage = plan.stages[node]
         if slot := self._slot(node):
-            slot.written, slot.last_read = stage, self.last_read.get(node, stage + 1)
+            slot.written = stage
+            slot.last_read = self.last_read.get(node, stage + 1)
             plan.slots[node] = slot
         match node:
             case Copy() | Mean():
-                self.want(*self._head(node, stage).move(node, slot), stage)
-            case Table() if slot:
-                neurons = table_neurons(node, slot, self.cells - node.cells.size if self.compact else None)
+                readings, reals = self._head(node, stage).move(node, slot)
+                self.want(readings, reals, stage)
+            case PairTable() if slot:
+                other_cells = self.cells - node.cells.size if self.compact else None
+                neurons = table_neurons(node, slot, other_cells)
                 self.want(neurons.readings, [], stage)
                 plan.neurons[stage].append(neurons)
             case Steps() if slot:
-                plan.neurons[stage].append(self._levels(node, slot))
+                plan.neurons[stage].append(self._staircase(node, slot))
             case Curve() | Approximation():
-                bends = [Bends(node, curve) for curve in ([node] if isinstance(node, Curve) else node.curves)]
-                self.want_sums([part.total for part in bends], stage)
-                plan.neurons[stage] += bends
+                curves = [node] if isinstance(node, Curve) else node.curves
+                groups = [CurveNeurons(node, curve) for curve in curves]
+                self.want_sums([group.total for group in groups], stage)
+                plan.neurons[stage] += groups
 
-    def _slot(self, node: Node) -> Slot | None:
+    def _slot(self, node: Node) -> VariableSlot | None:
+        """The node's own columns. A number that only staircases read needs none: it is added to theirs."""
         if isinstance(node, Discrete):
-            slot = narrowest(node, list(self.readings[node])) if self.compact else one_hot(node)
+            if not self.compact:
+                return one_hot(node)
+            slot = narrowest(node, list(self.readings[node]))
             too_fine = isinstance(node, Steps) and slot.code is not None and not grid_for(node, slot.code)
             return one_hot(node) if too_fine else slot
-        outlets = self.plan.outlets[node]
-        if node not in self.last_read and (
-            self.compact or any(holds_only(slot, node) for slot, _ in outlets)
-        ):
-            return None
-        outlets.append((Slot(node), 1.0))
-        return outlets[-1][0]
 
-    def _head(self, node: Copy | Mean, stage: int) -> Head:
-        manner = node.counting if isinstance(node, Mean) else node.order and "first"
-        key = (stage, node.selection, manner or None) if self.compact else node
+        outlets = self.plan.outlets[node]
+        has_readers = node in self.last_read
+        is_on_show = any(holds_only(slot, node) for slot, _ in outlets)  # the readable layout hides nothing
+        if not has_readers and (self.compact or is_on_show):
+            return None
+        slot = VariableSlot(node)
+        outlets.append((slot, 1.0))
+        return slot
+
+    def _head(self, node: Copy | Mean, stage: int) -> PlannedHead:
+        """The head that moves this node. In the compact layout, nodes with the same scores share one."""
+        counts = isinstance(node, Mean) and node.counting
+        breaks_ties = isinstance(node, Copy) and node.order is not None
+        key = (stage, node.selection, counts, breaks_ties) if self.compact else node
         if key not in self.shared:
-            self.shared[key] = Head(node, stage, self.anything, self.compact)
+            self.shared[key] = PlannedHead(node, stage, self.anything, self.compact)
             self.plan.heads[stage].append(self.shared[key])
         return self.shared[key]
 
-    def _levels(self, node: Steps, slot: Slot) -> Levels:
+    def _staircase(self, node: Steps, slot: VariableSlot) -> StaircaseNeurons:
         """The terms of the source are written straight into one column, so adding them takes no layer."""
         grid = grid_for(node, slot.code)
         assert grid
         written = max((self.plan.stages[operand] for operand in node.operands()), default=0)
-        column = self.plan.grids[node] = Slot(node, offset=grid.offset, written=written)
+        column = self.plan.grids[node] = VariableSlot(node, offset=grid.offset, written=written)
         for real, factor in node.source.reals:
             self.plan.outlets[real].append((column, factor))
-        return Levels(node, grid, column)
+        return StaircaseNeurons(node, grid, column)
 
 
-def holds_only(slot: Slot, real: Node) -> bool:
+def holds_only(slot: VariableSlot, real: Node) -> bool:
     """Whether a staircase's column is just this number, and so can stand for it."""
-    source = slot.node.source if isinstance(slot.node, Steps) else None
-    return source is not None and source.reals == ((real, 1.0),) and not source.views and not source.constant
+    if not isinstance(slot.node, Steps):
+        return False
+    source = slot.node.source
+    return source.reals == ((real, 1.0),) and not source.views and not source.constant

@@ -27,11 +27,13 @@ class Reading:
         return len(self.view.values) if self.code is None else int(self.code.shape[1])
 
     def by_class(self) -> Floats:
-        return np.asarray((np.eye(self.width) if self.code is None else self.code)[self.view.codes], float)
+        """The wanted vector for each class of the view's node."""
+        code = np.eye(self.width) if self.code is None else self.code
+        return np.asarray(code[self.view.codes], float)
 
 
 @dataclass(eq=False)
-class Slot:
+class VariableSlot:
     """The columns of one variable. A discrete one holds `code[class]`, or without a code is one-hot."""
 
     node: Node
@@ -39,7 +41,7 @@ class Slot:
     discrete: bool = False
     code: Floats | None = None
     offset: float = 0.0  # added to a number, to put it on a grid
-    written: int = 0
+    written: int = 0  # these three are stages
     last_read: int = 0
     erased: int | None = None
     columns: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
@@ -47,21 +49,26 @@ class Slot:
     answers: dict[Reading, tuple[Floats, Floats]] = field(default_factory=dict)
 
     def row(self, value: int) -> Floats:
-        return np.asarray(np.eye(1, self.width, value)[0] if self.code is None else self.code[value])
+        """What the columns hold for one class."""
+        if self.code is None:
+            return np.asarray(np.eye(1, self.width, value)[0])
+        return np.asarray(self.code[value])
 
 
 @lru_cache(maxsize=64)
 def binary(count: int) -> Floats:
     """±1 codes. The dot product of equal ones is the number of bits, and of others at least 2 less."""
-    bits = np.arange(count)[:, None] >> np.arange((count - 1).bit_length()) & 1
+    places = np.arange((count - 1).bit_length())
+    bits = (np.arange(count)[:, None] >> places) & 1
     return 2.0 * bits - 1
 
 
 def numbers_of(view: View) -> Reading:
+    """The reading of a view whose values are numbers, as one column with the number."""
     return Reading(view, np.array(view.values, np.float64)[:, None])
 
 
-class Sum:
+class SumReading:
     """A `Linear`, ready to be read."""
 
     def __init__(self, linear: Linear) -> None:
@@ -74,35 +81,41 @@ def is_exact(code: Floats) -> bool:
     return not (code % 1).any() and abs(code).max(initial=0) <= _LARGEST_CODE
 
 
-def one_hot(node: Discrete) -> Slot:
-    return Slot(node, len(node.values), discrete=True)
+def one_hot(node: Discrete) -> VariableSlot:
+    return VariableSlot(node, len(node.values), discrete=True)
 
 
-def narrowest(node: Discrete, readings: Sequence[Reading]) -> Slot:
+def narrowest(node: Discrete, readings: Sequence[Reading]) -> VariableSlot:
     """Hold just the distinct columns that the readers want, if they are fewer than the classes."""
-    size = len(node.values)
-    if any(reading.width >= _WORTH_CODING * size for reading in readings):
+    class_count = len(node.values)
+    if any(reading.width >= _WORTH_CODING * class_count for reading in readings):
         return one_hot(node)
-    places: dict[bytes, int] = {}
+
+    # A column is one dimension of a reading, as a vector over the classes. A constant one is only a bias.
+    place_of_column: dict[bytes, int] = {}
     columns: list[Floats] = []
-    chosen = []
+    wirings = []
     for reading in readings:
         wanted = np.ascontiguousarray(reading.by_class().T)
         varies = (wanted != wanted[:, :1]).any(axis=1)
-        found = []
+        places = []
         for column in wanted[varies]:
-            found.append(places.setdefault(column.tobytes(), len(places)))
-            if len(places) > len(columns):
+            key = column.tobytes()
+            if key not in place_of_column:
+                place_of_column[key] = len(columns)
                 columns.append(column)
-        if len(columns) >= size:
+            places.append(place_of_column[key])
+        if len(columns) >= class_count:
             return one_hot(node)
-        chosen.append((found, np.flatnonzero(varies), wanted[:, 0] * ~varies))
-    code = np.array(columns).reshape(len(columns), size).T
-    if not isinstance(node, Input) and not is_exact(code):
+        bias = wanted[:, 0] * ~varies
+        wirings.append((places, np.flatnonzero(varies), bias))
+
+    code = np.array(columns).reshape(len(columns), class_count).T
+    if not isinstance(node, Input) and not is_exact(code):  # only an embedding can write any number exactly
         return one_hot(node)
-    slot = Slot(node, len(columns), discrete=True, code=code)
-    for reading, (found, parts, bias) in zip(readings, chosen, strict=True):
+    slot = VariableSlot(node, len(columns), discrete=True, code=code)
+    for reading, (places, dimensions, bias) in zip(readings, wirings, strict=True):
         matrix = np.zeros((len(columns), reading.width))
-        matrix[found, parts] = 1
+        matrix[places, dimensions] = 1
         slot.answers[reading] = matrix, bias
     return slot

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rasp_anchor.compiler.back.slots import Reading, Slot, Sum
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot
 from rasp_anchor.compiler.graph import Node
 from rasp_anchor.language.values import Floats
 
@@ -24,9 +24,14 @@ class Affine:
         return Affine(self.weights[:, start : start + width], self.bias[start : start + width])
 
 
-class Stream:
+class StreamWriter:
+    """Writes the weights through which heads and neurons read variables and add to them."""
+
     def __init__(
-        self, width: int, slots: Mapping[Node, Slot], outlets: Mapping[Node, Sequence[tuple[Slot, float]]]
+        self,
+        width: int,
+        slots: Mapping[Node, VariableSlot],
+        outlets: Mapping[Node, Sequence[tuple[VariableSlot, float]]],
     ) -> None:
         self.slots = slots
         self.outlets = outlets  # for each real node, the slots that it adds to and by what factor
@@ -35,7 +40,8 @@ class Stream:
 
     def read(self, reading: Reading, into: Affine, matrix: Floats | None = None, gain: float = 1) -> None:
         """Add `gain * (the reading) @ matrix`. No matrix is the identity. An output reads a slot once."""
-        view, weights, bias = reading.view, into.weights, into.bias
+        view = reading.view
+        weights, bias = into.weights, into.bias
 
         def mapped(table: Any) -> Any:
             product = table if matrix is None else table @ matrix
@@ -46,17 +52,18 @@ class Stream:
             return
         slot = self.slots[view.node]
         if slot.code is not None:
+            # The slot holds the very columns that were wanted.
             chosen, constant = slot.answers[reading]
             weights[slot.columns] = mapped(chosen)
             bias += mapped(constant)
-        elif reading.code is not None:
+        elif reading.code is not None:  # from here on the slot is one-hot, so each class has its own row
             weights[slot.columns] = mapped(reading.code[view.codes])
         elif matrix is not None:
             weights[slot.columns] = matrix[view.codes] * gain
         else:
             weights[slot.columns, view.codes] = gain
 
-    def read_sum(self, total: Sum, into: Affine, factors: Floats) -> None:
+    def read_sum(self, total: SumReading, into: Affine, factors: Floats) -> None:
         """Add the sum times each factor to the outputs."""
         weights, bias = into.weights, into.bias
         for reading in total.readings:
@@ -66,10 +73,12 @@ class Stream:
         bias += total.linear.constant * factors
 
     def at_bos(self, outputs: Affine) -> Floats:
+        """The outputs at BOS, with the weights as they are so far."""
         held = np.flatnonzero(self.bos)
         return self.bos[held] @ outputs.weights[held] + outputs.bias
 
     def set_at_bos(self, outputs: Affine, wanted: Floats) -> None:
+        """Make the outputs `wanted` at BOS, and leave them as they are elsewhere."""
         outputs.weights[BOS_COLUMN] += wanted - self.at_bos(outputs)
 
     def write_number(self, node: Node, weights: Floats, amounts: Floats | float) -> None:

@@ -16,6 +16,7 @@ from rasp_anchor.compiler.front.numbers import (
     fits_float32,
     holds_numbers,
     list_means,
+    mean_types,
     of_node,
 )
 from rasp_anchor.compiler.front.selections import is_uniform
@@ -32,7 +33,7 @@ from rasp_anchor.compiler.graph import (
     View,
 )
 from rasp_anchor.compiler.rounding import LARGEST, ROUNDING, SMALLEST, Bounds, mean_bounds
-from rasp_anchor.language.limits import Problem
+from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.values import Interner, Value, identity, is_number
 
@@ -50,44 +51,67 @@ def aggregate(
     """A copy is exact for any values, and a mean for any number of positions. `cautious` prefers the copy."""
     if selection.most == 0:
         return builder.constant(default)
-    narrow = selection.most == 1
-    if isinstance(source, Number) and cautious and narrow and source.list_values:
+    if isinstance(source, Number) and cautious and selection.most == 1 and source.list_values:
         source = as_view(builder, source, origin)
-    if isinstance(source, View):
-        if narrow:
-            plain = all(map(fits_float32, [*source.values, *[default] * (selection.fewest == 0)]))
-            wants_mean = numerical and plain and not cautious
-        else:
-            needs_mean = numerical or selection.wide or selection.promised
-            wants_mean = any(map(is_number, source.values)) and (
-                needs_mean or (selection.reflexive and not cautious)
-            )
-            wants_mean = wants_mean and ((numerical and not cautious) or not is_uniform(selection, source))
-        if not wants_mean:
-            return copy(builder, selection, source, default, origin)
+    if isinstance(source, View) and not _wants_mean(selection, source, default, numerical, cautious):
+        return copy(builder, selection, source, default, origin)
     return _mean(builder, selection, source, default, origin, cautious)
 
 
+def _wants_mean(selection: Selection, source: View, default: Value, numerical: bool, cautious: bool) -> bool:
+    """Whether to average a discrete source. The alternative is a copy, which assumes one selected value."""
+    prefers_reals = numerical and not cautious
+    if selection.most == 1:  # both are right, and a mean takes one column where a copy takes many
+        results = [*source.values, default] if selection.fewest == 0 else source.values
+        return prefers_reals and all(map(fits_float32, results))
+    if not any(map(is_number, source.values)):
+        return False
+    if prefers_reals:
+        return True
+    means_to_average = numerical or selection.wide or selection.promised
+    likely_to_average = selection.reflexive and not cautious  # any match is one more beside the query itself
+    return (means_to_average or likely_to_average) and not is_uniform(selection, source)
+
+
 def copy(builder: Builder, selection: Selection, source: View, default: Value, origin: Origin) -> View:
+    """A node that takes the source's value from one selected position."""
+    readable = builder.setting.readable
     values = Interner()
     values.codes(source.values)
-    fallback = int(values.codes([default])[0]) if selection.fewest == 0 else 0
-    node = Copy(origin=origin, values=values.values, selection=selection, source=source, default=fallback)
-    node.kept = builder.setting.readable
+    default_code = 0  # never used if every row selects something
+    if selection.fewest == 0:
+        default_code = int(values.codes([default])[0])
+    node = Copy(
+        origin=origin,
+        values=values.values,
+        kept=readable,
+        selection=selection,
+        source=source,
+        default=default_code,
+    )
     if selection.most > 1:
         means: dict[int, list[int]] = {}
         # With assigned position IDs nothing can break a tie, and an even blend is not exact.
         if not builder.setting.position_ids:
-            means, node.order = _means_of_equals(source.values, selection.most, values), builder.indices()
-        node.crowding, node.loose = Crowding(means, is_uniform(selection, source)), bool(means)
-    key = id(selection), fingerprint(source), tuple(map(identity, node.values)), fallback
-    node = builder.add(node, None if builder.setting.readable else key)
+            means = _means_of_equals(source.values, selection.most, values)
+            node.order = builder.indices()
+        node.crowding = Crowding(means, is_uniform(selection, source))
+        node.loose = bool(means)
+
+    key = None  # the readable layout has a head for each Aggregate, and the compact one shares equal ones
+    if not readable:
+        key = id(selection), fingerprint(source), tuple(map(identity, node.values)), default_code
+    node = builder.add(node, key)
     _check_promise(builder, node)
     return whole(node)
 
 
 def count(builder: Builder, selection: Selection, origin: Origin) -> View:
-    """BOS ties with the n selected positions, so its share is 1 / (n + 1)."""
+    """How many positions are selected.
+
+    BOS ties with the n selected positions, so its share of the attention is 1 / (n + 1). A staircase turns
+    that into n.
+    """
     counts = range(selection.fewest, selection.most + 1)
     if len(counts) == 1 and not selection.promised:
         return builder.constant(counts[0])
@@ -119,71 +143,100 @@ def _mean(
     origin: Origin,
     cautious: bool,
 ) -> Number:
-    defaults = [default] if selection.fewest == 0 and is_number(default) else []
-    if (isinstance(source, View) and not holds_numbers(source)) or not all(map(fits_float32, defaults)):
-        raise Problem(
+    """A node that averages the source over the selected positions."""
+    may_be_empty = selection.fewest == 0
+    defaults = [default] if may_be_empty and is_number(default) else []  # one number, or none
+    source_fits = isinstance(source, Number) or holds_numbers(source)
+    if not source_fits or not all(map(fits_float32, defaults)):
+        raise CompileProblem(
             origin,
             "averages numbers that float32 cannot hold",
-            f"Keep them finite, and between {SMALLEST:g} and {LARGEST:g} in size unless they are 0",
+            f"Use plain ints and floats, finite and between {SMALLEST:g} and {LARGEST:g} in size unless 0",
         )
     terms = as_number(source, origin)
     span = terms.linear.bounds()
-    if selection.fewest == 0 and not defaults:
+    if may_be_empty and not defaults:
         defaults = [span.low]  # any number will do where the kind says that it is none
-    low, high = min([span.low, *defaults]), max([span.high, *defaults])
-    centre = (low + high) / 2 if cautious and abs(low + high) > 4 * (high - low) else 0
-    node = _mean_node(selection, shifted(terms.linear, -centre), [d - centre for d in defaults], origin)
+
+    # Numbers that lie close together far from 0 keep more digits once their centre is taken away.
+    low = min([span.low, *defaults])
+    high = max([span.high, *defaults])
+    is_far_from_zero = abs(low + high) > 4 * (high - low)
+    centre = (low + high) / 2 if cautious and is_far_from_zero else 0
+    centred_defaults = [number - centre for number in defaults]
+    node = _mean_node(selection, shifted(terms.linear, -centre), centred_defaults, origin)
     node.part = CENTRED if centre else ""
     _check_promise(builder, builder.add(node))
 
     def list_values() -> Groups:
-        single = terms.values(origin)
-        means = list_means(single, selection, builder.limits, origin) if selection.most > 1 else []
-        return [*[defaults, single][selection.fewest :], *means]
+        singles = terms.values(origin)
+        groups: list[Sequence[Value]] = []
+        if may_be_empty:
+            groups.append(defaults)
+        if selection.fewest <= 1:
+            groups.append(singles)
+        if selection.most > 1:
+            groups += list_means(singles, selection, builder.limits, origin)
+        return groups
 
     def retype(level: View) -> View:
-        """One selected value keeps its type, and the mean of several is a float."""
-        sources = terms.values(origin)
-        singles = {value: value for value in sources}
-        if len(singles) < len(sources) or len(set(level.values)) == len(level.values):
-            return level
-        widths = count(builder, selection, replace(origin, name=f"{origin.name}.width"))
+        return _with_types(builder, level, selection, terms.values(origin), defaults, origin)
 
-        def typed(value: Value, width: int) -> Value:
-            return float(value) if width > 1 else singles.get(value, float(value)) if width else defaults[0]
-
-        widths = builder.apply(lambda width: min(width, 2), widths, origin)
-        return builder.combine(typed, level, widths, replace(origin, name=f"{origin.name}.value"))
-
-    kind = _kind(builder, selection, terms.kind, NUMBER if is_number(default) else default, origin)
-    linear = Linear(
-        reals=((node, 1.0),), constant=centre, slack=PYTHON_ROUNDING * selection.most * abs(centre)
-    )
-    listing, loose = terms.list_values and list_values, terms.loose or selection.most > 1
+    kind_when_empty = NUMBER if is_number(default) else default
+    slack = PYTHON_ROUNDING * selection.most * abs(centre)
     return Number(
         origin,
-        linear,
-        kind,
-        listing,
-        loose,
-        selection,
-        retype if cautious else None,
+        Linear(reals=((node, 1.0),), constant=centre, slack=slack),
+        kind=_kind(builder, selection, terms.kind, kind_when_empty, origin),
+        list_values=list_values if terms.list_values else None,
+        loose=terms.loose or selection.most > 1,
+        selection=selection,
+        retype=retype if cautious else None,
     )
+
+
+def _with_types(
+    builder: Builder,
+    level: View,
+    selection: Selection,
+    sources: Sequence[Value],
+    defaults: Sequence[Value],
+    origin: Origin,
+) -> View:
+    """Tell 1 from 1.0 by a count: one selected value keeps its type, and the mean of several is a float."""
+    source_by_number = {value: value for value in sources}
+    mean_type, *other_types = mean_types(sources)
+    count_cannot_tell = len(source_by_number) < len(sources) or bool(other_types)
+    nothing_to_tell = len(set(level.values)) == len(level.values)
+    if count_cannot_tell or nothing_to_tell:
+        return level
+
+    def typed(value: Value, width: int) -> Value:
+        if width == 0:
+            return defaults[0]
+        if width == 1:
+            return source_by_number.get(value, float(value))
+        return mean_type(value + 0.0)  # a sum is never -0.0
+
+    widths = count(builder, selection, replace(origin, name=f"{origin.name}.width"))
+    none_one_or_several = builder.apply(lambda width: min(width, 2), widths, origin)
+    return builder.combine(typed, level, none_one_or_several, replace(origin, name=f"{origin.name}.value"))
 
 
 def _mean_node(selection: Selection, source: Linear, defaults: list[float], origin: Origin) -> Mean:
     """The default is what is left at BOS once the source's own value there is taken away, which rounds."""
     default = float(defaults[0]) if defaults else 0.0
-    held = [max(map(abs, view.values)) for view in source.views if not isinstance(view.node, Input)]
-    held += [abs(factor * real.at_bos) for real, factor in source.reals] + [abs(source.constant)]
-    doubt = sum(abs(factor) * real.doubt for real, factor in source.reals)
-    doubt += 2 * (len(held) + 2) * ROUNDING * (sum(held) + abs(default))
+    # The sizes of the source's terms at BOS. The embeddings put no input there.
+    at_bos = [max(map(abs, view.values)) for view in source.views if not isinstance(view.node, Input)]
+    at_bos += [abs(factor * real.at_bos) for real, factor in source.reals]
+    at_bos.append(abs(source.constant))
+    inherited_doubt = sum(abs(factor) * real.doubt for real, factor in source.reals)
+    own_doubt = 2 * (len(at_bos) + 2) * ROUNDING * (sum(at_bos) + abs(default))
+    doubt = inherited_doubt + own_doubt
     bounds = mean_bounds(source.bounds(), selection.most)
     if defaults:
-        low, high = min(bounds.low, default), max(bounds.high, default)
-        bounds = Bounds(
-            low, high, max(bounds.absolute, doubt - bounds.relative * abs(default)), bounds.relative
-        )
+        absolute = max(bounds.absolute, doubt - bounds.relative * abs(default))
+        bounds = Bounds(min(bounds.low, default), max(bounds.high, default), absolute, bounds.relative)
     return Mean(
         origin=origin,
         bounds=bounds,
@@ -202,24 +255,16 @@ def _kind(builder: Builder, selection: Selection, source: View, default: Value, 
         return copy(builder, selection, source, default, origin)
     if selection.fewest or default is NUMBER:
         return source
-    return builder.apply(lambda n: NUMBER if n else default, count(builder, selection, origin), origin)
+    widths = count(builder, selection, origin)
+    return builder.apply(lambda width: NUMBER if width else default, widths, origin)
 
 
 def _means_of_equals(sources: Sequence[Value], most: int, values: Interner) -> dict[int, list[int]]:
-    """In Python the mean of 3 and 3 is 3.0, and that of three times 0.1 is not quite 0.1."""
+    """For each source value's code: the codes, in `values`, of what the mean of several of it may be."""
     owners: list[int] = []
     results: list[Value] = []
-    counts = np.arange(1, most + 1)
     for code, value in enumerate(sources):
-        if value is NUMBER:
-            found: list[Value] = [value]
-        elif not fits_float32(value):
-            continue
-        elif isinstance(value, int):
-            found = [float(value)]
-        else:  # summed plainly before Python 3.12, and almost exactly since
-            sums = np.stack([np.full(most, value).cumsum(), value * counts])
-            found = [value, *np.unique(sums / counts).tolist()]
+        found = _means_of_one_value(value, most)
         owners += [code] * len(found)
         results += found
     means: dict[int, list[int]] = {}
@@ -228,7 +273,24 @@ def _means_of_equals(sources: Sequence[Value], most: int, values: Interner) -> d
     return means
 
 
+def _means_of_one_value(value: Value, most: int) -> list[Value]:
+    """In Python the mean of 3 and 3 is 3.0, and that of three times 0.1 is not quite 0.1."""
+    if value is NUMBER:
+        return [value]
+    if not fits_float32(value):
+        return []
+    if isinstance(value, int):
+        return [float(value)]
+    counts = np.arange(1, most + 1)
+    plain_sums = np.full(most, value).cumsum()  # as before Python 3.12
+    exact_sums = value * counts  # almost as since
+    means = np.unique(np.stack([plain_sums, exact_sums]) / counts) + 0.0  # a sum is never -0.0
+    [mean_type] = mean_types([value])
+    return [value, *map(mean_type, means.tolist())]
+
+
 def _check_promise(builder: Builder, head: Copy | Mean) -> None:
+    """Have the head check, when the model runs, the width that `at_most` promised."""
     if head.selection.promised:
         most = head.selection.most
         builder.checks.append(

@@ -1,5 +1,6 @@
 """Recognising Python functions that only add and scale, which cost nothing on real numbers."""
 
+import dis
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,22 +11,26 @@ import numpy as np
 
 from rasp_anchor.compiler.front.builder import numbered, whole
 from rasp_anchor.compiler.graph import Linear, Real, View
-from rasp_anchor.language.values import is_number
+from rasp_anchor.language.values import is_ordinary_number
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
-PYTHON_ROUNDING = 2.0**-51
+_IS = dis.opmap["IS_OP"]
+PYTHON_ROUNDING = 2.0**-51  # the relative error of one step of Python's own arithmetic, with room to spare
 
 
 def scaled(linear: Linear, factor: float) -> Linear:
+    """`linear * factor`."""
     if not factor:
         return Linear()
-    views = tuple(View(view.node, view.codes, [v * factor for v in view.values]) for view in linear.views)
+    views = []
+    for view in linear.views:
+        views.append(View(view.node, view.codes, [value * factor for value in view.values]))
     reals = tuple((real, weight * factor) for real, weight in linear.reals)
-    return Linear(views, reals, linear.constant * factor, linear.slack * abs(factor))
+    return Linear(tuple(views), reals, linear.constant * factor, linear.slack * abs(factor))
 
 
 def shifted(linear: Linear, amount: float) -> Linear:
-    """Adding into a table happens before float32 rounds it."""
+    """`linear + amount`. It goes into a view's table if it can, so that float32 rounds only the result."""
     if not amount or not linear.views:
         return replace(linear, constant=linear.constant + amount)
     first, *others = linear.views
@@ -34,16 +39,19 @@ def shifted(linear: Linear, amount: float) -> Linear:
 
 
 def added(a: Linear, b: Linear) -> Linear:
-    """Terms of one node become one term, so that they cancel before they are rounded."""
-    views, constant = {id(view.node): view for view in a.views}, a.constant + b.constant
+    """`a + b`. Terms of one node become one term, so that they cancel before they are rounded."""
+    constant = a.constant + b.constant
+    views = {view.node: view for view in a.views}
     for view in b.views:
-        if other := views.pop(id(view.node), None):
-            numbers = np.array(view.values)[view.codes] + np.array(other.values)[other.codes]
-            total = numbered(whole(view.node), numbers)
-            views |= {id(view.node): term for term in total.views}
-            constant += total.constant
-        else:
-            views[id(view.node)] = view
+        other = views.pop(view.node, None)
+        if other is None:
+            views[view.node] = view
+            continue
+        sum_by_class = np.array(view.values)[view.codes] + np.array(other.values)[other.codes]
+        total = numbered(whole(view.node), sum_by_class)  # a constant, if the two cancel
+        views |= {term.node: term for term in total.views}
+        constant += total.constant
+
     factors: dict[Real, float] = dict(a.reals)
     for real, factor in b.reals:
         factors[real] = factors.get(real, 0.0) + factor
@@ -52,7 +60,12 @@ def added(a: Linear, b: Linear) -> Linear:
 
 
 def as_linear(function: Callable[..., Any], operands: Sequence[Linear]) -> Linear | None:
-    """What `function` makes of its operands, if all that it does is add and scale them."""
+    """What `function` makes of its operands, if all that it does is add and scale them.
+
+    It is called once, on symbols that allow nothing else. That speaks for every ordinary number only if the
+    function cannot tell a symbol from a number. Any other function is left to a table, which calls it on each
+    value that reaches it.
+    """
     if not _is_plain(function):
         return None
     try:
@@ -64,27 +77,38 @@ def as_linear(function: Callable[..., Any], operands: Sequence[Linear]) -> Linea
 
 def _is_plain(function: Any) -> bool:
     """Whether the function reaches nothing but numbers and plain functions, so cannot inspect a symbol."""
-    pending, seen = [function], set()
+    pending = [function]
+    seen = set()
     while pending:
         item = pending.pop()
-        if id(item) in seen or is_number(item) or any(item is known for known in _OPERATORS):
+        if id(item) in seen or is_ordinary_number(item) or any(item is known for known in _OPERATORS):
             continue
         seen.add(id(item))
-        if not isinstance(item, FunctionType) or item.__code__.co_exceptiontable or item.__kwdefaults__:
-            return False
-        if any(hasattr(constant, "co_code") for constant in item.__code__.co_consts):
+        if not isinstance(item, FunctionType) or _may_inspect(item):
             return False
         pending += [item.__globals__.get(name) for name in item.__code__.co_names]
-        pending += [cell.cell_contents for cell in item.__closure__ or ()] + list(item.__defaults__ or ())
+        pending += [cell.cell_contents for cell in item.__closure__ or ()]
+        pending += item.__defaults__ or ()
     return True
 
 
+def _may_inspect(function: FunctionType) -> bool:
+    """Whether the function's own code could act on a number in a way that a symbol does not notice."""
+    code = function.__code__
+    tests_identity = _IS in code.co_code[::2]  # `x is True` calls no method of x
+    catches_errors = bool(code.co_exceptiontable)
+    has_inner_code = any(hasattr(constant, "co_code") for constant in code.co_consts)
+    return tests_identity or catches_errors or has_inner_code or bool(function.__kwdefaults__)
+
+
 class _NotLinear(BaseException):
-    pass
+    """A symbol was put to another use than adding and scaling."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Symbol:
+    """Stands in for a number, and records the sum that a function builds from it."""
+
     linear: Linear
 
     def __add__(self, other: Any) -> "_Symbol":
@@ -114,10 +138,12 @@ class _Symbol:
 
 
 def _number(value: Any) -> float:
-    if not is_number(value):
+    if not is_ordinary_number(value):
         raise _NotLinear
     return float(value)
 
 
 def _rounded(linear: Linear) -> _Symbol:
-    return _Symbol(replace(linear, slack=linear.slack + PYTHON_ROUNDING * linear.bounds().magnitude))
+    """The result of one step, which Python would round."""
+    slack = linear.slack + PYTHON_ROUNDING * linear.bounds().magnitude
+    return _Symbol(replace(linear, slack=slack))

@@ -13,12 +13,12 @@ from rasp_anchor.compiler.graph import (
     Input,
     Linear,
     Node,
+    PairTable,
     Source,
     Steps,
-    Table,
     View,
 )
-from rasp_anchor.language.limits import Limits, Problem
+from rasp_anchor.language.limits import CompileProblem, Limits
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import Calls, group_rows
 from rasp_anchor.language.values import Ints, Value, as_objects
@@ -43,20 +43,23 @@ class Setting:
 
 
 def joint(views: Sequence[View]) -> tuple[View, Ints]:
-    """The coarsest view that tells all these views of one node, and a class of the node for each value."""
+    """The coarsest view from which all these views of one node can be told, and a class for each value."""
     groups, firsts = group_rows(np.array([view.codes for view in views]).T)
     finest = max(views, key=lambda view: len(view.values))
-    values, places = finest.values, finest.codes[firsts]
-    if len(values) < len(firsts):
-        values, places = finest.node.values, firsts
-    return View(finest.node, groups, [values[place] for place in places.tolist()]), firsts
+    if len(finest.values) < len(firsts):  # no one view tells all, so the node's own values label the groups
+        values = [finest.node.values[first] for first in firsts.tolist()]
+    else:
+        values = [finest.values[code] for code in finest.codes[firsts].tolist()]
+    return View(finest.node, groups, values), firsts
 
 
 def fingerprint(view: View) -> Hashable:
+    """A key that is equal for views that divide one node's classes in the same way."""
     return id(view.node), view.codes.tobytes()
 
 
 def whole(node: Discrete) -> View:
+    """The view that is the node itself."""
     return View(node, np.arange(len(node.values)), node.values)
 
 
@@ -69,7 +72,7 @@ def numbered(view: View, numbers: Sequence[float] | Ints) -> Linear:
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _OperandGrid:
     """Two operands' codes on every pair of a row and a column. Without `columns` there is one column."""
 
     rows: View
@@ -79,8 +82,11 @@ class _Grid:
 
 
 class Builder:
+    """Collects the nodes, operands first, and the checks and warnings that come with them."""
+
     def __init__(self, setting: Setting) -> None:
-        self.setting, self.limits = setting, setting.limits
+        self.setting = setting
+        self.limits = setting.limits
         self.nodes: list[Node] = []
         self.checks: list[Check] = []
         self.warnings: list[str] = []
@@ -99,10 +105,14 @@ class Builder:
         return node
 
     def input(self, source: Source, name: str, values: Sequence[Value], table: int = 0) -> View:
-        origin = Origin(name, name if source == "position_ids" else f"rasp.{name}", "", 0)
+        """The tokens, the indices or one table of position IDs."""
+        expression = name if source == "position_ids" else f"rasp.{name}"
+        origin = Origin(name, expression, "", 0)
         self.limits.check("values", len(values), origin, "Use a smaller vocab or max_len")
-        codes, kept = np.arange(len(values)), self.setting.readable
-        node = Input(origin=origin, values=values, kept=kept, source=source, codes=codes, table=table)
+        codes = np.arange(len(values))
+        node = Input(
+            origin=origin, values=values, kept=self.setting.readable, source=source, codes=codes, table=table
+        )
         return whole(self.add(node, name))
 
     def indices(self) -> View:
@@ -112,19 +122,25 @@ class Builder:
         return View(self.tokens.node, np.zeros(len(self.setting.vocab), np.intp), [value])
 
     def apply(self, function: Callable[[Value], Value], view: View, origin: Origin) -> View:
+        """A Map. It needs no node: its readers look at the operand through another view."""
         calls = Calls(function)
         codes = calls.codes(view.values)[view.codes]
         return self._without_failures(View(view.node, codes, calls.results.values), calls.failure, origin)
 
     def combine(self, function: Callable[[Value, Value], Value], a: View, b: View, origin: Origin) -> View:
+        """A SequenceMap, as a table over the pairs of values that can meet."""
         grid = self._grid(a, b, origin)
         firsts, seconds, cells = _distinct_pairs(grid, len(a.values), len(b.values))
         calls, codes = self.call(function, a.values, b.values, firsts, seconds, origin)
         results = calls.results.values
         if not calls.failure:
             return self._table(grid, codes[cells], results, origin)
-        view = self._table(grid, (codes % (len(results) + 1))[cells], [*results, FAILED], origin)
-        view = View(view.node, np.where(view.codes == len(results), -1, view.codes), results)
+
+        # The table gets one more class, for the calls that raise, so that a guard can see them.
+        failed = len(results)
+        codes = np.where(codes < 0, failed, codes)
+        view = self._table(grid, codes[cells], [*results, FAILED], origin)
+        view = View(view.node, np.where(view.codes == failed, -1, view.codes), results)
         return self._without_failures(view, calls.failure, origin)
 
     def call(
@@ -137,7 +153,9 @@ class Builder:
         origin: Origin,
     ) -> tuple[Calls, Ints]:
         """Call the function on pairs of values, and stop early if it has too many results."""
-        calls, codes, a_values, b_values = Calls(function), [], as_objects(a), as_objects(b)
+        calls = Calls(function)
+        a_values, b_values = as_objects(a), as_objects(b)
+        codes = []
         for start in range(0, len(firsts), _CALLS_AT_ONCE):
             part = slice(start, start + _CALLS_AT_ONCE)
             codes.append(calls.codes(a_values[firsts[part]].tolist(), b_values[seconds[part]].tolist()))
@@ -162,16 +180,20 @@ class Builder:
         elif node.origin is origin and not node.part:
             node.named = node.kept = True
             return view
+        # Where it can, the new node is a twin of the old one with the view folded in, which adds no layer.
         if isinstance(node, Input) or (isinstance(node, Steps) and not node.kept):
             node = replace(node, codes=view.codes[node.codes], values=view.values, **own)
-        elif isinstance(node, Table) and not node.kept:
+        elif isinstance(node, PairTable) and not node.kept:
             node = replace(node, cells=view.codes[node.cells], values=view.values, **own)
         else:
-            cells, columns = np.arange(len(view.values))[:, None], self.constant(None)
-            node = Table(rows=view, columns=columns, cells=cells, values=view.values, **own)
+            one_column = np.arange(len(view.values))[:, None]
+            node = PairTable(
+                rows=view, columns=self.constant(None), cells=one_column, values=view.values, **own
+            )
         return whole(self.add(node))
 
     def forbid(self, view: View, flags: Ints, assumption: str, message: str) -> None:
+        """Have `run` raise `message` on an input where the view takes a value whose flag is set."""
         probes = (numbered(view, flags),)
         self.checks.append(Check(kind="value", assumption=assumption, message=message, probes=probes))
 
@@ -180,7 +202,7 @@ class Builder:
         if not failure:
             return view
         if not view.values:
-            raise Problem(origin, f"raises on every value, such as {failure}", "Fix its function")
+            raise CompileProblem(origin, f"raises on every value, such as {failure}", "Fix its function")
         self.forbid(
             View(view.node, (view.codes < 0).astype(np.intp), [0, 1]),
             np.arange(2),
@@ -189,57 +211,82 @@ class Builder:
         )
         return View(view.node, np.maximum(view.codes, 0), view.values)
 
-    def _grid(self, a: View, b: View, origin: Origin) -> _Grid:
-        """Look through unnamed tables while two nodes remain, so that one table does the work of several."""
+    def _grid(self, a: View, b: View, origin: Origin) -> _OperandGrid:
+        """The smallest grid that holds every pair of the operands' values that can meet."""
         if a.constant or b.constant or a.node is b.node:
-            rows, firsts = joint([view for view in (a, b) if not view.constant] or [a])
-            codes = [np.zeros_like(firsts) if view.constant else view.codes[firsts] for view in (a, b)]
-            return _Grid(rows, None, codes[0][:, None], codes[1][:, None])
-        for opened in ((True, True), (True, False), (False, True)):
-            sides = [
-                _parts(view) if is_open else [view] for view, is_open in zip((a, b), opened, strict=True)
-            ]
-            by_node: dict[int, list[View]] = {}
-            for view in sides[0] + sides[1]:
-                by_node.setdefault(id(view.node), []).append(view)
-            if len(by_node) == 2 and len(sides[0] + sides[1]) > 2:
-                (rows, row_firsts), (columns, column_firsts) = map(joint, by_node.values())
-                if len(row_firsts) * len(column_firsts) <= _FUSED_CELLS:
-                    at = {id(rows.node): row_firsts[:, None], id(columns.node): column_firsts[None, :]}
-                    return _Grid(rows, columns, _on_grid(a, sides[0], at), _on_grid(b, sides[1], at))
+            return _grid_of_one_node(a, b)
+        # Look through unnamed tables while two nodes remain, so that one table does the work of several.
+        for a_parts, b_parts in ((_parts(a), _parts(b)), (_parts(a), [b]), ([a], _parts(b))):
+            if fused := _fused_grid(a, a_parts, b, b_parts):
+                return fused
         self.limits.check("cells", len(a.values) * len(b.values), origin, FEWER_VALUES)
-        return _Grid(a, b, np.arange(len(a.values))[:, None], np.arange(len(b.values))[None, :])
+        return _OperandGrid(a, b, np.arange(len(a.values))[:, None], np.arange(len(b.values))[None, :])
 
     def _table(
-        self, grid: _Grid, cells: Ints, values: Sequence[Value], origin: Origin, part: str = ""
+        self, grid: _OperandGrid, cells: Ints, values: Sequence[Value], origin: Origin, part: str = ""
     ) -> View:
+        """The result in each cell. It needs a node only if it depends on both the row and the column."""
         rows, columns = grid.rows, grid.columns
         if columns is None or (cells == cells[:, :1]).all():
             return View(rows.node, cells[:, 0][rows.codes], values)
         if (cells == cells[:1]).all():
             return View(columns.node, cells[0][columns.codes], values)
-        table = Table(origin=origin, part=part, values=values, rows=rows, columns=columns, cells=cells)
+        table = PairTable(origin=origin, part=part, values=values, rows=rows, columns=columns, cells=cells)
         table = self.add(table, (fingerprint(rows), fingerprint(columns), cells.tobytes()))
         return View(table, np.arange(len(values)), values)
 
 
+def _grid_of_one_node(a: View, b: View) -> _OperandGrid:
+    varying = [view for view in (a, b) if not view.constant]
+    rows, classes = joint(varying or [a])
+
+    def codes_by_row(view: View) -> Ints:
+        codes = np.zeros_like(classes) if view.constant else view.codes[classes]
+        return codes[:, None]
+
+    return _OperandGrid(rows, None, codes_by_row(a), codes_by_row(b))
+
+
+def _fused_grid(a: View, a_parts: list[View], b: View, b_parts: list[View]) -> _OperandGrid | None:
+    """A grid over the parts that the operands are computed from, if those are views of just two nodes."""
+    parts = a_parts + b_parts
+    by_node: dict[Node, list[View]] = {}
+    for part in parts:
+        by_node.setdefault(part.node, []).append(part)
+    if len(by_node) != 2 or len(parts) == 2:
+        return None
+    row_parts, column_parts = by_node.values()
+    rows, row_classes = joint(row_parts)
+    columns, column_classes = joint(column_parts)
+    if len(row_classes) * len(column_classes) > _FUSED_CELLS:
+        return None
+    classes = {rows.node: row_classes[:, None], columns.node: column_classes[None, :]}
+    return _OperandGrid(rows, columns, _on_grid(a, a_parts, classes), _on_grid(b, b_parts, classes))
+
+
 def _parts(view: View) -> list[View]:
+    """The operands of the view's table, if we may look through that, and otherwise the view itself."""
     node = view.node
-    return [node.rows, node.columns] if isinstance(node, Table) and not node.kept else [view]
+    if isinstance(node, PairTable) and not node.kept:
+        return [node.rows, node.columns]
+    return [view]
 
 
-def _on_grid(view: View, parts: list[View], at: dict[int, Ints]) -> Ints:
-    codes = [part.codes[at[id(part.node)]] for part in parts]
+def _on_grid(view: View, parts: list[View], classes: dict[Discrete, Ints]) -> Ints:
+    """The view's code in each cell of a grid, given the class there of each of the grid's two nodes."""
+    codes = [part.codes[classes[part.node]] for part in parts]
     if len(parts) == 1:
         return codes[0]
-    assert isinstance(view.node, Table)
-    return view.codes[view.node.cells[codes[0], codes[1]]]
+    assert isinstance(view.node, PairTable)
+    row_codes, column_codes = codes
+    return view.codes[view.node.cells[row_codes, column_codes]]
 
 
-def _distinct_pairs(grid: _Grid, firsts: int, seconds: int) -> tuple[Ints, Ints, Ints]:
+def _distinct_pairs(grid: _OperandGrid, firsts: int, seconds: int) -> tuple[Ints, Ints, Ints]:
     """The pairs of codes that occur, and which of them each cell holds."""
     cells = grid.first * seconds + grid.second
-    if cells.size == firsts * seconds and grid.first.shape[1] == grid.second.shape[0] == 1:
+    is_outer_product = grid.first.shape[1] == grid.second.shape[0] == 1
+    if is_outer_product and cells.size == firsts * seconds:  # every pair occurs, so there is no need to sort
         pairs = np.arange(cells.size)
     else:
         pairs, inverse = np.unique(cells, return_inverse=True)

@@ -1,5 +1,6 @@
 """Lowering a tracr expression to a `Graph`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,57 +18,64 @@ from rasp_anchor.compiler.front.numbers import (
     keep_number,
     linear_map,
 )
+from rasp_anchor.compiler.front.precision import precision_problem
 from rasp_anchor.compiler.front.selections import COMPARISONS_PER_CALL, Selections, grouped
 from rasp_anchor.compiler.graph import Graph, Linear, Selection, View
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.blocks import declared
-from rasp_anchor.language.limits import Problem, report
+from rasp_anchor.language.blocks import check_constant_selector, declared, is_plain_position_ids
+from rasp_anchor.language.limits import CompileProblem, Misuse, report
 from rasp_anchor.language.origin import Expr, Origin, given_name, origins, walk
+from rasp_anchor.language.sameness import identity
 from rasp_anchor.language.tables import deep_calls
-from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Interner
+from rasp_anchor.language.values import Interner
 
 
 def lower(root: Expr, setting: Setting) -> Graph:
-    """Real numbers are small and shallow, so they go first. If float32 is too coarse, tables take over."""
+    """The program as a graph.
+
+    Real numbers make a small and shallow model, so they are tried first. If float32 is too coarse for them, a
+    second, cautious attempt uses tables wherever it can.
+    """
     names = origins(root)
     with deep_calls():
         first = _Lowering(setting, names, cautious=False)
         try:
             return first.run(root)
-        except RaspAnchorError as error:
+        except RaspAnchorError as first_error:
             if not first.used_reals:
                 raise
             try:
-                return _Lowering(setting, names, cautious=True).run(root)
+                graph = _Lowering(setting, names, cautious=True).run(root)
             except RaspAnchorError:
-                raise error from None
+                raise first_error from None
+            return replace(graph, lost_precision=first.lost_precision or graph.lost_precision)
 
 
 class _Lowering:
+    """One attempt at lowering. An S-op becomes a `View` or a `Number`, and a selector a `Selection`."""
+
     def __init__(self, setting: Setting, names: dict[int, Origin], *, cautious: bool) -> None:
-        self.setting, self.names, self.cautious = setting, names, cautious
+        self.setting = setting
+        self.names = names
+        self.cautious = cautious
         self.builder = Builder(setting)
         self.selections = Selections(self.builder)
         self.used_reals = False
-        self.coarse: Problem | None = None  # why a numerical output must be listed value by value
+        self.coarse: CompileProblem | None = None  # why a numerical output must be listed value by value
+        self.lost_precision: str | None = None  # that, or why a staircase is too fine
 
     def run(self, root: Expr) -> Graph:
-        results: dict[int, Any] = {}
-        problems: list[Problem] = []
-        for expr in walk(root):
-            if all(id(child) in results for child in expr.children):  # else its problem is already known
-                try:
-                    results[id(expr)] = self._lower(expr, [results[id(child)] for child in expr.children])
-                except Problem as problem:
-                    problems.append(problem)
-        report(problems)
+        result = self._lower_all(root)
         try:
-            output, number, error_bound = self._output(root, results[id(root)])
-        except Problem as problem:
+            output, number, error_bound = self._output(root, result)
+        except CompileProblem as problem:
             report([self.coarse or problem])
         merger = Merger(self.builder)
         nodes = merger.run(output, number)
-        report([self.coarse] if self.coarse and merger.problems else merger.problems[::-1])
+        if too_coarse := self.coarse or next(iter(merger.problems), None):
+            self.lost_precision = str(too_coarse)
+        if merger.problems:
+            report([self.coarse] if self.coarse else merger.problems[::-1])
         return Graph(
             nodes=nodes,
             output=output,
@@ -75,7 +83,25 @@ class _Lowering:
             checks=merger.checks,
             error_bound=error_bound,
             warnings=list(dict.fromkeys(self.builder.warnings)),
+            lost_precision=self.lost_precision,
         )
+
+    def _lower_all(self, root: Expr) -> Any:
+        """Go on past a problem, so that the author hears of all that are independent at once."""
+        results: dict[int, Any] = {}
+        problems: list[CompileProblem] = []
+        for expr in walk(root):
+            if not all(id(child) in results for child in expr.children):
+                continue  # an operand's problem is already known
+            operands = [results[id(child)] for child in expr.children]
+            try:
+                results[id(expr)] = self._lower(expr, operands)
+            except CompileProblem as problem:
+                problems.append(problem)
+            except Misuse as misuse:
+                problems.append(misuse.at(self.names[id(expr)]))
+        report(problems)
+        return results[id(root)]
 
     def _lower(self, expr: Expr, operands: list[Any]) -> View | Number | Selection:
         origin = self.names[id(expr)]
@@ -85,7 +111,8 @@ class _Lowering:
             return self.selections.promised(selection, most, origin) if most else selection
         result = self._sop(expr, operands, origin)
         self.used_reals |= isinstance(result, Number)
-        if not self.setting.readable or not given_name(expr) or origin.name.startswith("position_ids_"):
+        is_named = given_name(expr) and not is_plain_position_ids(expr)
+        if not (self.setting.readable and is_named):
             return result
         if isinstance(result, Number):
             return keep_number(self.builder, result, origin)
@@ -105,6 +132,7 @@ class _Lowering:
             case rasp.SelectorNot():
                 return self.selections.negated(operands[0], origin)
             case rasp.ConstantSelector():
+                check_constant_selector(expr)
                 places = self._places_in_constant(expr, origin)
                 return self.selections.of([grouped(places, places, np.array(expr.value, bool))])
         raise _not_rasp(origin)
@@ -121,29 +149,42 @@ class _Lowering:
             case rasp.LengthType():
                 return self._length(origin)
             case rasp.Full():
+                identity(expr.fill)  # refuses an S-op in the place of a value
                 return builder.constant(expr.fill)
             case rasp.ConstantSOp():
-                places, values = self._places_in_constant(expr, origin), Interner()
-                return View(places.node, values.codes(list(expr.value))[places.codes], values.values)
+                places = self._places_in_constant(expr, origin)
+                distinct = Interner()
+                code_by_place = distinct.codes(list(expr.value))
+                return View(places.node, code_by_place[places.codes], distinct.values)
             case rasp.Map() | rasp.SequenceMap():
                 return self._map(expr, operands, origin)
             case rasp.SelectorWidth():
                 return count(builder, operands[0], origin)
             case rasp.Aggregate():
-                manner = {"numerical": rasp.is_numerical(expr), "cautious": self.cautious}
-                return aggregate(builder, operands[0], operands[1], expr.default, origin, **manner)
+                selection, source = operands
+                numerical = rasp.is_numerical(expr)
+                return aggregate(
+                    builder,
+                    selection,
+                    source,
+                    expr.default,
+                    origin,
+                    numerical=numerical,
+                    cautious=self.cautious,
+                )
         raise _not_rasp(origin)
 
     def _map(self, expr: Expr, operands: list[Any], origin: Origin) -> View | Number:
         if declaration := declared(expr, "approximate"):
             return approximate(self.builder, declaration, expr.f, operands, origin)
         reals = [operand for operand in operands if isinstance(operand, Number)]
-        if self.cautious:
-            as_sum = any(real.list_values is None for real in reals)
-        else:
-            is_linear = isinstance(expr, rasp.LinearSequenceMap)
-            as_sum = bool(reals) or (is_linear and operands[0].node is not operands[1].node)
-        if as_sum and (number := linear_map(self.builder, expr.f, operands, origin)):
+        if self.cautious:  # only an approximate operand rules out a table
+            try_a_sum = any(real.list_values is None for real in reals)
+        elif reals:
+            try_a_sum = True
+        else:  # a function of one discrete node is free, so a sum pays only for two
+            try_a_sum = isinstance(expr, rasp.LinearSequenceMap) and operands[0].node is not operands[1].node
+        if try_a_sum and (number := linear_map(self.builder, expr.f, operands, origin)):
             return number
         views = [as_view(self.builder, operand, origin) for operand in operands]
         if len(views) == 1:
@@ -155,7 +196,7 @@ class _Lowering:
         if not sizes:
             return self.builder.indices()
         if table is None or table not in range(len(sizes)):
-            raise Problem(
+            raise CompileProblem(
                 origin,
                 f"is not one of the {len(sizes)} table(s) of position IDs that this model has",
                 "Read those with ra.position_ids(table), counting from 0",
@@ -164,7 +205,7 @@ class _Lowering:
 
     def _length(self, origin: Origin) -> View:
         if self.setting.causal and self.setting.max_len > 1:
-            raise Problem(
+            raise CompileProblem(
                 origin,
                 "needs the length of the whole input, which a causal model cannot see",
                 "Compile with causal=False, or use rasp.indices + 1 for the length so far",
@@ -175,31 +216,28 @@ class _Lowering:
         """A constant sequence or selector is a function of the index, for inputs of its own length only."""
         size = len(expr.value)
         if not 0 < size <= self.setting.max_len:
-            raise Problem(origin, f"has length {size}, which no input has", "Change it or max_len")
-        length, indices = self._length(origin), self._indices(None, origin)
+            raise CompileProblem(origin, f"has length {size}, which no input has", "Change it or max_len")
+        length = self._length(origin)
+        indices = self._indices(None, origin)
         message = f"{origin} has length {size}. Give an input of that length."
         self.builder.forbid(length, np.array(length.values) != size, f"the input has {size} tokens", message)
         return View(indices.node, np.minimum(indices.codes, size - 1), range(size))
 
     def _output(self, root: Expr, result: View | Number) -> tuple[View, Linear | None, float | None]:
+        """The graph's `output`, `number` and `error_bound`."""
         origin = self.names[id(root)]
         if rasp.is_numerical(root) and (isinstance(result, Number) or holds_numbers(result)):
             number = as_number(result, origin)
-            bounds = number.linear.bounds()
-            if number.list_values is None:
-                return number.kind, number.linear, bounds.worst
-            smallest = max(1, bounds.low, -bounds.high)
-            if bounds.error(smallest) <= NUMERICAL_TOLERANCE * smallest:
+            is_approximate = number.list_values is None
+            if is_approximate:
+                return number.kind, number.linear, number.linear.bounds().worst
+            self.coarse = precision_problem(number.linear, origin)
+            if not self.coarse:
                 return number.kind, number.linear, None
-            self.coarse = Problem(
-                origin,
-                f"has terms as large as {max(number.linear.sizes()):g} that may cancel, and float32 "
-                f"may then be off by {bounds.error(smallest):.1g}, more than {NUMERICAL_TOLERANCE:g}",
-                "Scale them down, or give them all one sign",
-            )
         view = as_view(self.builder, result, origin)
-        return view.coarsened(*alike(view.values, view.node.loose)), None, None
+        groups, firsts = alike(view.values, view.node.loose)
+        return view.coarsened(groups, firsts), None, None
 
 
-def _not_rasp(origin: Origin) -> Problem:
-    return Problem(origin, "is not a RASP operation", "Use those of tracr.rasp")
+def _not_rasp(origin: Origin) -> CompileProblem:
+    return CompileProblem(origin, "is not a RASP operation", "Use those of tracr.rasp")

@@ -11,16 +11,16 @@ from rasp_anchor.compiler.front.arithmetic import as_linear
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, numbered, whole
 from rasp_anchor.compiler.graph import NUMBER, Curve, Input, Linear, Real, Selection, Steps, View
 from rasp_anchor.compiler.rounding import LARGEST, SMALLEST
-from rasp_anchor.language.limits import Limits, Problem
+from rasp_anchor.language.limits import CompileProblem, Limits
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import Calls
-from rasp_anchor.language.values import Interner, Value, is_number
+from rasp_anchor.language.values import Interner, Value, is_number, is_ordinary_number
 
 # From 3.12 Python's sum corrects its own rounding, so it may land beside any plain sum.
 _SUM_ULPS = (0,) if sys.version_info < (3, 12) else (0, -1, 1, -2, 2)
 
 
-Groups = Sequence[Sequence[Value]]
+Groups = Sequence[Sequence[Value]]  # a number's values, in one list for each width of its selector
 
 CENTRED = "centred"  # the part name of a mean that leaves out a large constant
 
@@ -42,7 +42,7 @@ class Number:
     def groups(self, reader: Origin) -> Groups:
         """Listed only when a reader needs them, since a mean has very many values."""
         if self.list_values is None:
-            raise Problem(
+            raise CompileProblem(
                 reader,
                 f"needs the exact value of {self.origin.name}, which is approximate",
                 "Use only sums, means and approximate operations on it, and mark the output rasp.numerical",
@@ -60,49 +60,80 @@ class Number:
 
 
 def fits_float32(value: Value) -> bool:
-    return is_number(value) and (value == 0 or SMALLEST < abs(value) < LARGEST)
+    """Whether a column of the residual stream can stand for this value."""
+    return is_ordinary_number(value) and (value == 0 or SMALLEST < abs(value) < LARGEST)
+
+
+def mean_types(values: Sequence[Value]) -> list[type]:
+    """The types that a mean of several of these numbers can have. One NumPy float makes the sum NumPy's."""
+    from_numpy = [type(value) is np.float64 for value in values]
+    types: list[type] = [] if all(from_numpy) else [float]
+    if any(from_numpy):
+        types.append(np.float64)
+    return types
 
 
 def holds_numbers(view: View) -> bool:
+    """Whether the view has numbers among its values, and float32 can hold them all."""
     numbers = [value for value in view.values if is_number(value)]
     return bool(numbers) and all(map(fits_float32, numbers))
 
 
 def as_number(operand: View | Number, origin: Origin) -> Number:
+    """The operand as a real number, which costs nothing: its readers weigh each class by its value."""
     if isinstance(operand, Number):
         return operand
-    numbers, kinds = [value for value in operand.values if is_number(value)], Interner()
-    codes = kinds.codes([NUMBER if is_number(value) else value for value in operand.values])
-    linear = numbered(operand, [value if is_number(value) else numbers[0] for value in operand.values])
-    kind = View(operand.node, codes[operand.codes], kinds.values)
+    numbers = [value for value in operand.values if is_number(value)]
+    filler = numbers[0]  # any number will do where the kind says that it is none
+    linear = numbered(operand, [value if is_number(value) else filler for value in operand.values])
+
+    kinds = Interner()
+    kind_codes = kinds.codes([NUMBER if is_number(value) else value for value in operand.values])
+    kind = View(operand.node, kind_codes[operand.codes], kinds.values)
     return Number(origin, linear, kind, lambda: [numbers], operand.node.loose, _view=operand)
 
 
 def as_view(builder: Builder, operand: View | Number, reader: Origin) -> View:
+    """The operand as a discrete value. For a real number that takes a staircase, which is built once."""
     if isinstance(operand, View):
         return operand
     if operand._view is None:
-        values, shift = operand.values(reader), operand.linear.constant
-        source = replace(operand.linear, constant=0.0)
-        if not all(isinstance(view.node, Input) for view in source.views):
-            source = materialised(builder, source, operand.origin, part="sum")
-        points, codes = np.array(values, np.float64) - shift, np.arange(len(values))
-        steps = Steps(
-            origin=operand.origin, part="level", values=values, source=source, points=points, codes=codes
-        )
-        steps.loose, steps.shift = operand.loose, shift
-        view = whole(builder.add(steps))
+        level = _staircase(builder, operand, operand.values(reader))
         if operand.retype:
-            view = operand.retype(view)
-            values = view.values
-        if not operand.kind.constant:
-            view, levels, kinds = builder.pair(view, operand.kind, operand.origin, "value")
-            chosen, others = Interner(), operand.kind.values
-            pairs = zip(levels.tolist(), kinds.tolist(), strict=True)
-            places = chosen.codes([values[level] if others[k] is NUMBER else others[k] for level, k in pairs])
-            view = View(view.node, places[view.codes], chosen.values)
-        operand._view = view
+            level = operand.retype(level)
+        operand._view = level if operand.kind.constant else _level_or_kind(builder, level, operand)
     return operand._view
+
+
+def _staircase(builder: Builder, number: Number, values: Sequence[Value]) -> View:
+    """A node that says which of `values` the number is."""
+    shift = number.linear.constant  # left out, so that it costs no precision
+    source = replace(number.linear, constant=0.0)
+    # The embeddings can add an input's term to the staircase's column. Other views need neurons for that.
+    if not all(isinstance(view.node, Input) for view in source.views):
+        source = materialised(builder, source, number.origin, part="sum")
+    steps = Steps(
+        origin=number.origin,
+        part="level",
+        values=values,
+        loose=number.loose,
+        source=source,
+        points=np.array(values, np.float64) - shift,
+        codes=np.arange(len(values)),
+        shift=shift,
+    )
+    return whole(builder.add(steps))
+
+
+def _level_or_kind(builder: Builder, level: View, number: Number) -> View:
+    """The staircase's value where the kind says that there is a number, and elsewhere the kind itself."""
+    both, level_codes, kind_codes = builder.pair(level, number.kind, number.origin, "value")
+    values = []
+    for level_code, kind_code in zip(level_codes.tolist(), kind_codes.tolist(), strict=True):
+        kind = number.kind.values[kind_code]
+        values.append(level.values[level_code] if kind is NUMBER else kind)
+    distinct = Interner()
+    return View(both.node, distinct.codes(values)[both.codes], distinct.values)
 
 
 def materialised(builder: Builder, linear: Linear, origin: Origin, part: str = "") -> Linear:
@@ -113,7 +144,7 @@ def materialised(builder: Builder, linear: Linear, origin: Origin, part: str = "
         part=part,
         bounds=linear.bounds(),
         source=linear,
-        knots=0 * signs,
+        knots=np.zeros(2),
         signs=signs,
         slopes=signs,
     )
@@ -121,6 +152,7 @@ def materialised(builder: Builder, linear: Linear, origin: Origin, part: str = "
 
 
 def of_node(node: Real) -> Linear:
+    """The sum whose only term is this node."""
     return Linear(reals=((node, 1.0),))
 
 
@@ -129,9 +161,11 @@ def keep_number(builder: Builder, number: Number, origin: Origin) -> View | Numb
     linear = number.linear
     if any(real.part == CENTRED for real, _ in linear.reals):  # one float32 would lose what centring won
         return builder.keep(as_view(builder, number, origin), origin)
-    if not any(real.origin is origin for real, _ in linear.reals[:1]):
+    has_own_node = bool(linear.reals) and linear.reals[0][0].origin is origin
+    if not has_own_node:
         linear = materialised(builder, linear, origin)
-    linear.reals[0][0].named = True
+    own_node, _ = linear.reals[0]
+    own_node.named = True
     return replace(number, origin=origin, linear=linear, _view=None)
 
 
@@ -140,9 +174,10 @@ def as_numbers(operands: Sequence[View | Number], origin: Origin) -> list[Number
     if not all(isinstance(operand, Number) or holds_numbers(operand) for operand in operands):
         return None
     numbers = [as_number(operand, origin) for operand in operands]
-    return (
-        numbers if all(kind in (NUMBER, None) for number in numbers for kind in number.kind.values) else None
-    )
+    for number in numbers:
+        if not all(kind is NUMBER or kind is None for kind in number.kind.values):
+            return None
+    return numbers
 
 
 def either_none(builder: Builder, numbers: Sequence[Number], origin: Origin) -> View:
@@ -156,50 +191,84 @@ def linear_map(
 ) -> Number | None:
     """A Map or SequenceMap as a sum of its operands, if it is one."""
     numbers = as_numbers(operands, origin)
-    linear = numbers and as_linear(function, [number.linear for number in numbers])
-    if not numbers or not linear:
+    if not numbers:
         return None
-    if not all(map(fits_float32, [*linear.sizes(), *(factor for _, factor in linear.reals)])):
+    linear = as_linear(function, [number.linear for number in numbers])
+    if not linear:
         return None
-    first, last, kind = numbers[0], numbers[-1], either_none(builder, numbers, origin)
+    factors = [factor for _, factor in linear.reals]
+    if not all(map(fits_float32, linear.sizes() + factors)):
+        return None
 
+    first, last = numbers[0], numbers[-1]  # for a Map, these are one
+    kind = either_none(builder, numbers, origin)
+    # Means under one selector share their number of terms, which rules out most pairs of their values.
     selection = first.selection if first.selection is last.selection else None
 
-    def list_values() -> Groups:
-        """Means under one selector share their number of terms, which rules out most pairs."""
-        firsts, lasts = (n.groups(origin) if selection else [n.values(origin)] for n in (first, last))
-        if first is not last:
-            cells = sum(len(a) * len(b) for a, b in zip(firsts, lasts, strict=True))
-            builder.limits.check("cells", cells, origin, FEWER_VALUES)
-        groups = []
-        for a, b in zip(firsts, lasts, strict=True):
-            if first is last:
-                calls = Calls(function)
-                calls.codes(*[a] * len(numbers))
-            else:
-                pairs = np.divmod(np.arange(len(a) * len(b)), len(b))
-                calls, _ = builder.call(function, a, b, *pairs, origin)
-            groups.append(calls.results.values)
-        return groups
+    def groups_of(number: Number) -> Groups:
+        return number.groups(origin) if selection else [number.values(origin)]
 
-    exact = all(number.list_values for number in numbers)
-    return Number(origin, linear, kind, list_values if exact else None, first.loose or last.loose, selection)
+    def list_values() -> Groups:
+        if first is last:
+            return [_results_on_one(function, group, len(numbers)) for group in groups_of(first)]
+        return _results_on_pairs(builder, function, groups_of(first), groups_of(last), origin)
+
+    is_exact = all(number.list_values for number in numbers)
+    loose = first.loose or last.loose
+    return Number(origin, linear, kind, list_values if is_exact else None, loose, selection)
+
+
+def _results_on_one(function: Any, values: Sequence[Value], arity: int) -> Sequence[Value]:
+    """The distinct results when each value is every argument."""
+    calls = Calls(function)
+    calls.codes(*[values] * arity)
+    return calls.results.values
+
+
+def _results_on_pairs(
+    builder: Builder, function: Any, firsts: Groups, seconds: Groups, origin: Origin
+) -> Groups:
+    """For each two matching groups, the distinct results on every pair of their values."""
+    matching = list(zip(firsts, seconds, strict=True))
+    cells = sum(len(a) * len(b) for a, b in matching)
+    builder.limits.check("cells", cells, origin, FEWER_VALUES)
+    groups = []
+    for a, b in matching:
+        a_codes, b_codes = np.divmod(np.arange(len(a) * len(b)), len(b))
+        calls, _ = builder.call(function, a, b, a_codes, b_codes, origin)
+        groups.append(calls.results.values)
+    return groups
 
 
 def list_means(values: Sequence[Value], selection: Selection, limits: Limits, origin: Origin) -> Groups:
     """For each width from 2 that the selection can have, every mean of `values` as Python rounds it."""
     remedy = "Keep it numerical, promise a smaller width with ra.at_most, or average fewer distinct values"
-    terms = np.unique(np.array(values, np.float64))
-    if np.abs(terms).max() * selection.most >= 2**53 and any(isinstance(value, int) for value in values):
-        raise Problem(origin, "averages whole numbers that are too large to list exactly", "Scale them down")
-    ulps = np.array((0,) if (terms * 2**20 % 1 == 0).all() else _SUM_ULPS)
-    sums, means, listed, work = terms, [], 0, 0
-    for count in range(2, selection.most + 1):
-        work += len(sums) * len(terms)
-        limits.check("cells", work // 4, origin, remedy)  # NumPy adds and sorts faster than Python calls
+    terms = np.unique(np.array(values, np.float64)) + 0.0  # Python's sum starts at 0, so it is never -0.0
+    largest_sum = np.abs(terms).max() * selection.most
+    if largest_sum >= 2**53 and any(isinstance(value, int) for value in values):
+        cause = "averages whole numbers that are too large to list exactly"
+        raise CompileProblem(origin, cause, "Scale them down")
+    add_exactly = (terms * 2**20 % 1 == 0).all()
+    ulps = np.array((0,) if add_exactly else _SUM_ULPS)
+
+    sums = terms
+    means_by_width = []
+    listed = 0
+    additions = 0
+    for width in range(2, selection.most + 1):
+        additions += len(sums) * len(terms)
+        limits.check("cells", additions // 4, origin, remedy)  # NumPy adds and sorts faster than Python calls
         sums = np.unique(sums[:, None] + terms)
-        if count >= selection.fewest:
-            means.append((sums[:, None] + np.spacing(sums)[:, None] * ulps * (count > 2)).ravel() / count)
+        if width >= selection.fewest:
+            # A sum of two terms is rounded once, so there is nothing for Python to correct.
+            corrections = np.spacing(sums)[:, None] * ulps * (width > 2)
+            means_by_width.append((sums[:, None] + corrections).ravel() / width)
             listed += len(sums)
             limits.check("values", listed, origin, remedy)
-    return [np.unique(group).tolist() for group in means]
+
+    types = mean_types(values)
+    groups = []
+    for means in means_by_width:
+        distinct = np.unique(means).tolist()
+        groups.append([mean for mean_type in types for mean in map(mean_type, distinct)])
+    return groups

@@ -1,15 +1,15 @@
 """Selectors as conjunctions of small tables, and how many positions they can select."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from tracr.rasp import rasp
 
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, fingerprint, numbered
-from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Selection, View
-from rasp_anchor.language.limits import Problem
+from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Selection, View, dependencies
+from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import group_rows, match
 from rasp_anchor.language.values import Bools, Ints
@@ -35,71 +35,118 @@ def by_index(view: View, length: int) -> Ints | None:
     if view.constant:
         return np.zeros(length, np.intp)
     node = view.node
-    return view.codes[node.codes] if isinstance(node, Input) and node.source == "indices" else None
+    if isinstance(node, Input) and node.source == "indices":
+        return view.codes[node.codes]
+    return None
 
 
 def positional(clause: Clause, length: int) -> Bools | None:
     """What the clause selects, as [query index, key index], unless that depends on the input."""
-    keys, queries = (by_index(view, length) for view in (clause.keys, clause.queries))
-    return None if keys is None or queries is None else clause.selected[queries][:, keys]
+    keys = by_index(clause.keys, length)
+    queries = by_index(clause.queries, length)
+    if keys is None or queries is None:
+        return None
+    return clause.selected[queries][:, keys]
 
 
 def is_uniform(selection: Selection, source: View) -> bool:
     """Whether the positions that one row selects always hold the same value of `source`."""
-    for clause in selection.clauses:
-        if clause.keys.node is source.node and not clause.keys.constant:
-            held = np.zeros(len(clause.keys.values), np.intp)
-            held[clause.keys.codes] = source.codes
-            wanted = np.take(clause.selected.any(axis=0), clause.keys.codes)
-            if (held[clause.keys.codes] == source.codes)[wanted].all():
-                first = held[clause.selected.argmax(axis=1)]
-                if not (clause.selected & (held != first[:, None])).any():
-                    return True
-    return source.constant
+    return source.constant or any(_fixes_source(clause, source) for clause in selection.clauses)
+
+
+def _fixes_source(clause: Clause, source: View) -> bool:
+    """Whether the keys that this clause selects for one query all go with one value of `source`."""
+    keys = clause.keys
+    if keys.node is not source.node or keys.constant:
+        return False
+    source_by_key = np.zeros(len(keys.values), np.intp)
+    source_by_key[keys.codes] = source.codes
+    can_be_selected = clause.selected.any(axis=0).take(keys.codes)
+    key_decides_source = (source_by_key[keys.codes] == source.codes)[can_be_selected].all()
+    if not key_decides_source:
+        return False
+    source_of_first_key = source_by_key[clause.selected.argmax(axis=1)]
+    differs_from_first = source_by_key != source_of_first_key[:, None]
+    return not (clause.selected & differs_from_first).any()
+
+
+def _on_own_position(clause: Clause) -> Bools:
+    """The answers that the clause can give when key and query are one position."""
+    if _same_node(clause.keys, clause.queries) and not (clause.keys.constant or clause.queries.constant):
+        return clause.selected[clause.queries.codes, clause.keys.codes]
+    return clause.selected
+
+
+@dataclass(frozen=True)
+class _Certainty:
+    """The pairs of [query index, key index] that a selector selects whatever the tokens, and those it may."""
+
+    always: Bools
+    sometimes: Bools
 
 
 class Selections:
+    """Builds the `Selection` of each of tracr's selectors."""
+
     def __init__(self, builder: Builder) -> None:
-        self.builder, self.setting = builder, builder.setting
+        self.builder = builder
+        self.setting = builder.setting
         self._made: dict[Hashable, Selection] = {}
+        # `|` and `~` merge their operands into one clause, which hides what the indices alone decide.
+        self._certainties: dict[Selection, _Certainty] = {}
 
     def select(self, predicate: Any, keys: View, queries: View, origin: Origin) -> Selection:
         cells = len(keys.values) * len(queries.values)
-        cells //= COMPARISONS_PER_CALL if isinstance(predicate, rasp.Comparison) else 1
+        if isinstance(predicate, rasp.Comparison):
+            cells //= COMPARISONS_PER_CALL
         self.builder.limits.check("cells", cells, origin, FEWER_VALUES)
         matches = match(predicate, keys.values, queries.values)
         if matches.raises is not None:
             if matches.raises.all():
-                raise Problem(origin, f"raises on every pair, such as {matches.failure}", "Fix its predicate")
+                raise CompileProblem(
+                    origin, f"raises on every pair, such as {matches.failure}", "Fix its predicate"
+                )
             self._forbid(grouped(keys, queries, matches.raises), matches.failure, origin)
         return self.of([grouped(keys, queries, matches.selected)])
 
     def both(self, a: Selection, b: Selection, origin: Origin) -> Selection:
+        """`a & b`. Clauses on the same two nodes become one, which keeps the head narrow."""
         clauses = list(a.clauses)
         for clause in b.clauses:
-            alike = (
-                place
-                for place, other in enumerate(clauses)
-                if _same_node(clause.keys, other.keys) and _same_node(clause.queries, other.queries)
-            )
-            if (place := next(alike, None)) is None:
-                clauses.append(clause)
+            for place, other in enumerate(clauses):
+                if _same_node(clause.keys, other.keys) and _same_node(clause.queries, other.queries):
+                    clauses[place] = self._merged(np.logical_and, other, clause, origin)
+                    break
             else:
-                clauses[place] = self._merged(np.logical_and, clauses[place], clause, origin)
-        return self.of(clauses)
-
-    def either(self, a: Selection, b: Selection, origin: Origin) -> Selection:
-        return self.of(
-            [self._merged(np.logical_or, self._single(a, origin), self._single(b, origin), origin)]
+                clauses.append(clause)
+        selection = self.of(clauses)
+        if a not in self._certainties and b not in self._certainties:
+            return selection
+        first, second = self._certainty(a), self._certainty(b)
+        return self._knowing(
+            selection, _Certainty(first.always & second.always, first.sometimes & second.sometimes)
         )
 
+    def either(self, a: Selection, b: Selection, origin: Origin) -> Selection:
+        """`a | b`."""
+        clause = self._merged(np.logical_or, self._single(a, origin), self._single(b, origin), origin)
+        first, second = self._certainty(a), self._certainty(b)
+        certainty = _Certainty(first.always | second.always, first.sometimes | second.sometimes)
+        return self._knowing(self.of([clause]), certainty)
+
     def negated(self, selection: Selection, origin: Origin) -> Selection:
+        """`~selection`."""
         clause = self._single(selection, origin)
-        return self.of([replace(clause, selected=~clause.selected)])
+        opposite = self.of([replace(clause, selected=~clause.selected)])
+        known = self._certainty(selection)
+        return self._knowing(opposite, _Certainty(always=~known.sometimes, sometimes=~known.always))
 
     def promised(self, selection: Selection, most: int, origin: Origin) -> Selection:
+        """The selection under `at_most(most, ...)`."""
         if most < selection.fewest:
-            raise Problem(origin, f"always selects more than {most}", "Raise the count given to at_most")
+            raise CompileProblem(
+                origin, f"always selects more than {most}", "Raise the count given to at_most"
+            )
         if most >= selection.most:
             return selection
         return self._made.setdefault((id(selection), most), replace(selection, most=most, promised=True))
@@ -107,30 +154,79 @@ class Selections:
     def of(self, clauses: Sequence[Clause]) -> Selection:
         """Equal selectors get one object, so that they can share a head."""
         needed = tuple(clause for clause in clauses if not self._always(clause))
-        key = tuple((fingerprint(c.keys), fingerprint(c.queries), c.selected.tobytes()) for c in needed)
+        key = tuple(
+            (fingerprint(clause.keys), fingerprint(clause.queries), clause.selected.tobytes())
+            for clause in needed
+        )
         if key not in self._made:
             self._made[key] = self._measured(needed)
         return self._made[key]
 
     def warn_if_hidden(self, selection: Selection, origin: Origin) -> None:
         """Selecting by content among earlier positions is usual. Asking for a later index is a slip."""
-        by_place = [clause for clause in selection.clauses if not clause.keys.constant]
-        by_place = [clause for clause in by_place if by_index(clause.keys, 0) is not None]
-        tables = [
-            positional(clause, self.setting.max_len) for clause in by_place if not clause.queries.constant
-        ]
-        fixed = [table for table in tables if table is not None]
-        if fixed:
-            hidden = bool(np.triu(np.logical_and.reduce(fixed), 1).any())
+        length = self.setting.max_len
+        fixed_patterns = []
+        computed_places = []  # nodes that say which index to look at
+        for clause in selection.clauses:
+            if clause.keys.constant or clause.queries.constant or by_index(clause.keys, length) is None:
+                continue
+            if (pattern := positional(clause, length)) is not None:
+                fixed_patterns.append(pattern)
+            else:
+                computed_places.append(clause.queries.node)
+        if fixed_patterns:
+            selected = np.logical_and.reduce(fixed_patterns)
+            hidden = bool(np.triu(selected, 1).any())
         else:
-            hidden = any(_needs_length(clause.queries.node) for clause in by_place)
+            hidden = self._need_length(computed_places)
         if hidden:
             self.builder.warnings.append(
                 f"{origin} asks for later positions, which causal=True hides. "
                 "Compile with causal=False, or select earlier positions only."
             )
 
+    def _need_length(self, nodes: Sequence[Node]) -> bool:
+        """Whether one of the nodes comes from a count of all positions, as in `length - 1 - indices`."""
+        lengths = [
+            node
+            for node in self.builder.nodes
+            if isinstance(node, Mean) and node.counting and not node.selection.clauses
+        ]
+        if not nodes or not lengths:
+            return False
+        behind = dependencies(nodes)
+        return any(length in behind for length in lengths)
+
+    def _certainty(self, selection: Selection) -> _Certainty:
+        if selection in self._certainties:
+            return self._certainties[selection]
+        length = self.setting.max_len
+        always = np.ones((length, length), bool)
+        sometimes = always.copy()
+        own_position = np.eye(length, dtype=bool)
+        for clause in selection.clauses:
+            if (pattern := positional(clause, length)) is not None:
+                always &= pattern
+                sometimes &= pattern
+                continue
+            on_itself = _on_own_position(clause)
+            always &= own_position & on_itself.all()
+            sometimes &= ~own_position | on_itself.any()
+        return _Certainty(always, sometimes)
+
+    def _knowing(self, selection: Selection, certainty: _Certainty) -> Selection:
+        """The selection, marked as wide if some row selects several positions whatever the tokens."""
+        behind = np.tril(certainty.always)
+        visible = behind if self.setting.causal else certainty.always
+        if not selection.wide and min(selection.most, visible.sum(axis=1).max()) > 1:
+            fewest = max(selection.fewest, int(behind.sum(axis=1).min()))
+            wide = replace(selection, fewest=fewest, wide=True)
+            selection = self._made.setdefault((id(selection), "wide", fewest), wide)
+        self._certainties[selection] = certainty
+        return selection
+
     def _forbid(self, raises: Clause, failure: str, origin: Origin) -> None:
+        """Have `run` refuse an input that holds a key and a query on which the predicate raises."""
         sides = (raises.keys, raises.queries)
         self.builder.checks.append(
             Check(
@@ -144,6 +240,7 @@ class Selections:
         )
 
     def _single(self, selection: Selection, origin: Origin) -> Clause:
+        """The selection as one clause."""
         anything = self.builder.constant(None)
         clause, *others = selection.clauses or [Clause(anything, anything, np.ones((1, 1), bool))]
         for other in others:
@@ -160,47 +257,45 @@ class Selections:
         return grouped(keys, queries, selected)
 
     def _always(self, clause: Clause) -> bool:
+        """Whether the clause selects every key that a query can see, and so can be left out."""
         if clause.selected.all():
             return True
-        table = positional(clause, self.setting.max_len) if self.setting.causal else None
-        return table is not None and not np.tril(~table).any()
+        if not self.setting.causal:
+            return False
+        pattern = positional(clause, self.setting.max_len)
+        return pattern is not None and not np.tril(~pattern).any()
 
     def _measured(self, clauses: tuple[Clause, ...]) -> Selection:
-        length = most = self.setting.max_len
-        tables, certain, reflexive = [], True, True
+        """The selection, with what can be proved about the number of positions in a row."""
+        length = self.setting.max_len
+        most = length
+        reflexive = True
+        patterns = []  # of the clauses that read indices alone
         for clause in clauses:
-            if (table := positional(clause, self.setting.max_len)) is not None:
-                tables.append(table)
+            if (pattern := positional(clause, length)) is not None:
+                patterns.append(pattern)
                 continue
-            certain = False
-            if (keys := by_index(clause.keys, length)) is not None:
-                sizes = np.bincount(keys, minlength=len(clause.keys.values))
-                most = min(most, int((clause.selected @ sizes).max()))
-            reflexive &= clause.keys.node is clause.queries.node and bool(
-                clause.selected[clause.queries.codes, clause.keys.codes].all()
-            )
-        surely = 1  # keys after the query may be past the end of the input
-        if tables:
-            allowed = np.logical_and.reduce(tables)
+            if (key_by_index := by_index(clause.keys, length)) is not None:
+                positions_by_key = np.bincount(key_by_index, minlength=len(clause.keys.values))
+                most = min(most, int((clause.selected @ positions_by_key).max()))
+            if clause.keys.node is not clause.queries.node:
+                reflexive = False
+            else:
+                reflexive &= bool(clause.selected[clause.queries.codes, clause.keys.codes].all())
+
+        fewest_behind = 1  # keys after the query do not count, as they may be past the end of the input
+        if patterns:
+            allowed = np.logical_and.reduce(patterns)
             behind = np.tril(allowed).sum(axis=1)
-            most = min(most, int((behind if self.setting.causal else allowed.sum(axis=1)).max()))
-            surely, reflexive = int(behind.min()), reflexive and bool(allowed.diagonal().all())
-        fewest = surely if certain else int(reflexive)
-        return Selection(clauses, fewest, most, wide=certain and most > 1, reflexive=reflexive)
+            visible = behind if self.setting.causal else allowed.sum(axis=1)
+            most = min(most, int(visible.max()))
+            fewest_behind = int(behind.min())
+            reflexive &= bool(allowed.diagonal().all())
+
+        ignores_tokens = len(patterns) == len(clauses)
+        fewest = fewest_behind if ignores_tokens else int(reflexive)
+        return Selection(clauses, fewest, most, wide=ignores_tokens and most > 1, reflexive=reflexive)
 
 
 def _same_node(a: View, b: View) -> bool:
     return a.node is b.node or a.constant or b.constant
-
-
-def _needs_length(node: Node) -> bool:
-    """Whether a node is computed from a count of all positions."""
-    pending, seen = [node], {id(node)}
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Mean) and node.counting and not node.selection.clauses:
-            return True
-        fresh = [operand for operand in node.operands() if id(operand) not in seen]
-        seen.update(map(id, fresh))
-        pending += fresh
-    return False

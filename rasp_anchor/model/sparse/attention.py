@@ -8,20 +8,22 @@ from rasp_anchor.language.values import Bools, Floats, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.circuit import Guard
 from rasp_anchor.model.sparse.guards import too_wide
-from rasp_anchor.model.sparse.lookup import Codes, Node, product, shared, with_room
+from rasp_anchor.model.sparse.lookup import CodedVectors, Codes, product, shared, with_room
 
 _NEGLIGIBLE = 104  # exp(-104) is 0 in float32
 _SCORES_AT_ONCE = 1 << 17  # so that they stay in the processor's cache
 _MOST_SCORES = 1 << 24
 _NARROW = 4  # values of at most this many columns are averaged for all queries at once
 
-Watch = tuple[Guard, Sequence[Floats], Bools]  # a width guard, its readings, and where to mark failures
+WidthWatch = tuple[Guard, Sequence[Floats], Bools]  # a width guard, its readings, and where to mark failures
 
 
-class Attention(Node):
+class CodedAttention(CodedVectors):
     """The mixture of values at each position. It shares the values' table, and adds new mixtures to it."""
 
-    def __init__(self, queries: Node, keys: Node, values: Node, scale: float, causal: bool) -> None:
+    def __init__(
+        self, queries: CodedVectors, keys: CodedVectors, values: CodedVectors, scale: float, causal: bool
+    ) -> None:
         super().__init__(values.table)
         self.queries, self.keys, self.values = queries, keys, values
         self.scale, self.causal = np.float32(scale), causal
@@ -32,7 +34,7 @@ class Attention(Node):
     def nbytes(self) -> int:
         return self._scores.nbytes
 
-    def run(self, codes: Codes, watches: Sequence[Watch]) -> Ints:
+    def run(self, codes: Codes, watches: Sequence[WidthWatch]) -> Ints:
         queries, keys, values = codes[self.queries], codes[self.keys], codes[self.values]
         length, batch = len(keys), max(queries.shape[1], keys.shape[1])
         tabulated = self._tabulate()

@@ -1,6 +1,6 @@
 """Vectors held as numbers, and functions of them that are computed once for each distinct input.
 
-In a compiled model a group of columns takes few distinct values, however many inputs run. So a `Node`
+In a compiled model a group of columns takes few distinct values, however many inputs run. So a `CodedVectors`
 keeps those values in a table, and a batch is only an array of codes, [positions, batch]. Its last axis has
 size 1 wherever all inputs agree.
 """
@@ -70,7 +70,7 @@ def _distinct_rows(words: Ints) -> tuple[Ints, Ints]:
     return chosen, places
 
 
-class Table:
+class VectorTable:
     """Vectors, numbered as they are first seen."""
 
     def __init__(self, rows: Array) -> None:
@@ -79,7 +79,7 @@ class Table:
         self._codes: dict[bytes, int] = {}
 
     @classmethod
-    def empty(cls, width: int) -> "Table":
+    def empty(cls, width: int) -> "VectorTable":
         return cls(np.empty((0, width), np.float32))
 
     @property
@@ -98,10 +98,10 @@ class Table:
         return codes.take(places)
 
 
-class Node:
-    """One vector at each position of each input. A plain `Node` is given its codes; others compute them."""
+class CodedVectors:
+    """One vector at each position of each input. An input is given its codes; subclasses compute theirs."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: VectorTable) -> None:
         self.table = table
 
     @property
@@ -110,17 +110,17 @@ class Node:
         return self.table.nbytes
 
 
-Codes = Mapping[Node, Ints]
-Part = tuple[Node, Ints]  # some entries of a node's vector
+Codes = Mapping[CodedVectors, Ints]
+Part = tuple[CodedVectors, Ints]  # some entries of a node's vector
 
 
-class Lookup(Node):
+class Lookup(CodedVectors):
     """`function` of the parts laid side by side. It works on rows, and needs `scratch` floats for each."""
 
     def __init__(
         self, parts: Sequence[Part], function: Callable[[Array], Array], width: int, scratch: int = 0
     ) -> None:
-        super().__init__(Table.empty(width))
+        super().__init__(VectorTable.empty(width))
         self.parts, self.function = parts, function
         self._at_once = max(1, _FLOATS_AT_ONCE // max(1, width, scratch, sum(len(p[1]) for p in parts)))
         self._known: Ints = np.empty((0,) * min(len(parts), 16), np.intp)  # an axis a part; -1 if unseen

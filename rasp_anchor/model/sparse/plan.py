@@ -14,28 +14,30 @@ from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.circuit import Guard, Probe
 from rasp_anchor.model.forward import Network
-from rasp_anchor.model.sparse.attention import Attention
-from rasp_anchor.model.sparse.lookup import Lookup, Node, Part, Table, product
+from rasp_anchor.model.sparse.attention import CodedAttention
+from rasp_anchor.model.sparse.lookup import CodedVectors, Lookup, Part, VectorTable, product
 
-Written = tuple[Node, Ints, Ints]  # a node, some of its entries, and the columns that they are added to
+Written = tuple[
+    CodedVectors, Ints, Ints
+]  # a node, some of its entries, and the columns that they are added to
 _NOTHING = np.zeros(0, np.intp)
 
 
-class Plan:
+class LookupPlan:
     """The forward pass of a ReLU network without normalisation, as `steps` from `inputs` to `logits`."""
 
     def __init__(self, network: Network, guards: Sequence[Guard]) -> None:
         self._weights, self._causal, self._guards = network.weights, network.architecture.causal, guards
-        self.constant = Node(Table(np.zeros((1, 0), np.float32)))
+        self.constant = CodedVectors(VectorTable(np.zeros((1, 0), np.float32)))
         tables = [self._weights[name] for name in ("W_E", "W_pos", "W_pos2") if name in self._weights]
-        self.inputs = [Node(Table(rows)) for rows in tables]
-        self.steps: list[Lookup | Attention] = []
+        self.inputs = [CodedVectors(VectorTable(rows)) for rows in tables]
+        self.steps: list[Lookup | CodedAttention] = []
         self.probes: dict[int, list[Lookup]] = {}  # by the guard's place
-        self.watched: dict[Node, list[int]] = {}  # the width guards of each head
+        self.watched: dict[CodedVectors, list[int]] = {}  # the width guards of each head
         # Residual column c is now entry `_entry[c]` of `_holders[_holder[c]]`. Holder 0 stands for zeros.
         self._holders = [self.constant]
         self._holder, self._entry = np.zeros((2, tables[0].shape[1]), np.intp)
-        self._views: dict[tuple[Node, bytes], Node] = {}
+        self._views: dict[tuple[CodedVectors, bytes], CodedVectors] = {}
 
         used = [np.flatnonzero(rows.any(axis=0)) for rows in tables]
         self._write(list(zip(self.inputs, used, used, strict=True)), None, stage=0)
@@ -58,7 +60,7 @@ class Plan:
         self.steps.append(lookup)
         return lookup
 
-    def _view(self, node: Node, entries: Ints) -> Node:
+    def _view(self, node: CodedVectors, entries: Ints) -> CodedVectors:
         if np.array_equal(entries, np.arange(node.table.rows.shape[1])):
             return node
         key = node, entries.tobytes()
@@ -100,7 +102,7 @@ class Plan:
             filled = {letter: matrix.any(axis=0) | (bias != 0) for letter, (matrix, bias) in maps.items()}
             scored = np.flatnonzero(filled["Q"] & filled["K"])
             moved = np.flatnonzero(filled["V"] & out.any(axis=1))
-            attention = Attention(
+            attention = CodedAttention(
                 self._affine(*maps["Q"], scored),
                 self._affine(*maps["K"], scored),
                 self._affine(*maps["V"], moved),

@@ -10,10 +10,10 @@ from rasp_anchor.language.values import Floats, Ints
 from rasp_anchor.model.circuit import Guard
 from rasp_anchor.model.forward import Network
 from rasp_anchor.model.readout import Readout
-from rasp_anchor.model.sparse.attention import Attention
+from rasp_anchor.model.sparse.attention import CodedAttention
 from rasp_anchor.model.sparse.guards import broken
-from rasp_anchor.model.sparse.lookup import Node
-from rasp_anchor.model.sparse.plan import Plan
+from rasp_anchor.model.sparse.lookup import CodedVectors, VectorTable
+from rasp_anchor.model.sparse.plan import LookupPlan
 
 Answers = tuple[NDArray[np.object_], dict[int, str]]  # [batch, length] values, and why some rows are refused
 
@@ -45,7 +45,7 @@ class SparseRuntime:
     def __init__(self, network: Network, readout: Readout, guards: Sequence[Guard] = ()) -> None:
         self.network, self.readout, self.guards = network, readout, guards
         self._budget = _TABLE_BYTES + 4 * sum(array.nbytes for array in network.weights.values())
-        self._plan: Plan | None = None
+        self._plan: LookupPlan | None = None
         self._lock = threading.Lock()
 
     def batch_size(self, length: int) -> int:
@@ -54,26 +54,35 @@ class SparseRuntime:
     def run(self, ids: Ints, positions: Ints | None) -> Answers:
         with self._lock, np.errstate(over="ignore", invalid="ignore"):
             # Taken out while in use, so that an interrupt cannot leave half-filled tables behind.
-            plan, self._plan = self._plan or Plan(self.network, self.guards), None
+            plan, self._plan = self._plan or LookupPlan(self.network, self.guards), None
             codes, refusals = self._follow(plan, ids, positions)
             if sum(step.nbytes for step in plan.steps) <= self._budget:
                 self._plan = plan
-            outputs = codes[int(self.network.architecture.bos) :].T
-            table = plan.logits.table
-            if outputs.size <= table.size:
-                values = self.readout.decode(table.rows[outputs])
-            else:
-                used, distinct = np.zeros(table.size, bool), np.empty(table.size, object)
-                used[outputs] = True
-                distinct[used] = self.readout.decode(table.rows[: table.size][used])
-                values = distinct.take(outputs)
-        return np.broadcast_to(values, (len(ids), values.shape[1])), refusals
+            first_token = int(self.network.architecture.bos)
+            values = self._decode(codes[first_token:].T, plan.logits.table, len(ids))
+        return values, refusals
 
-    def _follow(self, plan: Plan, ids: Ints, positions: Ints | None) -> tuple[Ints, dict[int, str]]:
+    def _decode(self, codes: Ints, logits: VectorTable, batch: int) -> NDArray[np.object_]:
+        """The outputs, as [batch, length], from their codes in the table of logits."""
+        shape = batch, codes.shape[1]
+        if self.readout.has_mutable_values:  # each position must get an object of its own
+            return self.readout.decode(logits.rows[np.broadcast_to(codes, shape)])
+        if codes.size <= logits.size:
+            return np.broadcast_to(self.readout.decode(logits.rows[codes]), shape)
+        # Codes repeat, so decode each once.
+        used = np.zeros(logits.size, bool)
+        used[codes] = True
+        value_by_code = np.empty(logits.size, object)
+        value_by_code[used] = self.readout.decode(logits.rows[: logits.size][used])
+        return np.broadcast_to(value_by_code.take(codes), shape)
+
+    def _follow(self, plan: LookupPlan, ids: Ints, positions: Ints | None) -> tuple[Ints, dict[int, str]]:
         batch, length = ids.shape
         numbered = np.arange(length)[:, None]
         given = [ids.T, *([numbered] * 2 if positions is None else positions.transpose(1, 2, 0))]
-        codes: dict[Node, Ints] = dict(zip(plan.inputs, map(np.ascontiguousarray, given), strict=False))
+        codes: dict[CodedVectors, Ints] = dict(
+            zip(plan.inputs, map(np.ascontiguousarray, given), strict=False)
+        )
         codes[plan.constant] = numbered * 0
         failed = np.zeros((len(self.guards), batch), bool)
 
@@ -81,7 +90,7 @@ class SparseRuntime:
             return [np.rint(probe.table.rows[:, 0].take(codes[probe])) for probe in plan.probes[place]]
 
         for step in plan.steps:
-            if isinstance(step, Attention):
+            if isinstance(step, CodedAttention):
                 watches = [
                     (self.guards[place], readings(place), failed[place]) for place in plan.watched[step]
                 ]
