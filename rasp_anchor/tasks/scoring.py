@@ -9,15 +9,15 @@ import numpy as np
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Floats, Ints, Value, agree
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.encoding import model_inputs
 from rasp_anchor.tasks.examples import Examples, Labels, by_length
+from rasp_anchor.tasks.recordings import record_examples
 
 # "exact match" counts the examples that are right at every scored position. Greedy generation writes the
 # whole of a response just when that holds, so one forward pass measures it.
 AccuracyRule = Literal["scored positions", "last position", "exact match"]
 
 _ROWS_AT_ONCE = 512
-_PAIRS_AT_ONCE = 1 << 20  # query-key pairs in one forward pass
+_LOGITS_AT_ONCE = 1 << 22
 _NUMERICAL_TOLERANCE = 1e-4
 _LEAST_CHANCE = 1e-30  # keeps the loss finite
 
@@ -85,23 +85,15 @@ def score(
 
 def scored_logits(model: Model, examples: Examples) -> Floats:
     """[scored positions, the model's outputs], in the order of `examples.labels[examples.scored]`."""
-    scored = examples.scored
-    place = scored.cumsum().reshape(scored.shape) - 1  # of each scored position, in the result
-    logits = np.empty((scored.sum(), model.readout.width), np.float32)
-    for rows in _batches(examples):
-        some = examples[rows]
-        length = int(some.lengths[0])
-        residual = model.network.forward(*model_inputs(model, some))[:, -length:]
-        wanted = some.scored[:, :length]
-        logits[place[rows, :length][wanted]] = model.network.unembed(residual[wanted])
-    return logits
+    return record_examples(model, examples).logits_at(examples.scored)
 
 
 def _batches(examples: Examples) -> Iterator[Ints]:
-    """The rows that have a label, in groups of one length that fit a forward pass."""
-    has_label = np.count_nonzero(examples.scored, axis=1) > 0
-    for length, rows in by_length(examples.tokens):
-        rows = rows[has_label[rows]]
-        size = int(np.clip(_PAIRS_AT_ONCE // max(length, 1) ** 2, 1, _ROWS_AT_ONCE))
-        for start in range(0, len(rows), size):
-            yield rows[start : start + size]
+    """The rows that have a label, in groups of one length whose logits fit in memory."""
+    label_counts = np.count_nonzero(examples.scored, axis=1)
+    logits_per_row = int(label_counts.max()) * len(examples.values)
+    size = int(np.clip(_LOGITS_AT_ONCE // logits_per_row, 1, _ROWS_AT_ONCE))
+    for _, rows in by_length(examples.tokens):
+        labelled = rows[label_counts[rows] > 0]
+        for start in range(0, len(labelled), size):
+            yield labelled[start : start + size]

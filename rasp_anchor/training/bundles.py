@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 REST = "rest"
+_SUBLAYERS = ("attn", "mlp", "lstm")
 
 
 class Bundles:
@@ -20,27 +21,36 @@ class Bundles:
         self._shapes = shapes
         self._members: dict[str, list[str]] = defaultdict(list)
         for name, shape in shapes.items():
-            stacked = stack_matrices and name.startswith("blocks.") and ".W_" in name
-            self._members[str(_as_matrix(name, np.empty(shape)).shape) if stacked else REST].append(name)
+            is_block_matrix = any(f".{sublayer}.W_" in name for sublayer in _SUBLAYERS)
+            if stack_matrices and is_block_matrix:
+                bundle = str(_as_matrix(name, np.empty(shape)).shape)
+            else:
+                bundle = REST
+            self._members[bundle].append(name)
 
     def gather(self, weights: Mapping[str, Any]) -> dict[str, Any]:
-        arrays = weights["W_E"].__array_namespace__()
-        return {
-            bundle: arrays.concatenate([weights[name].ravel() for name in names])
-            if bundle == REST
-            else arrays.stack([_as_matrix(name, weights[name]) for name in names])
-            for bundle, names in self._members.items()
-        }
+        library = weights["W_E"].__array_namespace__()
+        bundles = {}
+        for bundle, names in self._members.items():
+            if bundle == REST:
+                bundles[bundle] = library.concatenate([weights[name].ravel() for name in names])
+            else:
+                bundles[bundle] = library.stack([_as_matrix(name, weights[name]) for name in names])
+        return bundles
 
     def scatter(self, bundles: Mapping[str, Any]) -> dict[str, Any]:
+        """The inverse of `gather`."""
         weights = {}
         for bundle, names in self._members.items():
-            flat, start = bundles[bundle].ravel(), 0
+            flat = bundles[bundle].ravel()
+            start = 0
             for name in names:
                 shape = self._shapes[name]
-                part, start = flat[start : start + math.prod(shape)], start + math.prod(shape)
+                part = flat[start : start + math.prod(shape)]
+                start += math.prod(shape)
                 if bundle != REST and _reads_into_heads(name):
-                    weights[name] = part.reshape(shape[1], shape[0], shape[2]).swapaxes(0, 1)
+                    heads, width, d_head = shape
+                    weights[name] = part.reshape(width, heads, d_head).swapaxes(0, 1)
                 else:
                     weights[name] = part.reshape(shape)
         return weights

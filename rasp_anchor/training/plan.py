@@ -69,54 +69,88 @@ def read_plan(path: Path) -> list[Job]:
         ) from error
     except RaspAnchorError as error:
         raise RaspAnchorError(f"{path}: {error}") from error
-    names: dict[tuple[Any, ...], Job] = {}
+    _check_distinct(jobs, path)
+    return jobs
+
+
+def _check_distinct(jobs: Iterable[Job], path: Path) -> None:
+    """Two runs that the table would list alike could not be told apart."""
+    seen = set()
     for job in jobs:
-        if (
-            names.setdefault((job.task_label, job.recipe_label, job.seed, *job.varied.values()), job)
-            is not job
-        ):
+        listed_as = (job.task_label, job.recipe_label, job.seed, *job.varied.values())
+        if listed_as in seen:
             raise RaspAnchorError(
                 f"{path} asks twice for {job.task_label}, {job.recipe_label}, seed {job.seed}. "
                 "Remove the repeated task, recipe, seed or value, or give the recipes different names."
             )
-    return jobs
+        seen.add(listed_as)
 
 
 def _jobs(file: dict[str, Any], folder: Path) -> Iterator[Job]:
     _only("key", file, ("tasks", "recipes", "seeds", "set"))
     if "tasks" not in file:
         raise RaspAnchorError(f"The key `tasks` is missing. Add, above any [table]: {_EXAMPLE}")
-    changes = _table("set", file.get("set", {}))
-    if misplaced := {"tasks", "recipes", "seeds"} & set(changes):
+    shared = _table("set", file.get("set", {}))
+    if misplaced := {"tasks", "recipes", "seeds"} & set(shared):
         raise RaspAnchorError(f"`{min(misplaced)}` stands under [set]. Move it above that line.")
-    axes = {name: _listed(name, values) for name, values in changes.items() if isinstance(values, list)}
-    grid = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     seeds = _seeds(file.get("seeds", 1))
+
     for entry in _named("tasks", file["tasks"]):
         _only("key of a task:", entry, ("name", "split", "parameters"))
-        source = str(folder / entry["name"]) if re.search(r"\.py(:|$)", entry["name"]) else entry["name"]
-        parameters = {
-            name.replace("-", "_"): _tuples(value)
-            for name, value in _table("parameters", entry.get("parameters", {})).items()
-        }
-        task, split = load_trainable(source, parameters), _text(entry, "split")
-        notes = [*(f"{name}={value}" for name, value in parameters.items()), *([split] if split else [])]
-        label = entry["name"] + (f" ({', '.join(notes)})" if notes else "")
-        for own in _named("recipes", file.get("recipes", next(iter(recipes_of(task))))):
-            name, base = own["name"], _text(own, "base")
-            settings = {key: value for key, value in own.items() if key not in ("name", "base")}
-            if clash := set(settings) & set(axes):
-                raise RaspAnchorError(
-                    f"The recipe {name!r} fixes {min(clash)}, which [set] varies. Keep one."
-                )
-            base = base or (name if name in recipes_of(task) or not settings else None)
-            for varied, seed in itertools.product(grid, seeds):
-                training = Training(task, find_recipe(task, base, **changes | varied | settings), seed, split)
-                values = {key: getattr(training.recipe, key) for key in varied}
+        is_file = re.search(r"\.py(:|$)", entry["name"])
+        source = str(folder / entry["name"]) if is_file else entry["name"]
+        parameters = _parameters(entry)
+        split = _text(entry, "split")
+        task = load_trainable(source, parameters)
+        first_recipe = next(iter(recipes_of(task)))
+        for recipe_entry in _named("recipes", file.get("recipes", first_recipe)):
+            variants = _variants(task, recipe_entry, shared)
+            for (recipe, varied), seed in itertools.product(variants, seeds):
+                training = Training(task, recipe, seed, split)
                 yield Job(
-                    *(source, parameters, split, training.recipe, seed, label, name, values),
-                    *(training.settings, run_name(training, name)),
+                    source=source,
+                    parameters=parameters,
+                    split=split,
+                    recipe=recipe,
+                    seed=seed,
+                    task_label=_task_label(entry["name"], parameters, split),
+                    recipe_label=recipe_entry["name"],
+                    varied=varied,
+                    settings=training.settings,
+                    name=run_name(training, recipe_entry["name"]),
                 )
+
+
+def _variants(
+    task: Task | PromptTask, entry: Mapping[str, Any], shared: Mapping[str, Any]
+) -> Iterator[tuple[Recipe, dict[str, Any]]]:
+    """One entry of `recipes` under each combination of the lists in [set], with that combination."""
+    own = {key: value for key, value in entry.items() if key not in ("name", "base")}
+    axes = {name: _listed(name, values) for name, values in shared.items() if isinstance(values, list)}
+    if clash := set(own) & set(axes):
+        raise RaspAnchorError(
+            f"The recipe {entry['name']!r} fixes {min(clash)}, which [set] varies. Keep one."
+        )
+    base = _text(entry, "base") or None
+    # A new name with settings of its own starts from the task's first recipe. A name alone must exist.
+    if base is None and (entry["name"] in recipes_of(task) or not own):
+        base = entry["name"]
+    for values in itertools.product(*axes.values()):
+        combination = dict(zip(axes, values, strict=True))
+        recipe = find_recipe(task, base, **{**shared, **combination, **own})
+        yield recipe, {name: getattr(recipe, name) for name in axes}
+
+
+def _parameters(entry: Mapping[str, Any]) -> dict[str, Any]:
+    given = _table("parameters", entry.get("parameters", {}))
+    return {name.replace("-", "_"): _tuples(value) for name, value in given.items()}
+
+
+def _task_label(name: str, parameters: Mapping[str, Any], split: str | None) -> str:
+    notes = [f"{parameter}={value}" for parameter, value in parameters.items()]
+    if split:
+        notes.append(split)
+    return f"{name} ({', '.join(notes)})" if notes else name
 
 
 def _only(kind: str, table: Mapping[str, Any], known: Iterable[str]) -> None:
@@ -153,9 +187,10 @@ def _named(key: str, value: Any) -> list[dict[str, Any]]:
 
 def _seeds(value: Any) -> list[int]:
     seeds = list(range(value)) if type(value) is int else value
-    if not isinstance(seeds, list) or not seeds or any(type(seed) is not int or seed < 0 for seed in seeds):
+    are_seeds = isinstance(seeds, list) and all(type(seed) is int and seed >= 0 for seed in seeds)
+    if not are_seeds or not seeds:
         raise RaspAnchorError(f"`seeds` is {value!r}. Give a count, as in 3, or a list, as in [0, 1, 2].")
-    return seeds
+    return list(seeds)
 
 
 def _tuples(value: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.model import storage
 from rasp_anchor.model.architecture import Array
+from rasp_anchor.training.feed import CHUNK
 
 FilePath = str | os.PathLike[str]
 
@@ -26,11 +27,23 @@ class Snapshot:
     def step(self) -> int:
         return len(self.history)
 
+    @property
+    def losses(self) -> Array:
+        return self.history[:, 0]
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the weights and the latest losses are. A run stops soon after they are not."""
+        return all(np.isfinite(array).all() for array in (self.history[-CHUNK:], *self.weights.values()))
+
 
 def save_snapshot(path: FilePath, snapshot: Snapshot, settings: dict[str, Any]) -> None:
-    groups = {"weights": snapshot.weights, **{str(step): kept for step, kept in snapshot.checkpoints.items()}}
-    arrays = {f"{group}/{name}": array for group, kept in groups.items() for name, array in kept.items()}
-    arrays |= {f"moments/{number}": np.ravel(array) for number, array in enumerate(snapshot.moments)}
+    arrays = {"history": snapshot.history}
+    for group, weights in [("weights", snapshot.weights), *snapshot.checkpoints.items()]:
+        for name, array in weights.items():
+            arrays[f"{group}/{name}"] = array
+    for number, array in enumerate(snapshot.moments):
+        arrays[f"moments/{number}"] = np.ravel(array)
     description = {
         "settings": settings,
         "curve": [list(point.items()) for point in snapshot.curve],  # the file sorts the keys of objects
@@ -38,7 +51,7 @@ def save_snapshot(path: FilePath, snapshot: Snapshot, settings: dict[str, Any]) 
         "moments": [np.shape(array) for array in snapshot.moments],
         "seconds": snapshot.seconds,
     }
-    storage.write(path, arrays | {"history": snapshot.history}, description)
+    storage.write(path, arrays, description)
 
 
 def load_snapshot(
@@ -56,13 +69,14 @@ def load_snapshot(
         prefix = f"{name}/"
         return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
 
+    shapes = description["moments"]
     return Snapshot(
-        group("weights"),
-        [arrays[f"moments/{number}"].reshape(shape) for number, shape in enumerate(description["moments"])],
-        arrays["history"],
-        tuple(map(dict, description["curve"])),
-        {step: group(step) for step in description["checkpoints"]},
-        description["seconds"],
+        weights=group("weights"),
+        moments=[arrays[f"moments/{number}"].reshape(shape) for number, shape in enumerate(shapes)],
+        history=arrays["history"],
+        curve=tuple(dict(point) for point in description["curve"]),
+        checkpoints={step: group(step) for step in description["checkpoints"]},
+        seconds=description["seconds"],
     )
 
 

@@ -23,7 +23,7 @@ from rasp_anchor.tasks.recipe import RECIPES, Recipe, find_recipe
 from rasp_anchor.tasks.scoring import Score, score, score_model
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.data import TrainingData, training_data, with_room_to_generalise
-from rasp_anchor.training.feed import CHUNK, Feed, pack
+from rasp_anchor.training.feed import CHUNK, Feed, PackedBatch, pack
 from rasp_anchor.training.initial import initial_weights, learning_rates
 from rasp_anchor.training.progress import progress_bar
 from rasp_anchor.training.resume import FilePath, Snapshot, load_snapshot, save_snapshot
@@ -37,6 +37,8 @@ _BLOWN_UP = 10  # a run that ends at this many times its first loss has diverged
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """What `train` returns."""
+
     recipe: Recipe
     seed: int
     model: Model | None  # None for the baselines, which are not transformers, and after divergence
@@ -75,10 +77,21 @@ def train(
     resume: FilePath | None = None,
     progress: str | None = None,
 ) -> Run:
-    """Train one network. The same arguments give the same weights.
+    """Train one network on a task. On one machine, the same arguments give the same weights.
 
-    `checkpoints` are steps at which to keep a model. `start` is a model to go on from. `resume` is a file
-    that holds the run's state: a call that finds it goes on from there. `progress` labels a progress bar.
+    Args:
+        task: An `ra.Task` or an `ra.PromptTask`, such as `ra.load_program("identity")`.
+        recipe: The network and its schedule: an `ra.Recipe`, a recipe's name, or None for the task's first.
+        seed: Decides the first weights and the training data.
+        split: Which inputs are held out: one of the task's splits (by default its first), `random`, a
+            program of the catalogue or of a `file.py`, or several of these joined by `+`.
+        checkpoints: Steps at which to keep a model. They do not change the run.
+        start: A model of the same shape to go on from, with a fresh optimiser.
+        resume: A file for the run's state. A call that finds it goes on from there.
+        progress: A label, which turns on a progress bar.
+
+    Returns:
+        The run, with its `model`, `test_accuracy`, `scores`, `curve` and `checkpoints`.
     """
     return Training(task, recipe, seed, split, checkpoints, start).run(resume, progress)
 
@@ -108,10 +121,9 @@ class Training:
         if isinstance(task, PromptTask):
             self.data = with_room_to_generalise(self.data, task, self.recipe)
         self.checkpoints: list[int] = sorted(set(map(int, checkpoints)))
-        if outside := [step for step in self.checkpoints if not 0 <= step <= self.recipe.steps]:
-            raise RaspAnchorError(
-                f"There is no step {outside[0]}. Keep checkpoints to 0..{self.recipe.steps}."
-            )
+        for step in self.checkpoints:
+            if not 0 <= step <= self.recipe.steps:
+                raise RaspAnchorError(f"There is no step {step}. Keep checkpoints to 0..{self.recipe.steps}.")
         if self.recipe.network != "transformer" and (self.checkpoints or start):
             raise RaspAnchorError("A baseline is not a Model. Leave out `checkpoints` and `start`.")
         self.architecture: Architecture = Architecture(
@@ -141,97 +153,107 @@ class Training:
 
     @property
     def key(self) -> str:
+        """A short hash of the settings, which names the run's files."""
         return hashlib.sha256(json.dumps(self.settings).encode()).hexdigest()[:12]
 
     def run(self, resume: FilePath | None = None, progress: str | None = None) -> Run:
-        from rasp_anchor.training.engine import engine_for
+        from rasp_anchor.training.loop import loop_for
 
-        self._engine = engine_for(
+        self._loop = loop_for(
             self.recipe, self.architecture, len(self.data.vocabulary), len(self.data.outputs)
         )
         if resume is not None and Path(resume).exists():
-            now = saved = load_snapshot(resume, self.settings)
+            saved = load_snapshot(resume, self.settings)
         else:
-            weights, moments = self._engine.start(self._first_weights())
-            now = saved = Snapshot(
-                weights, moments, checkpoints={0: weights} if 0 in self.checkpoints else {}
-            )
+            saved = self._first_snapshot()
+        now = saved
         saved_at = time.monotonic()
         try:
             with progress_bar(progress, self.recipe.steps) as show:
                 show(now.step, "")
                 for now in self._stretches(saved):
-                    show(now.step, f"loss {now.history[-10:, 0].mean():.3f}")
+                    show(now.step, f"loss {now.losses[-10:].mean():.3f}")
                     if resume is not None and time.monotonic() - saved_at > SAVE_EVERY:
                         save_snapshot(resume, now, self.settings)
-                        saved, saved_at = now, time.monotonic()
+                        saved = now
+                        saved_at = time.monotonic()
         finally:  # after Ctrl-C too
             if resume is not None and now is not saved:
                 save_snapshot(resume, now, self.settings)
         return self._result(now)
 
-    def _first_weights(self) -> dict[str, Array]:
-        weights = initial_weights(self._engine.shapes, self.recipe, self.seed)
-        if self.start is None:
-            return weights
-        given = self.start.weights
-        if self.start.readout.values != self.data.outputs:
-            given |= {name: weights[name] for name in ("W_U", "b_U")}
-        ours = {
-            "vocabulary": self.data.vocabulary.tokens,
-            **asdict(self.architecture),
-            **self._engine.shapes,
-        }
-        theirs = {"vocabulary": self.start.vocab, **asdict(self.start.architecture)}
-        theirs |= {name: array.shape for name, array in given.items()}
-        for name in ours | theirs:
-            if ours.get(name) != theirs.get(name):
+    def _first_snapshot(self) -> Snapshot:
+        weights = initial_weights(self._loop.shapes, self.recipe, self.seed)
+        if self.start is not None:
+            weights = self._weights_of(self.start, fresh=weights)
+        weights, moments = self._loop.start(weights)
+        kept = {0: weights} if 0 in self.checkpoints else {}
+        return Snapshot(weights, moments, checkpoints=kept)
+
+    def _weights_of(self, start: Model, fresh: Mapping[str, Array]) -> dict[str, Array]:
+        """The weights of the model to go on from. If it has other outputs, its last layer is drawn afresh."""
+        weights = start.weights
+        if start.readout.values != self.data.outputs:
+            weights |= {name: fresh[name] for name in ("W_U", "b_U")}
+        shapes = {name: array.shape for name, array in weights.items()}
+        given = {"vocabulary": start.vocab, **asdict(start.architecture), **shapes}
+        needed = {"vocabulary": self.data.vocabulary.tokens, **asdict(self.architecture), **self._loop.shapes}
+        for name in needed | given:
+            if needed.get(name) != given.get(name):
                 raise RaspAnchorError(
-                    f"The model to start from has {name} {theirs.get(name)}, but this run needs "
-                    f"{ours.get(name)}. Use the vocabulary and the recipe that the model was trained with."
+                    f"The model to start from has {name} {given.get(name)}, but this run needs "
+                    f"{needed.get(name)}. Use the vocabulary and the recipe that the model was trained with."
                 )
-        return given
+        return weights
 
     def _stretches(self, now: Snapshot) -> Iterator[Snapshot]:
         """The run at each step where it must stop: for new data, a point of the curve or a checkpoint."""
-        steps, feed = self.recipe.steps, Feed(self.data, self.recipe, self.seed)
-        points = {math.ceil(steps * (point + 1) / _CURVE_POINTS) for point in range(_CURVE_POINTS)}
-        stops = sorted({*range(0, steps, CHUNK), *points, *self.checkpoints})
-        clock, chunk = time.process_time() - now.seconds, None
+        steps = self.recipe.steps
+        feed = Feed(self.data, self.recipe, self.seed)
+        curve_steps = {math.ceil(steps * (point + 1) / _CURVE_POINTS) for point in range(_CURVE_POINTS)}
+        stops = sorted({*range(0, steps, CHUNK), *curve_steps, *self.checkpoints})
+        began = time.process_time() - now.seconds  # as if the run had never been stopped
+        chunk = None
         for stop in stops:
-            if stop <= now.step or not _finite(now):
+            if stop <= now.step or not now.is_finite:
                 continue
-            number, first = divmod(now.step, CHUNK)
-            chunk = feed.chunk(number) if chunk is None or not first else chunk
-            if self.recipe.network == "mlp" and chunk.targets.shape[-1] > 1:
-                raise RaspAnchorError("The MLP baseline gives one answer an input. Use another network.")
-            rates = learning_rates(self.recipe, number * CHUNK + np.arange(float(CHUNK)))
-            (weights, moments), history = self._engine.advance(
-                (now.weights, now.moments), chunk, rates, self.recipe, first, stop - number * CHUNK
-            )
-            now = replace(
-                now, weights=weights, moments=moments, history=np.concatenate([now.history, history])
-            )
-            if stop in points and _finite(now):
-                now = replace(now, curve=(*now.curve, self._point(now)))
-            if stop in self.checkpoints and _finite(now):
-                now = replace(now, checkpoints=now.checkpoints | {stop: weights})
-            now = replace(now, seconds=time.process_time() - clock)
+            if chunk is None or now.step % CHUNK == 0:
+                chunk = feed.chunk(now.step // CHUNK)
+            now = self._advanced(now, chunk, stop)
+            if stop in curve_steps and now.is_finite:
+                now = replace(now, curve=(*now.curve, self._curve_point(now)))
+            if stop in self.checkpoints and now.is_finite:
+                now = replace(now, checkpoints=now.checkpoints | {stop: now.weights})
+            now = replace(now, seconds=time.process_time() - began)
             yield now
 
-    def _point(self, now: Snapshot) -> dict[str, float]:
+    def _advanced(self, now: Snapshot, chunk: PackedBatch, stop: int) -> Snapshot:
+        """The run at step `stop`, which lies in the same chunk."""
+        if self.recipe.network == "mlp" and chunk.targets.shape[-1] > 1:
+            raise RaspAnchorError("The MLP baseline gives one answer an input. Use another network.")
+        chunk_start = now.step - now.step % CHUNK
+        rates = learning_rates(self.recipe, chunk_start + np.arange(float(CHUNK)))
+        (weights, moments), history = self._loop.advance(
+            (now.weights, now.moments), chunk, rates, self.recipe, now.step - chunk_start, stop - chunk_start
+        )
+        return replace(now, weights=weights, moments=moments, history=np.concatenate([now.history, history]))
+
+    def _curve_point(self, now: Snapshot) -> dict[str, float]:
+        """The mean training loss and accuracy since the last point, and the accuracy on part of each test."""
         since = int(now.curve[-1]["step"]) if now.curve else 0
         loss, accuracy = now.history[since:].mean(axis=0, dtype=float).tolist()
-        tested = {
-            f"{name}_accuracy": self._score(now.weights, examples[:_CURVE_EXAMPLES]).accuracy
-            for name, examples in self.data.tests.items()
-        }
-        return {"step": now.step, "loss": loss, "accuracy": accuracy, **tested}
+        point = {"step": now.step, "loss": loss, "accuracy": accuracy}
+        for name, examples in self.data.tests.items():
+            try:
+                point[f"{name}_accuracy"] = self._score(now.weights, examples[:_CURVE_EXAMPLES]).accuracy
+            except RaspAnchorError:  # the logits overflow, so there is no answer; the run is diverging
+                point[f"{name}_accuracy"] = 0.0
+        return point
 
     def _score(self, weights: Mapping[str, Array], examples: Examples) -> Score:
         def predict(some: Examples) -> Array:
             packed = pack(some, self.recipe.bos)
-            logits: Array = self._engine.predict(weights, packed)[packed.targets != PAD]
+            logits: Array = self._loop.predict(weights, packed)[packed.targets != PAD]
             return logits
 
         with np.errstate(all="ignore"):  # the weights may be on their way to diverging
@@ -241,14 +263,22 @@ class Training:
 
     def _model(self, weights: Mapping[str, Array], step: int) -> Model:
         info = {"task": self.data.name, "recipe": asdict(self.recipe), "seed": self.seed, "step": step}
-        architecture = replace(self.architecture, position_ids=()) if self.data.counted else self.architecture
+        architecture = self.architecture
+        if self.data.counted:  # without IDs, a model counts from 0
+            architecture = replace(architecture, position_ids=())
         return Model(weights, architecture, self.data.vocabulary, Readout(self.data.outputs), info=info)
 
+    def _diverged_at(self, end: Snapshot) -> int | None:
+        """The first step whose loss was over the ceiling, if the run did not come back from there."""
+        guessing_loss = math.log(len(self.data.outputs) + 1)
+        ceiling = _BLOWN_UP * max(end.losses[0], guessing_loss)
+        if end.is_finite and end.curve[-1]["loss"] <= ceiling:
+            return None
+        too_high = np.flatnonzero(~(end.losses <= ceiling))  # NaN too
+        return int(too_high[0]) + 1 if len(too_high) else end.step
+
     def _result(self, end: Snapshot) -> Run:
-        losses, diverged = end.history[:, 0], None
-        ceiling = _BLOWN_UP * max(losses[0], math.log(len(self.data.outputs) + 1))
-        if not _finite(end) or end.curve[-1]["loss"] > ceiling:
-            diverged = int(min(np.flatnonzero(~(losses <= ceiling)), default=end.step - 1)) + 1
+        diverged = self._diverged_at(end)
         tests = self.data.tests if diverged is None else {}
         is_model = diverged is None and self.recipe.network == "transformer"
         return Run(
@@ -274,7 +304,3 @@ def _chosen(task: Task | PromptTask | TrainingData, recipe: Recipe | str | None)
     if recipe is not None and recipe not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
     return RECIPES[recipe or "standard"]
-
-
-def _finite(now: Snapshot) -> bool:
-    return all(np.isfinite(array).all() for array in (now.history[-CHUNK:], *now.weights.values()))

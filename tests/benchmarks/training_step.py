@@ -16,9 +16,9 @@ import numpy as np
 import torch
 
 import rasp_anchor as ra
-from rasp_anchor.training.engine import engine_for
 from rasp_anchor.training.feed import CHUNK, Feed
 from rasp_anchor.training.initial import initial_weights, learning_rates
+from rasp_anchor.training.loop import loop_for
 from rasp_anchor.training.trainer import Training
 
 ROUNDS = 10
@@ -59,14 +59,14 @@ def measure():
     rates = learning_rates(recipe, np.arange(ROUNDS * CHUNK, dtype=float)).reshape(ROUNDS, CHUNK)
 
     began = time.process_time()
-    engine = engine_for(recipe, training.architecture, len(problem.vocabulary), len(problem.outputs))
-    state = engine.start(initial_weights(engine.shapes, recipe, seed=0))
-    engine.advance(state, chunks[0], rates[0], recipe, 0, 1)
+    loop = loop_for(recipe, training.architecture, len(problem.vocabulary), len(problem.outputs))
+    state = loop.start(initial_weights(loop.shapes, recipe, seed=0))
+    loop.advance(state, chunks[0], rates[0], recipe, 0, 1)
     jit = time.process_time() - began
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    eager = Eager(recipe, engine.shapes)
+    eager = Eager(recipe, loop.shapes)
     assert sum(p.numel() for p in eager.parameters()) == sum(array.size for array in state[0].values())
     optimiser = torch.optim.AdamW(eager.parameters(), betas=(0.9, recipe.beta2), weight_decay=recipe.decay)
 
@@ -74,7 +74,7 @@ def measure():
     for chunk, chunk_rates in zip(chunks, rates, strict=True):
         batches = torch.tensor(chunk.ids).long(), torch.tensor(chunk.targets[..., 0]).long()
         began = time.process_time()
-        state, history = engine.advance(state, chunk, chunk_rates, recipe, 0, CHUNK)
+        state, history = loop.advance(state, chunk, chunk_rates, recipe, 0, CHUNK)
         halfway = time.process_time()
         for ids, targets, rate in zip(*batches, chunk_rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate

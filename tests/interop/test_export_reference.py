@@ -235,7 +235,12 @@ def boot(folder):
 
 @pytest.mark.parametrize(
     ("kind", "to"),
-    [(kind, to) for kind in TRAINED for to in TARGETS if to != TARGETS[0] or TRAINED[kind].get("causal", True)],
+    [
+        (kind, to)
+        for kind in TRAINED
+        for to in TARGETS
+        if to != TARGETS[0] or TRAINED[kind].get("causal", True)
+    ],
 )
 def test_compatibility_mode_keeps_the_probabilities(kind, to, tmp_path):
     model = random_model(**TRAINED[kind])

@@ -37,12 +37,13 @@ def test_cached_generation_equals_running_the_whole_prefix(seed, text):
 
 def test_generation_passes_each_token_through_the_network_once(monkeypatch):
     model, lengths = noisy(MODEL, 0, 0), []
-    forward = model.network.forward
-    monkeypatch.setattr(
-        model.network,
-        "forward",
-        lambda ids, *rest, **named: lengths.append(ids.shape[1]) or forward(ids, *rest, **named),
-    )
+    propagate = model.network.propagate
+
+    def counting(stream, *rest, **named):
+        lengths.append(stream.shape[1])
+        return propagate(stream, *rest, **named)
+
+    monkeypatch.setattr(model.network, "propagate", counting)
     assert COPY.generate("123", model).answer == "123"
     assert lengths == [5, 1, 1, 1]
 

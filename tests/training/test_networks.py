@@ -5,17 +5,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from interop.models import random_model
 
 import rasp_anchor as ra
 from rasp_anchor.language.values import Vocabulary
+from rasp_anchor.model import sites
 from rasp_anchor.model.forward import Network
+from rasp_anchor.tasks.encoding import model_inputs
 from rasp_anchor.tasks.examples import PAD, Examples
-from rasp_anchor.training import gradients
 from rasp_anchor.training.bundles import REST, Bundles
 from rasp_anchor.training.data import TrainingData
-from rasp_anchor.training.engine import engine_for
 from rasp_anchor.training.feed import CHUNK, Feed, pack
 from rasp_anchor.training.initial import initial_weights, learning_rates
+from rasp_anchor.training.loop import COMPILER_OPTIONS, loop_for
+from rasp_anchor.training.networks import gradients
+from rasp_anchor.training.networks.functional import as_haiku
 from rasp_anchor.training.trainer import Training
 
 LENGTHS = np.array([7, 3, 5, 1])
@@ -43,9 +47,9 @@ def problem(data, **options):
     )
 
 
-def engine_and_weights(training):
-    engine, rng = engine_for(training.recipe, training.architecture, 5, 3), np.random.default_rng(1)
-    return engine, {name: rng.normal(0, 0.4, shape).astype("f") for name, shape in engine.shapes.items()}
+def loop_and_weights(training):
+    loop, rng = loop_for(training.recipe, training.architecture, 5, 3), np.random.default_rng(1)
+    return loop, {name: rng.normal(0, 0.4, shape).astype("f") for name, shape in loop.shapes.items()}
 
 
 @pytest.mark.parametrize(
@@ -64,9 +68,9 @@ def engine_and_weights(training):
 def test_haiku_on_a_padded_batch_agrees_with_numpy_on_each_input(settings, scored, options):
     batch = ragged(scored, options.get("position_ids"))
     training = Training(problem(batch, **options), ra.Recipe(width=8, **settings))
-    engine, weights = engine_and_weights(training)
+    loop, weights = loop_and_weights(training)
     inputs, bos = pack(batch, training.recipe.bos), training.recipe.bos
-    logits, network = engine.predict(weights, inputs), Network(weights, training.architecture)
+    logits, network = loop.predict(weights, inputs), Network(weights, training.architecture)
     for row, end in enumerate(LENGTHS + bos):
         positions = None if batch.positions is None else inputs.positions[[row], :, :end]
         expected = network.unembed(network.forward(inputs.ids[[row], :end], positions))[0, int(bos) :]
@@ -74,15 +78,85 @@ def test_haiku_on_a_padded_batch_agrees_with_numpy_on_each_input(settings, score
         np.testing.assert_allclose(logits[row, inputs.targets[row] != PAD], expected[wanted], atol=2e-5)
 
 
+def drawn_for(model):
+    rng = np.random.default_rng(0)
+    tables = model.architecture.position_ids
+    positions = np.stack([rng.integers(size, size=(3, 5)) for size in tables], axis=1) if tables else None
+    tokens = rng.integers(len(model.vocab), size=(3, 5))
+    return model_inputs(model, Examples(model.vocabulary, (), tokens, np.full_like(tokens, PAD), positions))
+
+
+MODELS = {
+    "post-norm": lambda: random_model(norm_first=False, position_ids=(4, 6), activation="gelu"),
+    "gated, rotary": lambda: random_model(
+        norm="rms", mlp="gated", activation="silu", learned=False, rotary_base=100.0, bos=False, causal=False
+    ),
+    "compiled": lambda: ra.load_program("identity", keys=(4, 9), length=5).compile(),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_haiku_and_numpy_agree_at_every_site(kind):
+    model = MODELS[kind]()
+    every = [sites.Site(kind, layer) for layer in range(model.network.blocks) for kind in sites.KINDS]
+    every = [site for site in [sites.resid_pre(0), *every] if model.network.has(site)]
+    ids, positions = drawn_for(model)
+    forward, params = as_haiku(model)
+
+    def recorder(seen):
+        return {site: lambda array, site=site: seen.update({site.name: array + 0}) for site in every}
+
+    def in_haiku():
+        seen = {}
+        return forward(params, ids, positions, recorder(seen)), seen
+
+    expected = {}
+    expected_logits = model.network.unembed(model.network.forward(ids, positions, recorder(expected)))
+    logits, seen = jax.jit(in_haiku)()
+    assert len(seen) == len(expected) == len(every) > 10
+    for name, array in expected.items():
+        masked = np.isinf(array)
+        assert (np.asarray(seen[name])[masked] < -1e29).all()
+        np.testing.assert_allclose(np.asarray(seen[name])[~masked], array[~masked], 1e-4, 1e-4, err_msg=name)
+    np.testing.assert_allclose(logits, expected_logits, atol=1e-4)
+
+
+def test_the_gradient_through_an_intervention_is_the_slope_that_numpy_measures():
+    model = random_model(activation="gelu_tanh")
+    ids, _ = drawn_for(model)
+    forward, params = as_haiku(model)
+    direction = np.random.default_rng(1).normal(size=4).astype("f")
+
+    def in_haiku(strength):
+        return forward(params, ids, hooks={sites.head(0, 1): lambda z: z + strength * direction})[
+            :, -1, 0
+        ].sum()
+
+    def in_numpy(strength):
+        def steer(z):
+            z[:, 1] += strength * direction
+
+        return model.network.unembed(model.network.forward(ids, hooks={sites.head(0): steer}))[:, -1, 0].sum()
+
+    slope = (in_numpy(0.31) - in_numpy(0.29)) / 0.02
+    assert abs(slope) > 0.05 and jax.jit(jax.grad(in_haiku))(0.3) == pytest.approx(slope, rel=0.01)
+    with pytest.raises(ra.RaspAnchorError, match="no site L5H0"):
+        forward(params, ids, hooks={sites.head(5, 0): print})
+
+
+def test_xla_knows_the_options_that_make_a_gpu_deterministic():
+    assert jax.jit(lambda x: x + 1, compiler_options=COMPILER_OPTIONS["gpu"])(1) == 2
+    with pytest.raises(Exception, match="xla_gpu_no_such_option"):
+        jax.jit(lambda x: x + 2, compiler_options={"xla_gpu_no_such_option": True})(1)
+
+
 @pytest.mark.parametrize("network", ["mlp", "lstm"])
 def test_a_baseline_reads_every_token_and_no_padding(network):
     batch = ragged("last")
-    engine, weights = engine_and_weights(
-        Training(problem(batch), ra.Recipe(network=network, layers=1, width=8))
-    )
+    loop, weights = loop_and_weights(Training(problem(batch), ra.Recipe(network=network, layers=1, width=8)))
 
     def logits(tokens):
-        return engine.predict(weights, pack(examples(tokens, batch.labels[:, : tokens.shape[1]]), True))
+        return loop.predict(weights, pack(examples(tokens, batch.labels[:, : tokens.shape[1]]), True))
 
     other = batch.tokens.copy()
     other[:, 0] = (other[:, 0] + 1) % 5

@@ -10,7 +10,7 @@ from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.examples import Examples
 from rasp_anchor.training.data import TrainingData, training_data
-from rasp_anchor.training.engine import Engine
+from rasp_anchor.training.loop import TrainingLoop
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_the_seed_decides_the_run_and_checkpoints_do_not(identity, tiny, first):
 
 
 def test_an_interrupted_run_goes_on_bit_for_bit(identity, tiny, first, tmp_path, monkeypatch):
-    advance, steps = Engine.advance, []
+    advance, steps = TrainingLoop.advance, []
 
     def counting(self, state, chunk, rates, recipe, start, stop):
         if len(steps) == 7:
@@ -46,7 +46,7 @@ def test_an_interrupted_run_goes_on_bit_for_bit(identity, tiny, first, tmp_path,
         steps.append(stop - start)
         return advance(self, state, chunk, rates, recipe, start, stop)
 
-    monkeypatch.setattr(Engine, "advance", counting)
+    monkeypatch.setattr(TrainingLoop, "advance", counting)
     options = {"seed": 1, "checkpoints": [5], "resume": tmp_path / "state"}
     with pytest.raises(KeyboardInterrupt):
         ra.train(identity, tiny, **options)

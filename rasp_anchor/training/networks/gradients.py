@@ -11,11 +11,17 @@ def softmax(scores: jax.Array) -> jax.Array:
     return jax.nn.softmax(scores)
 
 
+def _softmax_forward(scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+    pattern = jax.nn.softmax(scores)
+    return pattern, pattern  # the result, and what the backward pass needs
+
+
 def _softmax_backward(pattern: jax.Array, gradient: jax.Array) -> tuple[jax.Array]:
-    return (pattern * (gradient - (pattern * gradient).sum(axis=-1, keepdims=True)),)
+    weighted_mean = (pattern * gradient).sum(axis=-1, keepdims=True)
+    return (pattern * (gradient - weighted_mean),)
 
 
-softmax.defvjp(lambda scores: (jax.nn.softmax(scores),) * 2, _softmax_backward)
+softmax.defvjp(_softmax_forward, _softmax_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

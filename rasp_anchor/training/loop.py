@@ -1,0 +1,164 @@
+"""The jitted training loop. Callers need JAX only once they import this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from rasp_anchor.model.architecture import Architecture, Array
+from rasp_anchor.tasks.examples import PAD
+from rasp_anchor.tasks.recipe import Recipe
+from rasp_anchor.training.bundles import REST, Bundles
+from rasp_anchor.training.feed import CHUNK, PackedBatch
+from rasp_anchor.training.networks.config import NetworkConfig, config_of_recipe
+from rasp_anchor.training.networks.functional import HaikuNetwork
+
+State = tuple[dict[str, Any], list[Any]]  # the weights, and the optimiser's arrays
+
+_MUON_RMS = 0.2  # about that of AdamW's updates, so that one rate suits both
+_STACK = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+
+COMPILER_OPTIONS: Mapping[str, dict[str, Any]] = {
+    # LLVM's higher levels take longer over these small kernels and gain nothing.
+    "cpu": {"xla_backend_optimization_level": 1},
+    # Otherwise sums are made in the order in which threads finish, and kernels are chosen by timing them,
+    # so that one seed gives other weights each time.
+    "gpu": {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0},
+}
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """All of a run that decides the traced computation. Runs that agree in it share a JIT."""
+
+    network: str
+    config: NetworkConfig
+    optimizer: str
+    curriculum: bool
+    decay_norms: bool
+
+
+class _Hyperparameters(NamedTuple):
+    """These reach the loop as arguments, so that changing them needs no new JIT."""
+
+    decay: Any
+    beta2: Any
+    clip: Any
+
+
+class TrainingLoop:
+    def __init__(self, traced: _Traced) -> None:
+        self._traced = traced
+        self._network = HaikuNetwork(traced.network, traced.config)
+        self.shapes = self._network.shapes
+        self._bundles = Bundles(self.shapes, stack_matrices=traced.optimizer == "muon")
+        gains = {name: np.full(shape, name.endswith(".w"), np.float32) for name, shape in self.shapes.items()}
+        self._is_gain = self._bundles.gather(gains)[REST]
+
+        # The optimiser's state is kept as a plain list of arrays, which can be saved. Its first value and
+        # its structure do not depend on the hyperparameters.
+        first_state = self._optimiser(1.0, _Hyperparameters(decay=0.0, beta2=0.5, clip=1.0)).init
+        self._structure: Any = jax.tree.structure(jax.eval_shape(first_state, self._bundles.gather(gains)))
+        self._start = jax.jit(lambda bundles: jax.tree.leaves(first_state(bundles)))
+
+        options = COMPILER_OPTIONS.get(jax.default_backend(), {})
+        self._advance = jax.jit(self._steps, compiler_options=options)
+        self._predict = jax.jit(self._logits, compiler_options=options)
+
+    def start(self, weights: Mapping[str, Array]) -> State:
+        moments = self._start(self._bundles.gather(weights))
+        return dict(weights), jax.device_get(moments)
+
+    def advance(
+        self, state: State, chunk: PackedBatch, rates: Array, recipe: Recipe, first: int, stop: int
+    ) -> tuple[State, Array]:
+        """The state after a chunk's steps `first` to `stop`, and each of those steps' loss and accuracy."""
+        weights, moments = state
+        settings = _Hyperparameters(
+            np.float32(recipe.decay), np.float32(recipe.beta2), np.float32(recipe.clip)
+        )
+        after = self._advance((self._bundles.gather(weights), moments), chunk, rates, settings, first, stop)
+        (bundles, moments), history = jax.device_get(after)
+        weights = {name: array.copy() for name, array in self._bundles.scatter(bundles).items()}
+        return (weights, moments), history[first:stop]
+
+    def predict(self, weights: Mapping[str, Array], batch: PackedBatch) -> Array:
+        """The logits at the batch's `rows`."""
+        return np.asarray(self._predict(dict(weights), batch))
+
+    def _logits(self, weights: dict[str, Any], batch: PackedBatch) -> jax.Array:
+        wanted = batch.targets.shape[1] if batch.rows is None else batch.rows
+        return self._network(weights, batch.ids, batch.positions, wanted)
+
+    def _loss(self, weights: dict[str, Any], batch: PackedBatch) -> tuple[jax.Array, jax.Array]:
+        """The mean cross-entropy over the scored positions, and the accuracy there."""
+        logits = self._logits(weights, batch)
+        scored = batch.targets != PAD
+        is_target = batch.targets[..., None] == jnp.arange(logits.shape[-1])
+        # Written out, so that the largest logit serves the accuracy too.
+        top = jax.lax.stop_gradient(logits).max(axis=-1)
+        chosen = jnp.where(is_target, logits, 0).sum(axis=-1)
+        losses = jnp.log(jnp.exp(logits - top[..., None]).sum(axis=-1)) + top - chosen
+
+        wrong = scored & (chosen < top)
+        taught = scored
+        if self._traced.curriculum:
+            no_earlier_mistake = wrong.cumsum(axis=-1) == wrong
+            taught = scored & no_earlier_mistake
+        accuracy = 1 - wrong.sum() / jnp.maximum(scored.sum(), 1)
+        return (losses * taught).sum() / jnp.maximum(taught.sum(), 1), accuracy
+
+    def _steps(
+        self, state: State, chunk: PackedBatch, rates: Any, settings: _Hyperparameters, first: Any, stop: Any
+    ) -> tuple[State, Any]:
+        def step(number: Any, carried: tuple[State, Any]) -> tuple[State, Any]:
+            (bundles, moments), history = carried
+            weights = self._bundles.scatter(bundles)
+            batch = jax.tree.map(lambda array: array[number], chunk)
+            measures, gradients = jax.value_and_grad(self._loss, has_aux=True)(weights, batch)
+
+            optimiser = self._optimiser(rates[number], settings)
+            gradients = self._bundles.gather(gradients)
+            updates, moments = optimiser.update(gradients, self._structure.unflatten(moments), bundles)
+            if not self._traced.decay_norms:  # optax can spare only whole arrays, so undo the decay here
+                updates[REST] += rates[number] * settings.decay * self._is_gain * bundles[REST]
+            bundles = optax.apply_updates(bundles, updates)
+            return (bundles, jax.tree.leaves(moments)), history.at[number].set(jnp.stack(measures))
+
+        # The bounds are arguments, so stopping for a checkpoint needs no new JIT and changes no result.
+        result: tuple[State, Any] = jax.lax.fori_loop(first, stop, step, (state, jnp.zeros((CHUNK, 2))))
+        return result
+
+    def _optimiser(self, rate: Any, settings: _Hyperparameters) -> Any:
+        if self._traced.optimizer == "adamw":
+            rule = optax.adamw(rate, b2=settings.beta2, weight_decay=settings.decay)
+        else:
+            rule = optax.contrib.muon(
+                rate,
+                weight_decay=settings.decay,
+                adam_b2=settings.beta2,
+                adam_weight_decay=settings.decay,
+                consistent_rms=_MUON_RMS,
+                muon_weight_dimension_numbers=_matrix_axes,
+            )
+        return optax.chain(optax.clip_by_global_norm(settings.clip), rule)
+
+
+def _matrix_axes(bundles: Mapping[str, Any]) -> dict[str, Any]:
+    """Muon takes the stacks of matrices. None leaves the rest to AdamW."""
+    return {name: None if name == REST else _STACK for name in bundles}
+
+
+_shared_loop = lru_cache(maxsize=16)(TrainingLoop)
+
+
+def loop_for(recipe: Recipe, architecture: Architecture, tokens: int, outputs: int) -> TrainingLoop:
+    config = config_of_recipe(recipe, architecture, tokens, outputs)
+    return _shared_loop(
+        _Traced(recipe.network, config, recipe.optimizer, recipe.curriculum, recipe.decay_norms)
+    )
