@@ -15,7 +15,7 @@ class RaspAnchorWarning(UserWarning):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> RaspAnchorError:
-    """The error for a misspelt name, with the nearest known one."""
+    """The error for a misspelt `name` of some `kind`, such as "program", with the nearest `known` one."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

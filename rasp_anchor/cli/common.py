@@ -9,8 +9,9 @@ import typer
 from rich.console import Console
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import program_of
 from rasp_anchor.model.model import Model
-from rasp_anchor.names import names_model, resolve
+from rasp_anchor.names import names_model, resolve, resolve_model
 from rasp_anchor.tasks.program import Program
 
 _ANY_NAME = "A catalogue name, file.py, file.py:name, a model file or folder, or a hub name (owner/model)."
@@ -26,6 +27,12 @@ Bos = Annotated[
     str | None,
     typer.Option("--bos", metavar="TOKEN", help="For a checkpoint: put this token or id before every input."),
 ]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="MODEL", help="A model file or folder to use in place of the compiled one."
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace output that already exists.")]
 
 
@@ -36,12 +43,17 @@ def assignments(pairs: list[str] | None) -> dict[str, Any]:
         name, equals, text = pair.partition("=")
         if not equals:
             raise RaspAnchorError(f"{pair!r} has no value. Write it as NAME=VALUE.")
-        try:
-            value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
-            value = text
-        parsed[name.replace("-", "_")] = value
+        parsed[name.replace("-", "_")] = _literal_or_text(text)
     return parsed
+
+
+def _literal_or_text(text: str) -> Any:
+    if text in ("true", "false"):
+        return text == "true"
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
 
 
 is_model_file = names_model
@@ -62,6 +74,24 @@ def open_model(
     if isinstance(found, Model):
         return found, None
     return found.compile(layout=layout), found
+
+
+def model_with_program(
+    name: str, model_name: str | None, parameters: list[str] | None, bos: str | None, usage: str
+) -> tuple[Model | None, Program]:
+    """For a command that needs a program and may be given its model: `PROGRAM [--model MODEL]`, or `MODEL`.
+
+    The model is None if the program is still to be compiled. `usage` starts the command in messages.
+    """
+    if not names_model(name):
+        program = resolve(name, assignments(parameters), bos=None if model_name else bos)
+        assert isinstance(program, Program)
+        model = resolve_model(model_name, bos=bos) if model_name else None
+        return model, program
+    if model_name or parameters:
+        raise RaspAnchorError(f"Name the program first: {usage} --model FILE.")
+    model = resolve_model(name, bos=bos)
+    return model, program_of(model, remedy=f"Name it: {usage} --model {name}")
 
 
 def finish(record: Any, as_json: bool, view: Callable[[Console], None]) -> None:

@@ -1,44 +1,43 @@
 """The command `generate`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from rasp_anchor.cli.common import AsJson, Layout, Parameters, ProgramName, assignments, finish, is_model_file
+from rasp_anchor.cli.common import (
+    AsJson,
+    Bos,
+    Layout,
+    ModelOption,
+    Parameters,
+    ProgramName,
+    finish,
+    model_with_program,
+)
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.catalogue import load_program, program_of
 from rasp_anchor.language.values import show
-from rasp_anchor.model.model import Model, load
+from rasp_anchor.names import names_model
 from rasp_anchor.tasks.prompts import END, PromptTask
 
 
 def generate(
     name: ProgramName,
     prompt: Annotated[list[str], typer.Argument(metavar="PROMPT", help="Text, such as 653+49.")],
-    model_file: Annotated[
-        Path | None, typer.Option("--model", help="A model file to use in place of the compiled program.")
-    ] = None,
+    model_file: ModelOption = None,
     with_tokens: Annotated[
         bool, typer.Option("--tokens", help="Also show the tokens and position IDs.")
     ] = False,
     layout: Layout = None,
     parameters: Parameters = None,
+    bos: Bos = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer a prompt token by token. Exits with 1 if the model does not end its response."""
-    model: Model | None
-    if layout and (model_file or is_model_file(name)):
+    if layout and (model_file or names_model(name)):
         raise RaspAnchorError("A model file already has its layout. Leave out --layout.")
-    if not is_model_file(name):
-        task, model = load_program(name, **assignments(parameters)), load(model_file) if model_file else None
-    elif model_file or parameters:
-        raise RaspAnchorError("Name the program first: rasp-anchor generate PROGRAM PROMPT --model FILE.")
-    else:
-        model = load(name)
-        task = program_of(model, remedy=f"Name it: rasp-anchor generate PROGRAM PROMPT --model {name}")
+    model, task = model_with_program(name, model_file, parameters, bos, "rasp-anchor generate PROGRAM PROMPT")
     if not isinstance(task, PromptTask):
         raise RaspAnchorError(
             f"{task.name} does not answer prompts. Use `run`, or a prompt task such as addition."
@@ -48,21 +47,30 @@ def generate(
     model = model or task.compile(layout=layout)
     reply = task.generate(text, model)
     tokens = [*reply.prompt, *reply.response]
-    used = [list(table[: len(tokens)]) for table in positions] if model.architecture.position_ids else []
+    used_positions = []
+    if model.architecture.position_ids:
+        used_positions = [list(table[: len(tokens)]) for table in positions]
 
     def view(console: Console) -> None:
         if with_tokens:
-            rows = [("tokens", [*map(show, tokens), *[END] * reply.ended])]
-            rows += [("IDs", list(map(str, table))) for table in used]
-            width = max(len(cell) for _, cells in rows for cell in cells)
-            for label, cells in rows:
-                console.print(label.ljust(7), *(cell.rjust(width) for cell in cells))
+            words = [show(token) for token in tokens]
+            _print_tokens(console, [*words, END] if reply.ended else words, used_positions)
         console.print(reply.answer)
 
-    finish({"program": task.name, **asdict(reply), "positions": used}, as_json, view)
+    finish({"program": task.name, **asdict(reply), "positions": used_positions}, as_json, view)
     if not reply.ended:
         typer.echo(f"The model did not end its response with {END}, so the answer is cut off.", err=True)
         raise typer.Exit(1)
+
+
+def _print_tokens(console: Console, words: list[str], positions: list[list[int]]) -> None:
+    """The tokens in a row, above a row of IDs for each position table."""
+    rows = [("tokens", words)]
+    for table in positions:
+        rows.append(("IDs", [str(position) for position in table]))
+    width = max(len(cell) for _, cells in rows for cell in cells)
+    for label, cells in rows:
+        console.print(label.ljust(7), *(cell.rjust(width) for cell in cells))
 
 
 generate.takes_tokens = True  # type: ignore[attr-defined]

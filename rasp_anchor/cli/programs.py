@@ -13,19 +13,23 @@ from rasp_anchor.checking.prove import prove
 from rasp_anchor.checking.verify import verify_program
 from rasp_anchor.cli.common import (
     AsJson,
+    Bos,
     Force,
     Layout,
+    ModelOption,
     Parameters,
     ProgramName,
     assignments,
     finish,
-    is_model_file,
+    model_with_program,
 )
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.catalogue import catalogue, compile_program, load_program, program_of
+from rasp_anchor.files.catalogue import catalogue, compile_program, load_program
+from rasp_anchor.files.results import check_file
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.values import show
 from rasp_anchor.model.model import load
+from rasp_anchor.names import names_model
 from rasp_anchor.report.layers import describe_layers, show_layers
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
@@ -41,6 +45,7 @@ Raised = Annotated[
 ]
 
 
+# The word for each kind of program and its heading in the list. A task is a program too, so it comes first.
 _KINDS = {
     Task: ("task", "Tasks, which also have data to train on"),
     PromptTask: ("prompt task", "Prompt tasks, which also train and generate"),
@@ -55,7 +60,8 @@ def list_programs(
     as_json: AsJson = False,
 ) -> None:
     """List the catalogue, or describe one program."""
-    rows = [_entry(one) for one in ([name] if name else sorted(catalogue()))]
+    names = [name] if name else sorted(catalogue())
+    rows = [_entry(each) for each in names]
 
     def grid(console: Console, pairs: list[tuple[str, str]]) -> None:
         table = Table.grid(padding=(0, 2))
@@ -67,7 +73,8 @@ def list_programs(
 
     def view(console: Console) -> None:
         if name:
-            grid(console, [(field, _worded(value)) for field, value in rows[0].items() if _worded(value)])
+            worded = {field: _worded(value) for field, value in rows[0].items()}
+            grid(console, [(field, text) for field, text in worded.items() if text])
             return
         for kind, heading in _KINDS.values():
             console.print(heading, style="bold")
@@ -79,11 +86,16 @@ def list_programs(
 
 
 def _entry(name: str) -> dict[str, Any]:
+    if names_model(name):
+        raise RaspAnchorError(
+            f"{name} is a model, not a program. To see inside it: rasp-anchor explain {name}"
+        )
     program = load_program(name)
+    kind = next(word for cls, (word, _) in _KINDS.items() if isinstance(program, cls))
     accepted = inspect.signature(catalogue()[name]).parameters if name in catalogue() else {}
     return {
         "name": program.name,
-        "kind": next(word for kind, (word, _) in _KINDS.items() if isinstance(program, kind)),
+        "kind": kind,
         "description": program.description,
         "vocab": program.vocabulary.summary(),
         "max_len": program.max_len,
@@ -112,19 +124,18 @@ def compile_command(
     as_json: AsJson = False,
 ) -> None:
     """Compile a program, and show what each layer holds and what costs most."""
-    if is_model_file(name):
+    if names_model(name):
         raise RaspAnchorError(f"{name} is already a model file. Give a catalogue name or a .py file.")
-    if out and not force and not _replaceable(out):
-        raise RaspAnchorError(
-            f"{out} exists and is not a compiled model. Choose another path, or add --force."
-        )
+    if out:
+        check_file(out, force=force, is_repeat=_is_replaceable, kind="a compiled model")
     model, program = compile_program(
         name, assignments(parameters), layout=layout, backend=backend, limits=_limits(limits)
     )
     if out:
         model.save(out)
     assert model.circuit
-    record = {"program": program.name, "file": out and str(out)} | describe_layers(model, model.circuit)
+    record = {"program": program.name, "file": str(out) if out else None}
+    record |= describe_layers(model, model.circuit)
 
     def view(console: Console) -> None:
         show_layers(record, console)
@@ -133,20 +144,19 @@ def compile_command(
     finish(record, as_json, view)
 
 
-def _replaceable(path: Path) -> bool:
-    """Whether writing there loses nothing that compiling again would not bring back."""
+def _is_replaceable(path: Path) -> bool:
+    """Whether writing over this file loses nothing that compiling again would not bring back."""
     try:
-        return not path.is_file() or not path.stat().st_size or load(path).circuit is not None
-    except RaspAnchorError:
+        return path.stat().st_size == 0 or load(path).circuit is not None
+    except (RaspAnchorError, OSError):
         return False
-    except OSError:  # writing will say what is wrong with the path
-        return True
 
 
 def _limits(limits: list[str] | None) -> Limits:
     raised = assignments(limits)
+    known = [field.name for field in fields(Limits)]
     for limit, value in raised.items():
-        if limit not in (known := [field.name for field in fields(Limits)]):
+        if limit not in known:
             raise unknown("limit", limit, known)
         if type(value) not in (int, float) or not 1 <= value < 1e30:
             raise RaspAnchorError(f"The limit {limit} is {value!r}. Give a positive number: {limit}=2e9.")
@@ -158,38 +168,34 @@ def verify_command(
     by_proof: Annotated[
         bool, typer.Option("--prove", help="Prove it from the weights, for every input.")
     ] = False,
-    model_file: Annotated[
-        Path | None, typer.Option("--model", help="Check this model file against the program.")
-    ] = None,
+    model_file: ModelOption = None,
     samples: Annotated[int | None, typer.Option(min=1, help="Inputs to draw if not all can be run.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the samples.")] = 0,
     layout: Layout = None,
     backend: Backend = "native",
     parameters: Parameters = None,
     limits: Raised = None,
+    bos: Bos = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that a model gives its program's outputs. Exits with 1 if it does not."""
-    if not model_file and not is_model_file(name):
-        model, program = compile_program(
-            name, assignments(parameters), layout=layout, backend=backend, limits=_limits(limits)
-        )
-    elif layout or backend != "native":
+    if (model_file or names_model(name)) and (layout or backend != "native"):
         raise RaspAnchorError("A model file is already compiled. Leave out --layout and --backend.")
-    elif not is_model_file(name):
-        model, program = load(str(model_file)), load_program(name, **assignments(parameters))
-    elif model_file or parameters:
-        raise RaspAnchorError("Name the program first: rasp-anchor verify PROGRAM --model FILE.")
-    else:
-        model = load(name)
-        program = program_of(model, remedy=f"Name it: rasp-anchor verify PROGRAM --model {name}")
+    model, program = model_with_program(name, model_file, parameters, bos, "rasp-anchor verify PROGRAM")
+    if model is None:
+        model = program.compile(layout=layout, backend=backend, limits=_limits(limits))
+
+    details: dict[str, Any]
     if by_proof:
         proof = prove(model, program.expr, limits=_limits(limits))
-        holds, text = proof.holds, str(proof)
+        holds = proof.holds
+        text = str(proof)
         details = {"assumptions": list(proof.assumptions), "failure": proof.failure and str(proof.failure)}
     else:
         verification = verify_program(model, program, samples=samples, seed=seed)
-        holds, text, details = verification.holds, str(verification), asdict(verification)
+        holds = verification.holds
+        text = str(verification)
+        details = asdict(verification)
     record = {"program": program.name, "method": "proof" if by_proof else "inputs", "holds": holds} | details
     finish(record, as_json, lambda console: console.print(f"{program.name}: {text}"))
     if not holds:

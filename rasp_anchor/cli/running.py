@@ -8,10 +8,13 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, ProgramName, finish, open_model
+from rasp_anchor.cli.common import AsJson, Bos, Force, Layout, Parameters, ProgramName, finish, open_model
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
-from rasp_anchor.files.reading import parse_tokens, read_sequences
+from rasp_anchor.files.reading import parse_tokens, read_lines, read_sequences
+from rasp_anchor.files.results import check_file
+from rasp_anchor.interop.pretrained import text_inputs, tokenizer_of
+from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
@@ -31,30 +34,32 @@ def run(
     traced: Annotated[bool, typer.Option("--trace", help="Show each head and variable on the way.")] = False,
     parameters: Parameters = None,
     layout: Layout = None,
+    bos: Bos = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a compiled program or a model file, and print one output for each position."""
-    model, source = open_model(program, parameters, layout)
-    typed = _typed(tokens, model)
-    if typed and inputs is not None:
-        raise RaspAnchorError("Got both tokens and --inputs. Give one or the other.")
-    sequences = [typed] if inputs is None else read_sequences(inputs, model.vocabulary, model.max_len)
+    """Run a program, a model file or a checkpoint, and print one output for each position."""
+    model, source = open_model(program, parameters, layout, bos)
+    model, sequences = _inputs(model, tokens or [], inputs)
     positions = _positions(model, source, sequences)
-    traces = [
-        trace(model, row, positions[i] if positions else None) for i, row in enumerate(sequences) if traced
-    ]
+    traces = []
+    if traced:
+        for row, sequence in enumerate(sequences):
+            traces.append(trace(model, sequence, positions[row] if positions else None))
     if traced and not as_json:  # before any refusal, since the table shows what led to it
         print("\n\n".join(trace_table(model, record) for record in traces), flush=True)
+
     outputs = model.run_batch(sequences, positions=positions)
-    record: dict[str, Any] = {"inputs": sequences, "outputs": outputs} | (
-        {"traces": traces} if traced else {}
-    )
+    record: dict[str, Any] = {"inputs": sequences, "outputs": outputs}
+    if traced:
+        record["traces"] = traces
     if model.error_bound is not None:
         record["error_bound"] = model.error_bound
         typer.echo(f"This model is approximate: outputs may be off by {model.error_bound:.2g}.", err=True)
 
     def view(_: Console) -> None:
-        for row in () if traced else outputs:
+        if traced:  # the tables end with the outputs
+            return
+        for row in outputs:
             print(" ".join(text_of(cell(model, output)) for output in row))
 
     finish(record, as_json, view)
@@ -66,18 +71,18 @@ def explain(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.html")] = Path("explain.html"),
     parameters: Parameters = None,
     layout: Layout = None,
+    bos: Bos = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write one offline page that steps through a model on an input (by default, the program's example)."""
-    if out.exists() and not force and not is_explain_page(out):
-        raise RaspAnchorError(
-            f"{out} exists and is not an explain page. Choose another path, or add --force."
-        )
-    model, source = open_model(program, parameters, layout)
-    typed = _typed(tokens, model) or list(source.example if source else ())
-    positions = _positions(model, source, [typed])
-    page = explain_model(model, source, typed, positions[0] if positions else None, Path(program).stem)
+    check_file(out, force=force, is_repeat=is_explain_page, kind="an explain page")
+    model, source = open_model(program, parameters, layout, bos)
+    model, [sequence] = _inputs(model, tokens or [], file=None)
+    if not sequence and source:
+        sequence = list(source.example)
+    positions = _positions(model, source, [sequence])
+    page = explain_model(model, source, sequence, positions[0] if positions else None, Path(program).stem)
     page.save(out)
     limit = "" if page.live else " The model is too large for the page to run other inputs."
     record = {"page": str(out), "live": page.live, "refusal": page.refusal}
@@ -87,17 +92,30 @@ def explain(
         raise typer.Exit(1)
 
 
-def _typed(words: list[str] | None, model: Model) -> list[Value]:
-    """The parser lets unknown options through as tokens, so that -3 can be one."""
-    for word in words or ():
+def _inputs(model: Model, words: list[str], file: str | None) -> tuple[Model, list[list[Value]]]:
+    """The input that was typed, or those of a file, and the model to run them on (see `text_inputs`)."""
+    for word in words:  # the parser lets unknown options through as tokens, so that -3 can be one
         if re.match("--[a-z]", word) and word not in model.vocab:
             raise RaspAnchorError(f"No such option: {word}. --help lists the options.")
-    return parse_tokens(words or [], model.vocabulary)
+    if words and file is not None:
+        raise RaspAnchorError("Got both tokens and --inputs. Give one or the other.")
+
+    if tokenizer_of(model) and file is None:
+        model, sequences = text_inputs(model, [" ".join(words)])
+    elif file is None:
+        sequences = [parse_tokens(words, model.vocabulary)]
+    elif tokenizer_of(model):
+        model, sequences = text_inputs(model, read_lines(file))
+    else:
+        sequences = read_sequences(file, model.vocabulary, model.max_len)
+    warn_if_start_token_is_missing(model, sequences)
+    return model, sequences
 
 
 def _positions(
     model: Model, program: Program | None, sequences: Sequence[Sequence[Value]]
 ) -> list[PositionIds] | None:
+    """The position IDs that the model's program assigns, if the model reads any."""
     if not model.architecture.position_ids or not all(sequences):  # the model refuses an empty input
         return None
     remedy = "Name a program with `assign_positions`, or call model.run(tokens, positions=...) in Python"

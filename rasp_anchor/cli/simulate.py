@@ -23,7 +23,9 @@ def simulate(
     def view(console: Console) -> None:
         console.print(f"{result.form}, in one pass over {model.max_len} tokens: {model!r}")
         for title, matrix in (("Simulated", result.output), ("Computed directly", result.direct)):
-            console.print(title, *("".join(f"{entry:11.6f}" for entry in row) for row in matrix), sep="\n")
+            console.print(title)
+            for row in matrix:
+                console.print("".join(f"{entry:11.6f}" for entry in row))
         console.print(
             f"Largest error {result.error:.1e}; the bound for any input is {result.error_bound:.1e}"
         )

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import pkgutil
 import runpy
 import sys
@@ -35,9 +36,11 @@ def catalogue() -> Mapping[str, Factory]:
             "The catalogue is hidden, because Python found the checkout's rasp_anchor folder before the "
             "installed package. Start Python in another folder, or install with: pip install -e ."
         ) from error
-    families = (f"{package.__name__}.{module.name}" for module in pkgutil.iter_modules(package.__path__))
-    listings = (getattr(importlib.import_module(family), "CATALOGUE", {}) for family in families)
-    return {name: factory for listing in listings for name, factory in listing.items()}
+    factories: dict[str, Factory] = {}
+    for module in pkgutil.iter_modules(package.__path__):
+        family = importlib.import_module(f"{package.__name__}.{module.name}")
+        factories |= getattr(family, "CATALOGUE", {})
+    return factories
 
 
 def names_program_file(name: str) -> bool:
@@ -46,14 +49,22 @@ def names_program_file(name: str) -> bool:
 
 
 def load_program(name: str, /, **parameters: Any) -> Program:
-    """The program called `name`: a catalogue name, `file.py` or `file.py:name`."""
-    path, _, member = name.rpartition(":") if ".py:" in name else (name, "", "")
+    """The program or task called `name`.
+
+    Args:
+        name: a name of the catalogue; `file.py`, if that defines one program; or `file.py:member`.
+        parameters: keyword arguments, if the name is that of a function that makes the program.
+    """
+    path, member = name.rsplit(":", 1) if ".py:" in name else (name, "")
     if path.endswith(".py"):
-        source, label = _from_file(Path(path), member), member or Path(path).stem
+        source = _from_file(Path(path), member)
+        label = member or Path(path).stem
     elif name in catalogue():
-        source, label = catalogue()[name], name
+        source = catalogue()[name]
+        label = name
     else:
         raise unknown("program", name, catalogue())
+
     # An S-op is callable too, but it is a mistake to report and not a factory.
     is_factory = callable(source) and not isinstance(source, rasp.RASPExpr)
     accepted = inspect.signature(source).parameters if is_factory else {}
@@ -70,6 +81,7 @@ def load_program(name: str, /, **parameters: Any) -> Program:
 
 
 def load_task(name: str, /, **parameters: Any) -> Task:
+    """`load_program`, for a caller that needs a task with a sampler."""
     program = load_program(name, **parameters)
     if isinstance(program, PromptTask):
         raise RaspAnchorError(
@@ -84,7 +96,10 @@ def load_task(name: str, /, **parameters: Any) -> Task:
 
 
 def compile_program(name: str, parameters: Mapping[str, Any], **options: Any) -> tuple[Model, Program]:
-    """Load and compile a program. The model's `info` names it, without the folder of a file."""
+    """Load a program, and compile it with `options`, which are those of `Program.compile`.
+
+    The model's `info` records the `name`, without the folder of a file, and the `parameters`.
+    """
     program = load_program(name, **parameters)
     model = program.compile(**options)
     model.info["program"] = Path(name).name
@@ -93,7 +108,10 @@ def compile_program(name: str, parameters: Mapping[str, Any], **options: Any) ->
 
 
 def program_of(model: Model, remedy: str) -> Program:
-    """The catalogue program that a model file names. A file never makes us run a user's code."""
+    """The catalogue program that a model file names, or else an error that ends with `remedy`.
+
+    A model that names a .py file gets the error too: opening a model must never run anyone's code.
+    """
     name = str(model.info.get("program", ""))
     if name not in catalogue():
         source = f"comes from {name}, which is not in the catalogue" if name else "does not name its program"
@@ -110,16 +128,16 @@ def _call(users_code: Callable[[], Any], path: str) -> Any:
     except RaspAnchorError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
-        place = f"{path}:{lines[-1]}" if lines else path
+        frames = traceback.extract_tb(error.__traceback__)
+        lines_in_file = [frame.lineno for frame in frames if frame.filename == path]
+        place = f"{path}:{lines_in_file[-1]}" if lines_in_file else path
         remedy = "Fix the file" if path.endswith(".py") else "Check its parameters"
         raise RaspAnchorError(f"{place} raised {type(error).__name__}: {error}. {remedy}.") from error
 
 
 def _from_file(path: Path, member: str) -> Any:
-    if not path.is_file():
+    """Run a user's file, and return its `member`, or without one its only program."""
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
         raise RaspAnchorError(f"There is no file {path}. Check the path.")
     folder = str(path.resolve().parent)
     if folder not in sys.path:

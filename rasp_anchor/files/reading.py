@@ -21,6 +21,14 @@ def read_text(path: FilePath) -> str:
     return formats.decode(formats.read_bytes(path), path)
 
 
+def read_lines(path: FilePath) -> list[str]:
+    """The lines that are not empty: the inputs of a model that reads text."""
+    lines = [line for line in read_text(path).split("\n") if line.strip()]
+    if not lines:
+        raise RaspAnchorError(f"{path} holds no inputs. Write one on each line.")
+    return lines
+
+
 def read_json(path: FilePath) -> Any:
     """The one JSON value that a file holds."""
     values = formats.json_values(read_text(path), path)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Ints
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
 
 Block = dict[str, Array]  # one block's weights, by names such as "attn.W_Q"
@@ -28,7 +29,7 @@ _ACTIVATIONS: Mapping[str, Any] = {
 
 def block_weight(layer: int, name: str) -> str:
     """The full name of a block's weight, such as "attn.W_Q". TransformerLens uses the same prefix."""
-    return f"blocks.{layer}.{name}"
+    return sites.block(layer) + name
 
 
 def in_block(layer: int, block: Block) -> dict[str, Array]:

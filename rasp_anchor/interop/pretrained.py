@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -70,7 +71,13 @@ def tokenizer_of(model: Model) -> Any:
 def encode_text(model: Model, text: str) -> Any:
     """The `tokenizers.Encoding` of a text. Its ids are places in `model.vocab`; see also `text_ids`."""
     # A model loaded with `bos=` has its start token already, so the tokenizer must not add a second.
-    encoding = tokenizer_of(model).encode(text, add_special_tokens=not model.architecture.bos)
+    tokenizer = tokenizer_of(model)
+    try:
+        encoding = tokenizer.encode(text, add_special_tokens=not model.architecture.bos)
+    except Exception as error:  # the library raises nothing narrower
+        raise RaspAnchorError(
+            f"The tokenizer cannot read {text[:60]!r} ({error}). Give text that is made of its tokens."
+        ) from error
     for token, (start, stop) in zip(encoding.ids, encoding.offsets, strict=True):
         if token >= len(model.vocabulary):
             raise RaspAnchorError(
@@ -85,6 +92,21 @@ def text_ids(model: Model, text: str) -> list[int]:
     if not model.architecture.bos:
         return places
     return [0, *(place + 1 for place in places)]
+
+
+def text_inputs(model: Model, texts: Sequence[str]) -> tuple[Model, list[list[Value]]]:
+    """The tokens of each text, and the model to run them on.
+
+    If the tokenizer puts a start token first, that is the model with this token as its BOS, so that there is
+    one output for each token of the text.
+    """
+    first = encode_text(model, texts[0])
+    if first.special_tokens_mask[:1] == [1] and sum(first.special_tokens_mask) == 1:
+        model = with_start_token(model, first.ids[0])
+    sequences = []
+    for text in texts:
+        sequences.append([model.vocab[place] for place in encode_text(model, text).ids])
+    return model, sequences
 
 
 def _read_config(files: CheckpointFiles) -> Config:

@@ -14,63 +14,77 @@ from rasp_anchor.model.circuit import Variable
 
 _LONGEST = 15  # a statement of up to this many lines is shown whole
 
+_Names = dict[str, None]  # names of variables, as a set that keeps its order
+
 
 @dataclass(frozen=True)
-class Line:
+class SourceLine:
+    """One highlighted line of a listing."""
+
     number: int
     html: Markup
     indent: int = 0
-    variables: list[str] = field(default_factory=list)
-    after_gap: bool = False
+    variables: list[str] = field(default_factory=list)  # those that it helps to make
+    after_gap: bool = False  # whether lines before it are left out
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The lines of one file that a program was written in."""
+
     file: str
-    lines: list[Line]
+    lines: list[SourceLine]
 
 
 def listings(root: Expr, variables: Iterable[Variable] = ()) -> list[Listing]:
-    """The statements behind `root`, file by file, each marked with the variables that it helps to make."""
-    places: dict[str, dict[int, list[str]]] = defaultdict(dict)
+    """The statements behind `root`, file by file, each marked with the `variables` that it helps to make."""
+    marks_by_file: dict[str, dict[int, list[str]]] = defaultdict(dict)
     for expr, owners in _owners(root, variables):
-        if not expr.children:
+        place = written_at(expr)
+        if not expr.children or not place:
             continue
-        made = written_at(expr)
-        code = getattr(getattr(expr, "f", None) or getattr(expr, "predicate", None), "__code__", None)
-        for place in (made, code and (code.co_filename, code.co_firstlineno)):
-            if made and place and place[0] == made[0]:  # a function of tracr's own is left out
-                places[place[0]].setdefault(place[1], []).extend(owners)
-    return [listing for path, marks in places.items() if (listing := _listing(path, marks))]
+        path, line = place
+        marks = marks_by_file[path]
+        marks.setdefault(line, []).extend(owners)
+        # A Map's or Select's function may be defined on other lines. One of tracr's own is left out.
+        function = getattr(expr, "f", None) or getattr(expr, "predicate", None)
+        code = getattr(function, "__code__", None)
+        if code and code.co_filename == path:
+            marks.setdefault(code.co_firstlineno, []).extend(owners)
+    found = (_listing(path, marks) for path, marks in marks_by_file.items())
+    return [listing for listing in found if listing]
 
 
 def recorded_listing(variables: Iterable[Variable]) -> list[Listing]:
-    """What a model file remembers of its program."""
-    lines = [
-        Line(
-            v.origin.line, _highlight(f"{v.name} = {v.origin.expression}".replace("\n", " "))[0], 0, [v.name]
-        )
-        for v in variables
-        if v.origin.file
-    ]
+    """What a model file remembers of its program: an expression for each of its `variables`."""
+    lines = []
+    for variable in variables:
+        if variable.origin.file:
+            statement = f"{variable.name} = {variable.origin.expression}".replace("\n", " ")
+            html = _highlight(statement)[0]
+            lines.append(SourceLine(variable.origin.line, html, variables=[variable.name]))
     return [Listing("as recorded in the model", lines)] if lines else []
 
 
 def _owners(root: Expr, variables: Iterable[Variable]) -> list[tuple[Expr, list[str]]]:
     """Each expression, with the names of its own variables or else of those that it was folded into."""
-    own: dict[str, dict[str, None]] = defaultdict(dict)
+    variables_by_origin: dict[str, _Names] = defaultdict(dict)
     for variable in variables:
-        own[variable.origin.name][variable.name] = None
-    named, order = origins(root), list(walk(root))
-    owners: dict[int, dict[str, None]] = defaultdict(dict)
-    for expr in reversed(order):
-        owners[id(expr)] = own.get(named[id(expr)].name, owners[id(expr)])
+        variables_by_origin[variable.origin.name][variable.name] = None
+    origin_of = origins(root)
+    children_first = list(walk(root))
+    owners: dict[int, _Names] = defaultdict(dict)
+    for expr in reversed(children_first):
+        origin = origin_of[id(expr)].name
+        if origin in variables_by_origin:
+            owners[id(expr)] = variables_by_origin[origin]
         for child in expr.children:
             owners[id(child)] |= owners[id(expr)]
-    return [(expr, list(owners[id(expr)])) for expr in order]
+    return [(expr, list(owners[id(expr)])) for expr in children_first]
 
 
 def _highlight(code: str) -> list[Markup]:
+    """Each line as HTML, which may wrap before `.named(`."""
     from pygments import formatters, highlight, lexers
 
     html = highlight(code, lexers.PythonLexer(stripnl=False), formatters.HtmlFormatter(nowrap=True))
@@ -79,28 +93,41 @@ def _highlight(code: str) -> list[Markup]:
 
 
 def _listing(path: str, marks: dict[int, list[str]]) -> Listing | None:
+    """`marks` gives the variables that each marked line helps to make."""
     linecache.checkcache(path)
     text = linecache.getlines(path)  # which also knows notebook cells
     try:
-        nodes = [node for node in ast.walk(ast.parse("".join(text))) if isinstance(node, ast.stmt)]
-    except SyntaxError:
+        shown = _lines_to_show(ast.parse("".join(text)), marks)
+    except SyntaxError:  # the file has changed since it was run
         return None
-    shown: dict[int, dict[str, None]] = defaultdict(dict)
-    for number, owners in marks.items():
-        if around := [node for node in nodes if number in _span(node)]:  # outermost first
-            for outer in around[:-1]:
-                shown.setdefault(outer.lineno, {})
-            for line in _span(around[-1]) if len(_span(around[-1])) <= _LONGEST else [number]:
-                shown[line] |= dict.fromkeys(owners)
     if not shown:
         return None
     html = _highlight("".join(line.lstrip(" \t") for line in text))
-    indents = {n: len(text[n - 1].expandtabs(4)) - len(text[n - 1].expandtabs(4).lstrip()) for n in shown}
-    lines = [
-        Line(n, html[n - 1], indents[n], list(shown[n]), n > min(shown) and n - 1 not in shown)
-        for n in sorted(shown)
-    ]
-    return Listing("" if Path(path).stem.isdigit() else Path(path).name, lines)  # a cell's name is a hash
+    lines: list[SourceLine] = []
+    for number in sorted(shown):
+        spaced = text[number - 1].expandtabs(4)
+        indent = len(spaced) - len(spaced.lstrip())
+        after_gap = bool(lines) and number - 1 not in shown
+        lines.append(SourceLine(number, html[number - 1], indent, list(shown[number]), after_gap))
+    is_notebook_cell = Path(path).stem.isdigit()  # its name is a hash
+    return Listing("" if is_notebook_cell else Path(path).name, lines)
+
+
+def _lines_to_show(module: ast.Module, marks: dict[int, list[str]]) -> dict[int, _Names]:
+    """Each marked line's whole statement, and the first line of each `def` or loop around it."""
+    statements = [node for node in ast.walk(module) if isinstance(node, ast.stmt)]
+    shown: dict[int, _Names] = defaultdict(dict)
+    for number, owners in marks.items():
+        around = [statement for statement in statements if number in _span(statement)]
+        if not around:
+            continue
+        *enclosing, innermost = around
+        for statement in enclosing:
+            shown.setdefault(statement.lineno, {})
+        is_short = len(_span(innermost)) <= _LONGEST
+        for line in _span(innermost) if is_short else [number]:
+            shown[line] |= dict.fromkeys(owners)
+    return shown
 
 
 def _span(node: ast.stmt) -> range:

@@ -1,3 +1,5 @@
+import io
+import sys
 from pathlib import Path
 
 import pytest
@@ -133,3 +135,39 @@ def test_explain_shows_a_refusal_but_writes_nothing_for_bad_input(cli):
     refused = cli("explain", "identity", *TWO_ANCHORS, "--json")
     assert refused.status == 1 and "key" in refused.json["refusal"]
     assert Path("explain.html").exists()
+
+
+def test_run_and_explain_take_an_exported_folder(cli):
+    cli("export", "reverse", "--to", "huggingface", "--out", "hf")
+    assert cli("run", "hf", "s t o p").out == cli("run", "hf", *"stop", "--bos", "0").out == "p o t s\n"
+    Path("words.txt").write_text("a b\n\nc d e\n")
+    assert cli("run", "hf", "--inputs", "words.txt").out == "b a\ne d c\n"
+    assert "no token for 'stop'" in cli("run", "hf", "stop").err
+    assert cli("explain", "hf", "s t o p", "--json").json["live"]
+
+
+@pytest.mark.filterwarnings("always::rasp_anchor.errors.RaspAnchorWarning")
+def test_a_checkpoint_without_a_tokenizer_takes_ids_and_may_need_its_start_token(cli):
+    cli("export", "reverse", "--to", "huggingface", "--out", "hf")
+    Path("hf/tokenizer.json").unlink()
+    assert "--bos 0" in cli("run", "hf", 1, 2, 3).err
+    done = cli("run", "hf", 1, 2, 3, "--bos", 0)
+    assert done.out == "3 2 1\n" and "--bos" not in done.err
+
+
+@pytest.mark.parametrize("command", ["explain", "compile"])
+@pytest.mark.parametrize(
+    ("out", "cause"), [("x" * 300, "too long"), (".", "a folder")], ids=["long", "folder"]
+)
+def test_a_bad_out_is_found_before_the_program_is_read(cli, command, out, cause):
+    done = cli(command, "absent.py", "--out", out, "--force")
+    assert done.status == 2 and cause in done.err and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("arguments", ["list", "compile sort", "run --help"])
+def test_output_that_is_not_utf8_as_on_windows(cli, monkeypatch, arguments):
+    redirected = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    monkeypatch.setattr(sys, "stdout", redirected)
+    assert cli(*arguments.split()).status == 0
+    redirected.flush()
+    assert len(redirected.buffer.getvalue()) > 200

@@ -107,7 +107,7 @@ def random_config(rng):
         choices |= {"n_head": [2, 3], "num_attention_heads": [4], "n_positions": [30]}
         choices |= {"max_position_embeddings": [20]}
     else:
-        config = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 20, "num_hidden_layers": 2}
+        config = {"vocab_size": 50, "hidden_size": 128, "intermediate_size": 20, "num_hidden_layers": 2}
         llama3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 3.0}
         rotary = [
             {"type": "linear", "factor": 2.0},
@@ -137,7 +137,7 @@ def test_configs_drawn_at_random(tmp_path, seed):
     torch.manual_seed(seed)
     made = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tmp_path))
     for parameter in made.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
+        torch.nn.init.normal_(parameter, std=0.2)
     save_model(made, tmp_path / file)
     tensors = load_file(tmp_path / file)
     for name, weight in list(tensors.items()):
