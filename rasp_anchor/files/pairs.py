@@ -25,7 +25,12 @@ def as_pair(written: Any) -> tuple[str, str]:
             f"Expected an input and an output, but found {str(sides)[:80]}. Give two columns, "
             "or name two `input` and `output`, and quote text that holds the separator."
         )
-    return unicodedata.normalize("NFC", texts[0]), unicodedata.normalize("NFC", texts[1])
+    return _as_typed(texts[0]), _as_typed(texts[1])
+
+
+def _as_typed(text: str) -> str:
+    """Pasted text may look like typed text and still be tokenised differently."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def json_pairs(values: list[Located], text: str, path: FilePath) -> list[Located]:

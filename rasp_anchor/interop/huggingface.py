@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.interop.conventions import Block, block_weight, their_activation
+from rasp_anchor.interop.conventions import NEEDS_POSITION_IDS, Block, block_weight, their_activation
 from rasp_anchor.interop.lexicon import Lexicon
 from rasp_anchor.interop.uniform import (
     ConvertedModel,
@@ -76,6 +76,8 @@ def to_huggingface(model: Model, lexicon: Lexicon) -> ConvertedModel:
     if not model.causal and converted.config["model_type"] == "gpt2":
         # TransformerLens's usual adapter for GPT-2 applies a causal mask of its own. This one does not.
         shared["original_architecture"] = "GPT2LMHeadCustomModel"
+    if model.architecture.position_ids:
+        shared[NEEDS_POSITION_IDS] = True
     return replace(converted, config=shared | converted.config)
 
 

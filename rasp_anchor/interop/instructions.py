@@ -6,7 +6,7 @@ from rasp_anchor.interop.lexicon import Lexicon
 from rasp_anchor.interop.uniform import ConvertedModel
 from rasp_anchor.model.model import Model
 
-BIDIRECTIONAL_SINCE = "5.2"  # the first release of transformers whose decoders obey `is_causal: false`
+BIDIRECTIONAL_SINCE = "5.4"  # the first transformers in which both GPT-2 and OPT obey `is_causal: false`
 
 _LOAD_STOCK = """\
 {import_torch}from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -12,6 +12,7 @@ import safetensors
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, import_extra
 from rasp_anchor.interop.checkpoint_files import CheckpointFiles, NotCachedError
 from rasp_anchor.interop.configs import Config, complete
+from rasp_anchor.interop.conventions import NEEDS_POSITION_IDS
 from rasp_anchor.interop.families import reader_for
 from rasp_anchor.interop.memory import require_room
 from rasp_anchor.interop.start_token import configured_start, with_start_token
@@ -119,6 +120,12 @@ def _read_config(files: CheckpointFiles) -> Config:
             f"{files.name} holds a TransformerLens model. Load it there, copy it with "
             "ra.from_transformer_lens and save that, or export it again with --to huggingface."
         )
+    if stored.get(NEEDS_POSITION_IDS):
+        message = (
+            f"{files.name} was exported from a model whose task assigns position IDs. As a checkpoint it "
+            "counts positions, so its answers are not that model's. Use the model file that it came from."
+        )
+        warnings.warn(message, RaspAnchorWarning, stacklevel=3)
     return complete(stored, files.name)
 
 

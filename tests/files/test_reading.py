@@ -185,6 +185,7 @@ def test_bad_labels(saved, text, message):
     "text",
     [
         "Peru,Lima\nSri Lanka,Colombo\n",
+        "Peru,Lima\nSri\N{NO-BREAK SPACE}Lanka,Colombo\n",
         "Peru\tLima\r\nSri Lanka\tColombo\r\n",
         'Peru Lima\n"Sri Lanka" Colombo\n',
         "id;Output;Input\n1;Lima;Peru\n2;Colombo;Sri Lanka\n",

@@ -262,9 +262,9 @@ def test_a_bidirectional_export_is_right_under_transformer_lens_and_loud_in_old_
     loaded = Loaded(model, tmp_path, "huggingface")
     loaded.network = boot(tmp_path)
     assert_same_outputs(model, loaded, inputs_for(model))
-    for version in ("4.57.6", "5.1.0"):
+    for version in ("4.57.6", "5.3.0"):
         monkeypatch.setattr(configuration_utils, "__version__", version)
-        with pytest.raises(ValueError, match=r"needs transformers 5\.2 or later"):
+        with pytest.raises(ValueError, match=r"needs transformers 5\.4 or later"):
             AutoModelForCausalLM.from_pretrained(tmp_path)
 
 

@@ -158,3 +158,9 @@ def test_a_sharded_model_loads_from_the_cache_alone(folder, download, has_tokeni
     download.side_effect = offline
     with nullcontext() if has_tokenizer else pytest.warns(match="no tokenizer.json in the cache"):
         np.testing.assert_array_equal(ra.load_pretrained("someone/model").weights["W_U"], expected)
+
+
+def test_an_export_that_needs_position_ids_says_so(tmp_path):
+    ra.export(random_model(position_ids=(4,)), tmp_path, to="huggingface")
+    with pytest.warns(match="assigns position IDs"):
+        ra.load_pretrained(tmp_path)
