@@ -8,6 +8,7 @@ import rasp_anchor as ra
 
 
 def reverse(length: int = 12) -> ra.Program:
+    """Reverse up to `length` letters. Each position works out its mirror image, and copies from there."""
     size = SelectorWidth(Select(tokens, tokens, Comparison.TRUE)).named("size")
     mirror = (size - 1 - indices).named("mirror")
     flipped = Aggregate(Select(indices, mirror, Comparison.EQ), tokens).named("flipped")
@@ -21,6 +22,7 @@ def reverse(length: int = 12) -> ra.Program:
 
 
 def sort(length: int = 12, values: int = 10) -> ra.Program:
+    """Sort up to `length` numbers below `values`. A number's rank is the count of smaller ones."""
     key = (tokens * length + indices).named("key")  # the index breaks ties
     rank = SelectorWidth(Select(key, key, Comparison.LT)).named("rank")
     in_order = Aggregate(Select(rank, indices, Comparison.EQ), tokens).named("in_order")
@@ -34,6 +36,7 @@ def sort(length: int = 12, values: int = 10) -> ra.Program:
 
 
 def histogram(length: int = 12) -> ra.Program:
+    """For each of up to `length` letters, count the positions that hold the same one."""
     same_letter = Select(tokens, tokens, Comparison.EQ)
     count = SelectorWidth(same_letter).named("count")
     return ra.Program(
@@ -46,6 +49,7 @@ def histogram(length: int = 12) -> ra.Program:
 
 
 def dyck(length: int = 12) -> ra.Program:
+    """Whether each prefix of up to `length` parentheses is balanced: its depth is 0, and never was less."""
     opened = SelectorWidth(Select(tokens, tokens, lambda key, _: key == "(")).named("opened")
     depth = (2 * opened - (indices + 1)).named("depth")
     dips = SelectorWidth(Select(depth, depth, lambda key, _: key < 0)).named("dips")
@@ -61,6 +65,7 @@ def dyck(length: int = 12) -> ra.Program:
 
 
 def induction(length: int = 12, values: int = 10) -> ra.Program:
+    """On up to `length` numbers below `values`, predict what followed the current one when it came before."""
     previous = ra.shift(tokens).named("previous")
     after_twin = Select(previous, tokens, lambda key, query: key == query)
     prediction = Aggregate(after_twin, tokens).named("prediction")

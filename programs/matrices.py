@@ -20,103 +20,158 @@ Places = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Matrix:
+    """A matrix, or a stack of them, inside a RASP program.
+
+    Attributes:
+        sop: the numerical S-op that holds the entries. Pass it to `ra.compile`.
+        places: an array of the matrix's shape, with the position of each entry.
+    """
+
     sop: Any
-    places: Places  # the position of each entry
+    places: Places
 
     def read(self, outputs: Sequence[float]) -> NDArray[np.float64]:
-        """The matrix, from a model's outputs."""
+        """The matrix as an array, from the `outputs` that a model of `sop` gives on one input."""
         return np.array(outputs, np.float64)[self.places]
 
 
 def from_tokens(*shapes: Sequence[int]) -> list[Matrix]:
-    """Matrices that are given as the input, one after another and each row by row."""
-    sizes = [int(np.prod(shape)) for shape in shapes]
-    starts = np.cumsum([0, *sizes])
-    return [
-        Matrix(rasp.tokens, start + _in_order(shape)) for start, shape in zip(starts, shapes, strict=False)
-    ]
+    """Matrices that are given as the input, one after another and each row by row.
+
+    Args:
+        shapes: the shape of each matrix, such as `(3, 3)`.
+    """
+    given = []
+    start = 0
+    for shape in shapes:
+        places = start + _in_order(shape)
+        given.append(Matrix(rasp.tokens, places))
+        start += places.size
+    return given
 
 
 def gather(sop: Any, places: Places) -> Matrix:
-    """One head that lays the entries at `places` out in order."""
+    """One head that lays some entries out in order, from position 0.
+
+    Args:
+        sop: an S-op of numbers.
+        places: for each entry of the result, the position of `sop` to take it from. -1 gives 0.
+    """
     sources = places.ravel().tolist()
     fetch = rasp.Select(rasp.indices, rasp.indices, lambda key, query: key == sources[query % len(sources)])
     return Matrix(rasp.numerical(rasp.Aggregate(fetch, sop, default=0)), _in_order(places.shape))
 
 
 def transpose(matrix: Matrix) -> Matrix:
+    """`matrix` with its last two axes swapped. It takes one head, and is exact."""
     return gather(matrix.sop, matrix.places.swapaxes(-1, -2))
 
 
 def product(a: Matrix, b: Matrix, *, transpose_b: bool = False) -> Matrix:
-    """For each inner index, two heads bring a pair of factors to the place of their entry."""
-    right = b.places if transpose_b else b.places.swapaxes(-1, -2)
-    if a.places.shape[-1] != right.shape[-1]:
+    """The matrix product. For each inner index, two heads bring a pair of factors to their entry's place.
+
+    Args:
+        a: the left factor.
+        b: the right factor.
+        transpose_b: whether to multiply by the transpose of `b`, which costs nothing more.
+    """
+    b_by_column = b.places if transpose_b else b.places.swapaxes(-1, -2)
+    inner_size = a.places.shape[-1]
+    if inner_size != b_by_column.shape[-1]:
         raise ra.RaspAnchorError(
-            f"Cannot multiply {a.places.shape[-1]} columns by {right.shape[-1]} rows. Check the shapes."
+            f"Cannot multiply {inner_size} columns by {b_by_column.shape[-1]} rows. Check the shapes."
         )
-    lefts, rights = np.broadcast_arrays(a.places[..., :, None, :], right[..., None, :, :])
-    terms = [
-        ra.approx.product(gather(a.sop, lefts[..., k]).sop, gather(b.sop, rights[..., k]).sop)
-        for k in range(lefts.shape[-1])
-    ]
-    return Matrix(reduce(_plus, terms), _in_order(lefts.shape[:-1]))
+    # Both are [..., row, column, inner index].
+    left_places, right_places = np.broadcast_arrays(a.places[..., :, None, :], b_by_column[..., None, :, :])
+    terms = []
+    for inner in range(inner_size):
+        left = gather(a.sop, left_places[..., inner])
+        right = gather(b.sop, right_places[..., inner])
+        terms.append(ra.approx.product(left.sop, right.sop))
+    return Matrix(reduce(_plus, terms), _in_order(left_places.shape[:-1]))
 
 
 def relu(matrix: Matrix) -> Matrix:
+    """`matrix` with its negative entries set to 0."""
     return Matrix(ra.approx.maximum(matrix.sop, 0), matrix.places)
 
 
 def max_min(matrix: Matrix) -> Matrix:
-    """Each pair of neighbours in a row, with the larger first."""
+    """The MaxMin activation: each pair of neighbours in a row of `matrix`, with the larger first."""
     if matrix.places.shape[-1] % 2:
         raise ra.RaspAnchorError(
             f"MaxMin sorts pairs, and a row has {matrix.places.shape[-1]} entries. Pad it."
         )
-    first, second = (gather(matrix.sop, np.repeat(matrix.places[..., k::2], 2, axis=-1)) for k in (0, 1))
+    # Both places of a pair get its first entry, and its second.
+    first = gather(matrix.sop, np.repeat(matrix.places[..., 0::2], 2, axis=-1))
+    second = gather(matrix.sop, np.repeat(matrix.places[..., 1::2], 2, axis=-1))
     larger = ra.approx.maximum(first.sop, second.sop)
     smaller = _plus(_plus(first.sop, second.sop), larger, -1)
     # Each is fetched to every other position; elsewhere nothing is selected, and the default is 0.
-    halves = np.where(first.places % 2 == np.arange(2).reshape(2, *[1] * first.places.ndim), first.places, -1)
-    return Matrix(_plus(gather(larger, halves[0]).sop, gather(smaller, halves[1]).sop), first.places)
+    places = first.places
+    at_even_places = gather(larger, np.where(places % 2 == 0, places, -1))
+    at_odd_places = gather(smaller, np.where(places % 2 == 1, places, -1))
+    return Matrix(_plus(at_even_places.sop, at_odd_places.sop), places)
 
 
 def normalise_rows(matrix: Matrix, *, least: float) -> Matrix:
-    """Divide each row by its sum, which is at least `least`. The matrix must be laid out in order."""
-    size, columns = matrix.places.size, matrix.places.shape[-1]
-    same_row = rasp.Select(
-        rasp.indices, rasp.indices, lambda key, query: key // columns == query % size // columns
-    )
+    """Each row divided by its sum.
+
+    Args:
+        matrix: a matrix that is laid out in order from position 0, as the result of `gather` or `product` is.
+        least: a positive number, and a promise that no row's sum is smaller. `run` raises if it is broken.
+    """
+    size = matrix.places.size
+    columns = matrix.places.shape[-1]
+
+    def in_one_row(key: int, query: int) -> bool:
+        entry = query % size  # past the matrix's end, the result repeats
+        return bool(key // columns == entry // columns)
+
+    same_row = rasp.Select(rasp.indices, rasp.indices, in_one_row)
     mean = rasp.numerical(rasp.Aggregate(same_row, matrix.sop, default=0))
     share = ra.approx.reciprocal(_scaled(mean, columns), least=least, tolerance=1e-5 / least)
     return Matrix(ra.approx.product(matrix.sop, share), matrix.places)
 
 
 def softmax(matrix: Matrix) -> Matrix:
-    """By rows. Taking away the row's largest entry keeps each exponential under 1, and their sum above it."""
+    """The softmax of each row of `matrix`."""
     shape = matrix.places.shape
-    columns = [
-        gather(matrix.sop, np.broadcast_to(matrix.places[..., k, None], shape)).sop for k in range(shape[-1])
-    ]
-    below_top = _plus(gather(matrix.sop, matrix.places).sop, _tournament(ra.approx.maximum, columns), -1)
-    return normalise_rows(Matrix(ra.approx.exp(below_top, most=0), _in_order(shape)), least=1)
+    row_entries = []  # the k-th holds, at every place of a row, that row's k-th entry
+    for column in range(shape[-1]):
+        places = np.broadcast_to(matrix.places[..., column, None], shape)
+        row_entries.append(gather(matrix.sop, places).sop)
+    row_maximum = _tournament(ra.approx.maximum, row_entries)
+
+    # Taking the maximum away keeps each exponential at most 1, and their sum at least 1.
+    entries = gather(matrix.sop, matrix.places).sop
+    exponentials = ra.approx.exp(_plus(entries, row_maximum, -1), most=0)
+    return normalise_rows(Matrix(exponentials, _in_order(shape)), least=1)
 
 
 def inverse(matrix: Matrix, *, least_determinant: float) -> Matrix:
-    """Of a 3 x 3 matrix whose determinant is at least that far from 0; `run` refuses one that is nearer."""
+    """The inverse, as the adjugate divided by the determinant.
+
+    Args:
+        matrix: a 3 x 3 matrix.
+        least_determinant: a promise that the determinant is at least this far from 0. `run` checks it.
+    """
     if matrix.places.shape != (3, 3):
         raise ra.RaspAnchorError(f"The inverse takes a 3 x 3 matrix, not one of shape {matrix.places.shape}.")
 
     def across(rows: int, columns: int) -> Any:
+        """At place (j, i), the entry (i + rows, j + columns), counted round the edges."""
         return gather(matrix.sop, np.roll(matrix.places, (-rows, -columns), (0, 1)).T).sop
 
-    minors = ra.approx.product(across(1, 1), across(2, 2)), ra.approx.product(across(1, 2), across(2, 1))
-    adjugate = Matrix(_plus(*minors, -1), _in_order((3, 3)))
-    first_row, first_column = (
-        Matrix(matrix.sop, matrix.places[:1]),
-        Matrix(adjugate.sop, adjugate.places[:, :1]),
-    )
+    diagonal = ra.approx.product(across(1, 1), across(2, 2))
+    antidiagonal = ra.approx.product(across(1, 2), across(2, 1))
+    adjugate = Matrix(_plus(diagonal, antidiagonal, -1), _in_order((3, 3)))
+    first_row = Matrix(matrix.sop, matrix.places[:1])
+    first_column = Matrix(adjugate.sop, adjugate.places[:, :1])
     determinant = product(first_row, first_column).sop
+
+    # `reciprocal` takes positive numbers, so split the determinant into its size and its sign. The sign is
+    # the determinant, scaled up and then clipped to -1..1.
     size = ra.approx.maximum(determinant, _scaled(determinant, -1))
     at_least_minus_one = ra.approx.maximum(_scaled(determinant, 2 / least_determinant), -1)
     sign = _scaled(ra.approx.maximum(_scaled(at_least_minus_one, -1), -1), -1)
@@ -125,7 +180,12 @@ def inverse(matrix: Matrix, *, least_determinant: float) -> Matrix:
 
 
 def match2(sop: Any, modulus: int) -> Any:
-    """1 where the value at some other position adds to this one to give 0 modulo `modulus`. It is exact."""
+    """An S-op that is 1 where the value at some other position adds to this one to give 0. It is exact.
+
+    Args:
+        sop: an S-op of whole numbers.
+        modulus: sums are taken modulo this.
+    """
     cancels = rasp.Select(sop, sop, lambda key, query: (key + query) % modulus == 0)
     partners = rasp.SelectorWidth(cancels & rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.NEQ))
     return rasp.Map(lambda count: int(count > 0), partners.named("partners"))
@@ -144,5 +204,8 @@ def _scaled(sop: Any, factor: float) -> Any:
 
 
 def _tournament(play: Callable[[Any, Any], Any], players: Sequence[Any]) -> Any:
+    """Combine the players two at a time, which takes only log2 of their number in layers."""
     half = len(players) // 2
-    return play(_tournament(play, players[:half]), _tournament(play, players[half:])) if half else players[0]
+    if not half:
+        return players[0]
+    return play(_tournament(play, players[:half]), _tournament(play, players[half:]))

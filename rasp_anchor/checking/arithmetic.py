@@ -22,8 +22,10 @@ _MANY_TERMS = 8
 def lowest_bit(numbers: Floats) -> Floats:
     """The largest power of two that each number is a whole multiple of."""
     fractions, exponents = np.frexp(numbers.astype(np.float64))
-    digits = (fractions * 2.0**53).astype(np.int64)
-    return np.where(digits, np.ldexp((digits & -digits).astype(np.float64), exponents - 53), np.inf)
+    digits = (fractions * 2.0**53).astype(np.int64)  # the significand, as a whole number
+    lowest_digit = (digits & -digits).astype(np.float64)
+    powers = np.ldexp(lowest_digit, exponents - 53)
+    return np.where(digits, powers, np.inf)  # 0 is a multiple of anything
 
 
 def column_grains(matrix: Floats, row_grains: Floats | None = None) -> Floats:
@@ -31,13 +33,16 @@ def column_grains(matrix: Floats, row_grains: Floats | None = None) -> Floats:
     rows, columns = np.nonzero(matrix)
     grains = np.full(matrix.shape[1], np.inf)
     bits = lowest_bit(matrix[rows, columns])
-    np.minimum.at(grains, columns, bits if row_grains is None else bits * row_grains[rows])
+    if row_grains is not None:
+        bits = bits * row_grains[rows]
+    np.minimum.at(grains, columns, bits)
     return grains
 
 
 def spacing(sizes: Floats) -> Floats:
     """The distance between neighbouring float32 numbers of these sizes."""
-    return np.ldexp(ROUNDING, np.frexp(sizes)[1])
+    _, exponents = np.frexp(sizes)
+    return np.ldexp(ROUNDING, exponents)
 
 
 def multiplier(matrix: Floats) -> Any:
@@ -84,27 +89,45 @@ class Numbers:
         return abs(self.value) + self.error
 
     def widened(self, error: TableSum) -> "Numbers":
+        """The same numbers, with more error."""
         return Numbers(self.value, self.error + error * ALLOWANCE, self.grain)
 
     def term(self) -> "PendingSum":
+        """These numbers as a sum of one term each, so that more can be added."""
         size = self.size
+        no_products = np.zeros(len(self.grain))
         return PendingSum(
-            self.value, self.error, size, np.sign(size.high), np.zeros(len(self.grain)), self.grain
+            self.value, self.error, size, count=np.sign(size.high), products=no_products, grain=self.grain
         )
 
     def times(self, weights: Floats) -> "PendingSum":
-        matrix, size = multiplier(weights), self.size
-        sizes = abs(matrix)
-        # Of a one-hot variable only one entry counts at a time.
-        nonzero = {
-            key: np.sign(t.max(axis=0, keepdims=True) if key.real else t) for key, t in size.tables.items()
-        }
-        count = np.minimum((TableSum(nonzero) @ (sizes > 0)).high, np.count_nonzero(weights, axis=0))
-        rounds = ((weights != 0) & (abs(np.frexp(weights)[0]) != 0.5)).any(axis=0)
-        grain = column_grains(weights, self.grain)
-        return PendingSum(self.value @ matrix, self.error @ sizes, size @ sizes, count, rounds * 1.0, grain)
+        """`self @ weights`, before float32 adds the products up."""
+        matrix = multiplier(weights)
+        weight_sizes = abs(matrix)
+        size = self.size
+
+        # How many products can be non-zero at once. Of a one-hot variable only one entry counts at a time.
+        may_be_nonzero = {}
+        for unknown, table in size.tables.items():
+            if unknown.real:  # it lies between rows, where the entries of both count
+                table = table.max(axis=0, keepdims=True)
+            may_be_nonzero[unknown] = np.sign(table)
+        active_products = (TableSum(may_be_nonzero) @ (weight_sizes > 0)).high
+        count = np.minimum(active_products, np.count_nonzero(weights, axis=0))
+
+        significands, _ = np.frexp(weights)
+        multiplies_exactly = (weights == 0) | (abs(significands) == 0.5)  # by a power of two
+        return PendingSum(
+            value=self.value @ matrix,
+            error=self.error @ weight_sizes,
+            size=size @ weight_sizes,
+            count=count,
+            products=(~multiplies_exactly).any(axis=0).astype(float),
+            grain=column_grains(weights, self.grain),
+        )
 
     def affine(self, weights: Floats, bias: Floats) -> "Numbers":
+        """What float32 makes of `self @ weights + bias`."""
         places = np.arange(len(bias))
         parts = [self.times(weights), Numbers.exactly(TableSum.constant(bias)).term()]
         return PendingSum.gathered([(places, part) for part in parts], len(bias)).rounded()
@@ -124,15 +147,16 @@ class PendingSum:
     @classmethod
     def gathered(cls, parts: Sequence[tuple[Ints, "PendingSum"]], width: int) -> "PendingSum":
         """All the terms of the parts, each at its own places in a wider vector."""
-        count, products, grain = np.zeros(width), np.zeros(width), np.full(width, np.inf)
+        count = np.zeros(width)
+        products = np.zeros(width)
+        grain = np.full(width, np.inf)
         for places, part in parts:
             count[places] += part.count
             products[places] += part.products
             grain[places] = np.minimum(grain[places], part.grain)
-        value, error, size = (
-            TableSum.gathered([(places, getattr(part, name)) for places, part in parts], width)
-            for name in ("value", "error", "size")
-        )
+        value = TableSum.gathered([(places, part.value) for places, part in parts], width)
+        error = TableSum.gathered([(places, part.error) for places, part in parts], width)
+        size = TableSum.gathered([(places, part.size) for places, part in parts], width)
         return cls(value, error, size, count, products, grain)
 
     def rounded(self) -> Numbers:
@@ -167,22 +191,27 @@ Write = tuple[Ints, PendingSum]  # some columns of the residual stream, and what
 
 
 def written(numbers: Numbers, weights: Floats) -> Write:
+    """What `numbers @ weights` adds to the residual stream."""
     columns = np.flatnonzero(weights.any(axis=0))
     return columns, numbers.times(weights[:, columns])
 
 
 class SymbolicStream:
-    """The residual stream. Each column is an entry of the vector that was last written to it."""
+    """The residual stream on every input at once. A column is an entry of the vector last written to it."""
 
     def __init__(self, width: int) -> None:
         self.used: Bools = np.zeros(width, bool)  # the other columns are exactly 0
         self._vectors: list[Numbers] = []
-        self._vector, self._entry = np.zeros((2, width), np.intp)
+        self._vector = np.zeros(width, np.intp)  # for each column, which of those holds it
+        self._entry = np.zeros(width, np.intp)  # and where in that
 
     def read(self, columns: Ints) -> Numbers:
         owners = np.where(self.used[columns], self._vector[columns], -1)
-        groups = {owner: np.flatnonzero(owners == owner) for owner in sorted(set(owners.tolist()) - {-1})}
-        parts = [(at, self._vectors[owner][self._entry[columns[at]]]) for owner, at in groups.items()]
+        parts = []
+        for owner in sorted(set(owners.tolist()) - {-1}):
+            places = np.flatnonzero(owners == owner)
+            entries = self._entry[columns[places]]
+            parts.append((places, self._vectors[owner][entries]))
         return Numbers.gathered(parts, len(columns))
 
     def operands(self, weights: Floats) -> tuple[Numbers, Floats]:
@@ -196,32 +225,44 @@ class SymbolicStream:
 
     def add(self, writes: Sequence[Write], bias: Floats) -> None:
         """Add a sublayer's output, which is summed before it joins the stream."""
-        writes = [*writes, written(Numbers.exactly(TableSum.constant(1)), bias[None])]
-        columns = np.unique(np.concatenate([at for at, _ in writes]))
-        width, places = len(columns), np.arange(len(columns))
-        output = PendingSum.gathered(
-            [(columns.searchsorted(at), total) for at, total in writes], width
-        ).rounded()
-        total = PendingSum.gathered(
-            [(places, part.term()) for part in (self.read(columns), output)], width
-        ).rounded()
-        self._vector[columns], self._entry[columns] = len(self._vectors), places
-        self._vectors.append(total)
-        self.used[columns] = total.size.high > 0
+        one = Numbers.exactly(TableSum.constant(1))
+        writes = [*writes, written(one, bias[None])]
+        columns = np.unique(np.concatenate([targets for targets, _ in writes]))
+        width = len(columns)
+        parts = [(columns.searchsorted(targets), addend) for targets, addend in writes]
+        output = PendingSum.gathered(parts, width).rounded()
+
+        places = np.arange(width)
+        before = self.read(columns)
+        after = PendingSum.gathered([(places, before.term()), (places, output.term())], width).rounded()
+        self._vector[columns] = len(self._vectors)
+        self._entry[columns] = places
+        self._vectors.append(after)
+        self.used[columns] = after.size.high > 0
 
 
 def deviation(held: Numbers, wanted: TableSum) -> tuple[Floats, Floats]:
     """For one number and each of `SLOPES`: how far it can be below and above `wanted` ± slope * |wanted|."""
     wanted = wanted.tidied()
-    unknowns = wanted.unknowns
+    difference = held.value - wanted
+    excess_error = held.error - _least_size(wanted) * SLOPES
+    below = (excess_error - difference).high
+    above = (excess_error + difference).high
+    return below, above
+
+
+def _least_size(number: TableSum) -> TableSum:
+    """At most |number|. It is 0 where a sum of tables cannot express that size."""
+    unknowns = number.unknowns
     if len(unknowns) == 1:
-        table = wanted.tables[unknowns[0]]
-        cancels = unknowns[0].real and bool((table[1:] * table[:-1] < 0).any())
-        least = abs(wanted) * (not cancels)
-    else:
-        least = wanted * (1 if wanted.low >= 0 else -1 if wanted.high <= 0 else 0)
-    difference, spare = held.value - wanted, held.error - least * SLOPES
-    return (spare - difference).high, (spare + difference).high
+        table = number.tables[unknowns[0]]
+        passes_zero = unknowns[0].real and bool((table[1:] * table[:-1] < 0).any())  # between two rows
+        return abs(number) * (not passes_zero)
+    if number.low >= 0:
+        return number
+    if number.high <= 0:
+        return number * -1
+    return number * 0
 
 
 def value_of(numbers: Numbers) -> Floats:

@@ -1,4 +1,7 @@
-"""The proof's step for one attention head: whom it attends to, and what it then writes."""
+"""The proof's step for one attention head: whom it attends to, and what it then writes.
+
+No input is run. Queries and keys are known as tables, so the scores are checked on every pair of their rows.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +23,7 @@ from rasp_anchor.checking.arithmetic import (
 from rasp_anchor.checking.meaning import Choices, Meaning, Results
 from rasp_anchor.checking.terms import ONE, TableSum, Unknown, Unproved, require, step
 from rasp_anchor.compiler.graph import Copy, Input, Mean
-from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.language.values import Bools, Floats, Ints
 
 _GAP = 104  # exp(-104) is 0 in float32
 _PYTHON_ROUNDING = 2.0**-52
@@ -43,14 +46,19 @@ def attend(
     meaning: Meaning, nodes: Sequence[Copy | Mean], widths: Sequence[int], head: Mapping[str, Projection]
 ) -> Numbers:
     """Show that the head computes these nodes side by side. Gives its mixture of values, except at BOS."""
-    parts, start, shown = [], 0, set()
+    parts = []
+    start = 0
+    patterns_shown = set()  # nodes that share a head mostly want one pattern, which is checked once
     for node, width in zip(nodes, widths, strict=True):
-        places, start = start + np.arange(width), start + width
+        places = start + np.arange(width)
+        start += width
+        counts = isinstance(node, Mean) and node.counting
+        breaks_ties = isinstance(node, Copy) and node.order is not None
+        pattern = node.selection, counts, breaks_ties
         with step(node.name):
-            counting, order = (node.counting, None) if isinstance(node, Mean) else (False, node.order)
-            if (manner := (node.selection, counting, order is None)) not in shown:
+            if pattern not in patterns_shown:
                 _check_scores(meaning, node, head["Q"], head["K"])
-                shown.add(manner)
+                patterns_shown.add(pattern)
             values = head["V"][places]
             moved = _mean(meaning, node, values) if isinstance(node, Mean) else _copy(meaning, node, values)
         parts.append((places, moved))
@@ -67,88 +75,156 @@ class _Share:
 
 
 class _ClauseScores:
+    """A head's queries and keys, with a row for each value of one clause's operands."""
+
     def __init__(self, queries: Choices, keys: Choices, selected: Bools, q: TableSum, k: TableSum) -> None:
-        self.fits = queries.decide(q) & keys.decide(k)
-        self.q, self.k = queries.table(q), keys.table(k)
+        self.fits = queries.decide(q) & keys.decide(k)  # the dimensions that depend on nothing else
+        self.q = queries.table(q)
+        self.k = keys.table(k)
         self.selected = selected[queries.codes][:, keys.codes]
 
     def size(self, part: slice) -> float:
-        q, k = abs(self.q[:, part]), abs(self.k[:, part])
-        return float(min(q.sum(axis=1).max() * k.max(initial=0), k.sum(axis=1).max() * q.max(initial=0)))
+        """At least the sum of the products' sizes in these dimensions, for any query and key."""
+        q = abs(self.q[:, part])
+        k = abs(self.k[:, part])
+        by_queries = q.sum(axis=1).max() * k.max(initial=0)
+        by_keys = k.sum(axis=1).max() * q.max(initial=0)
+        return float(min(by_queries, by_keys))
 
     def share(self, part: slice) -> _Share | None:
         """None unless these dimensions give all selected pairs one score, and all others less."""
-        lowest, highest, rest = math.inf, -math.inf, -math.inf
-        keys, at_once = multiplier(self.k[:, part].T), max(1, _SCORES_AT_ONCE // len(self.k))
+        lowest_selected = math.inf
+        highest_selected = highest_other = -math.inf
+        keys = multiplier(self.k[:, part].T)
+        at_once = max(1, _SCORES_AT_ONCE // len(self.k))
         for start in range(0, len(self.q), at_once):
             rows = slice(start, start + at_once)
-            scores, selected = self.q[rows, part] @ keys, self.selected[rows]
-            lowest = min(lowest, scores[selected].min(initial=math.inf))
-            highest = max(highest, scores[selected].max(initial=-math.inf))
-            rest = max(rest, scores[~selected].max(initial=-math.inf))
+            scores = self.q[rows, part] @ keys
+            selected = self.selected[rows]
+            lowest_selected = min(lowest_selected, scores[selected].min(initial=math.inf))
+            highest_selected = max(highest_selected, scores[selected].max(initial=-math.inf))
+            highest_other = max(highest_other, scores[~selected].max(initial=-math.inf))
         if not self.selected.any():
-            return _Share(rest, 0, self.size(part))
-        return _Share(highest, highest - rest, self.size(part)) if rest < lowest == highest else None
+            return _Share(top=highest_other, drop=0, size=self.size(part))
+        if highest_other < lowest_selected == highest_selected:
+            return _Share(top=highest_selected, drop=highest_selected - highest_other, size=self.size(part))
+        return None
 
 
 def _splits(clauses: Sequence[_ClauseScores], start: int) -> Iterator[tuple[list[_Share], slice]]:
-    """Ways to give each clause but the last its share of the next dimensions. The last gets the rest."""
+    """Ways to give each clause but the last its share of the next dimensions. The last gets the rest.
+
+    The labels do not say which dimensions belong to which clause, so this searches, longest share first.
+    """
     first, *later = clauses
     width = len(first.fits)
-    reach = start + int(np.append(first.fits[start:], False).argmin())
-    if not later and reach == width:
-        yield [], slice(start, width)
-    for stop in range(reach, start - 1, -1) if later else ():
-        if stop < width and not any(clause.fits[stop] for clause in later):
-            continue
-        if share := first.share(slice(start, stop)):
-            yield from (([share, *shares], rest) for shares, rest in _splits(later, stop))
+    reach = start  # the first dimension that does not fit this clause
+    while reach < width and first.fits[reach]:
+        reach += 1
+    if not later:
+        if reach == width:
+            yield [], slice(start, width)
+        return
+    for stop in range(reach, start - 1, -1):
+        next_has_a_taker = stop == width or any(clause.fits[stop] for clause in later)
+        if next_has_a_taker and (share := first.share(slice(start, stop))):
+            for shares, rest in _splits(later, stop):
+                yield [share, *shares], rest
+
+
+@dataclass(frozen=True)
+class _BosScores:
+    """The scores that involve BOS, before they are scaled."""
+
+    to_bos: TableSum  # from any other query
+    from_bos: TableSum  # to any other key
+    own: TableSum
+
+    @property
+    def size(self) -> float:
+        return float(max(abs(scores).high.item() for scores in (self.to_bos, self.from_bos, self.own)))
+
+
+@dataclass(frozen=True)
+class _TokenScores:
+    """The scores between positions other than BOS, before they are scaled. Each also gets its key's bonus."""
+
+    top: float  # of a selected pair
+    drop: float  # the least by which other pairs fall short. 0 if none is ever selected
+    bonus: Floats  # by the key's index, if the head breaks ties
+    size: float  # at least the sum of the products' sizes
 
 
 def _check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys: Projection) -> None:
     """Show that BOS attends to itself, and others evenly to what the node takes: all other weights are 0."""
     sides = (queries.usual, keys.usual, queries.bos, keys.bos)
     require([side.exact for side in sides], "its queries or keys are not exact in float32")
-    scale, none = math.sqrt(len(keys.usual.grain)), np.zeros(1)
+    scale = math.sqrt(len(keys.usual.grain))
     require(scale, "its queries and keys have no dimensions")
-    bos_query, bos_key = value_of(queries.bos)[:, None], value_of(keys.bos)[:, None]
-    with_bos = [a.affine(b, none) for a, b in zip(sides[:3], (bos_key, bos_query, bos_key), strict=True)]
-    require([scores.exact for scores in with_bos], "its scores with BOS are not exact in float32")
-    to_bos, from_bos, own = (scores.value for scores in with_bos)
-    require(not to_bos.unknowns, "the score of BOS depends on the query")
+    with_bos = _bos_scores(queries, keys)
+    scores = _token_scores(meaning, node, queries.usual, keys.usual)
 
-    used = np.flatnonzero(queries.usual.size.high * keys.usual.size.high)
-    q, k = queries.usual[used], keys.usual[used]
-    clauses = [
-        _ClauseScores(meaning.choices(c.queries), meaning.choices(c.keys), c.selected, q.value, k.value)
-        for c in node.selection.clauses
-    ]
-    order = node.order if isinstance(node, Copy) else None
-    indices = meaning.choices(order) if order else _NOTHING
-    ties = _ClauseScores(_NOTHING, indices, np.ones((1, indices.codes.max() + 1), bool), q.value, k.value)
+    # Dividing by the scale keeps ties. It rounds the scale and both scores, and their difference is rounded.
+    largest = max(scores.size, with_bos.size)
+    gap = (_GAP * scale + 4 * ROUNDING * largest) * ALLOWANCE
+    if isinstance(node, Copy) and node.order:
+        ordered_by = node.order.node
+        require(isinstance(ordered_by, Input) and ordered_by.source == "indices", "it has an unknown order")
+        require(-np.diff(scores.bonus) >= gap, "an earlier position does not clearly win a tie")
+    require(with_bos.own.low - with_bos.from_bos.high >= gap, "BOS may attend to other positions")
+
+    bos = with_bos.to_bos.high.item()
+    best_unselected = scores.top - scores.drop + scores.bonus.max()
+    require(bos - best_unselected >= gap, "a position that is not selected may get attention")
+    if not scores.drop:
+        return
+    selected = scores.top + scores.bonus
+    if isinstance(node, Mean) and node.counting:
+        require(selected == bos, "BOS does not tie with the positions that are counted")
+    else:
+        require(selected - bos >= gap, "BOS may take attention from a selected position")
+
+
+def _bos_scores(queries: Projection, keys: Projection) -> _BosScores:
+    bos_query = value_of(queries.bos)[:, None]
+    bos_key = value_of(keys.bos)[:, None]
+    no_bias = np.zeros(1)
+    to_bos = queries.usual.affine(bos_key, no_bias)
+    from_bos = keys.usual.affine(bos_query, no_bias)
+    own = queries.bos.affine(bos_key, no_bias)
+    require(to_bos.exact and from_bos.exact and own.exact, "its scores with BOS are not exact in float32")
+    require(not to_bos.value.unknowns, "the score of BOS depends on the query")
+    return _BosScores(to_bos.value, from_bos.value, own.value)
+
+
+def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: Numbers) -> _TokenScores:
+    """Show that a score is an exact sum: a share for each of the selector's clauses, and the key's bonus."""
+    used = np.flatnonzero(queries.size.high * keys.size.high)
+    q, k = queries[used], keys[used]
+    clauses = []
+    for clause in node.selection.clauses:
+        operands = meaning.choices(clause.queries), meaning.choices(clause.keys)
+        clauses.append(_ClauseScores(*operands, clause.selected, q.value, k.value))
+
+    # The bonus is treated as one more clause, which selects everything and reads only the key's index.
+    indices = meaning.choices(node.order) if isinstance(node, Copy) and node.order else _NOTHING
+    everything = np.ones((1, indices.codes.max() + 1), bool)
+    ties = _ClauseScores(_NOTHING, indices, everything, q.value, k.value)
     split = next(_splits([*clauses, ties], 0), None)
     if split is None:
         raise Unproved("its scores do not single out the positions that the program selects")
-    shares, rest = split
-    size = sum(share.size for share in shares) + ties.size(rest)
+    shares, tie_dimensions = split
+
+    size = sum(share.size for share in shares) + ties.size(tie_dimensions)
     grain = (q.grain * k.grain).min(initial=math.inf)
     require(max(size * ROUNDING, SMALLEST) <= grain and size < LARGEST, "its scores are not exact in float32")
-
-    # Dividing by the scale keeps ties. It rounds the scale and both scores, and their difference is rounded.
-    largest = max(size, *(abs(scores).high.item() for scores in (to_bos, from_bos, own)))
-    gap = (_GAP * scale + 4 * ROUNDING * largest) * ALLOWANCE
-    bonus = (ties.k[:, rest] @ ties.q[0, rest])[indices.codes.searchsorted(indices.by_row)]
-    if order:
-        require(isinstance(order.node, Input) and order.node.source == "indices", "it has an unknown order")
-        require(-np.diff(bonus) >= gap, "an earlier position does not clearly win a tie")
-    top, bos = sum(share.top for share in shares), to_bos.high.item()
-    drop = min((share.drop for share in shares), default=math.inf)
-    require(own.low - from_bos.high >= gap, "BOS may attend to other positions")
-    require(bos - (top - drop + bonus.max()) >= gap, "a position that is not selected may get attention")
-    if drop and isinstance(node, Mean) and node.counting:
-        require(top + bonus == bos, "BOS does not tie with the positions that are counted")
-    elif drop:
-        require(top + bonus - bos >= gap, "BOS may take attention from a selected position")
+    bonus_by_code = ties.k[:, tie_dimensions] @ ties.q[0, tie_dimensions]
+    return _TokenScores(
+        top=sum(share.top for share in shares),
+        drop=min((share.drop for share in shares), default=math.inf),
+        bonus=bonus_by_code[indices.codes.searchsorted(indices.by_row)],
+        size=size,
+    )
 
 
 def _copy(meaning: Meaning, node: Copy, values: Projection) -> Numbers:
@@ -163,39 +239,76 @@ def _copy(meaning: Meaning, node: Copy, values: Projection) -> Numbers:
 
 
 def _mean(meaning: Meaning, node: Mean, values: Projection) -> Numbers:
-    source, held = meaning.number(node.source), values.usual
-    likely = 4 * (held.error + source.error).high + 1e-4 * abs(source.value).high
-    require(abs((held.value - source.value).tidied()).high <= likely, "its values are not the program's")
-    span = [source.value.low.item(), source.value.high.item()]
-    defaults = [node.default] * (node.counting or not node.selection.fewest)
-    low, high = min(span + defaults), max(span + defaults)
-    points = np.unique([low, high, np.clip(0, low, high)])[:, None]
-    unknown = Unknown(node.name, len(points), real=True)
-    top, bottom = max(-low, high), max(1, low, -high)
-    terms = node.selection.most + node.counting
-    averaged = span + defaults * node.counting
-    one_sign = terms == 1 or min(averaged) >= 0 or max(averaged) <= 0  # the mean size is the mean's size
-    if (terms + 1) * ROUNDING > 0.98 * SLOPES[-1] and top < 2:
-        one_sign = False  # a relative bound is too wide for so long a mean, and the absolute one holds anyway
+    """The exact mean becomes a new unknown. The model and Python each come within a bound of it."""
+    source = meaning.number(node.source)
+    held = values.usual
+    # Only a clearer message: wrong values would otherwise fail at the output, as a large error.
+    plausible_error = 4 * (held.error + source.error).high + 1e-4 * abs(source.value).high
+    mismatch = abs((held.value - source.value).tidied()).high
+    require(mismatch <= plausible_error, "its values are not the program's")
+    mean = _ExactMean(node, source.value)
+    require(mean.terms * (held.size.high + values.bos.size.high) < LARGEST, "a sum may overflow")
 
-    def error(number: Numbers, at_bos: float, rounding: float) -> TableSum:
+    unknown_grain = np.zeros(1)
+    pythons_error = mean.error(source, 0, _PYTHON_ROUNDING)
+    meaning.define_number(node, Numbers(mean.value, pythons_error, unknown_grain))
+    error_at_bos = (abs(value_of(values.bos) - node.default) + values.bos.error.high).item()
+    return Numbers(mean.value, mean.error(held, error_at_bos, ROUNDING), unknown_grain)
+
+
+class _ExactMean:
+    """The true value of a `Mean`, as a real unknown, and how far a computed mean can be from it."""
+
+    def __init__(self, node: Mean, source: TableSum) -> None:
+        self.source = source
+        self.default = node.default
+        self.uses_default = node.counting or not node.selection.fewest
+        self.terms = node.selection.most + node.counting
+
+        source_span = [source.low.item(), source.high.item()]
+        results = [*source_span, node.default] if self.uses_default else source_span
+        low, high = min(results), max(results)
+        self.points = np.unique([low, high, np.clip(0, low, high)])[:, None]
+        self.unknown = Unknown(node.name, len(self.points), real=True)
+        self.value = TableSum.of(self.unknown, self.points)
+        self.largest = max(-low, high)
+        self.smallest = max(1, low, -high)  # the tolerance is not relative below 1
+
+        # If the terms have one sign, their mean size is the mean's size, so the error can be relative to it.
+        averaged = results if node.counting else source_span
+        has_one_sign = self.terms == 1 or min(averaged) >= 0 or max(averaged) <= 0
+        # For a long mean of small numbers, the absolute bound, which always holds, is the tighter one.
+        is_too_long = (self.terms + 1) * ROUNDING > 0.98 * SLOPES[-1] and self.largest < 2
+        self.is_relative = has_one_sign and not is_too_long
+
+    def error(self, number: Numbers, error_at_bos: float, rounding: float) -> TableSum:
         """How far the mean of `number` is from the exact mean, if each operation may err by `rounding`."""
-        intercepts = np.maximum(*deviation(number, source.value)).clip(0)
-        if defaults:
-            intercepts = np.maximum(intercepts, at_bos - SLOPES * abs(node.default))
-        ends = [intercepts + SLOPES * end for end in (top, min(top, bottom) if one_sign else top)]
-        best = np.argmin(ends[0] * ends[1])
-        sizes = abs(points) if one_sign else np.full(points.shape, top)
-        inherited = intercepts[best] + SLOPES[best] * sizes
-        if terms == 1:
-            return TableSum.of(unknown, inherited)
-        # 1/n is rounded, then each product, then each partial sum: the k-th is at most k/n of the largest.
-        roundings = 2 if not number.size.high else terms + 1 if one_sign else terms / 2 + 3
-        share = roundings * rounding * ALLOWANCE * math.exp(terms * rounding)
-        return TableSum.of(unknown, inherited + (sizes + inherited) * share + terms * SMALLEST)
+        sizes = abs(self.points) if self.is_relative else np.full(self.points.shape, self.largest)
+        intercept, slope = self._error_of_a_term(number, error_at_bos)
+        inherited = intercept + slope * sizes
+        if self.terms == 1:
+            return TableSum.of(self.unknown, inherited)
 
-    require(terms * (held.size.high + values.bos.size.high) < LARGEST, "a sum may overflow")
-    value, unknown_grain = TableSum.of(unknown, points), np.zeros(1)
-    at_bos = (abs(value_of(values.bos) - node.default) + values.bos.error.high).item()
-    meaning.define_number(node, Numbers(value, error(source, 0, _PYTHON_ROUNDING), unknown_grain))
-    return Numbers(value, error(held, at_bos, ROUNDING), unknown_grain)
+        # 1/n is rounded, then each product, then each partial sum.
+        roundings: float
+        if not number.size.high:  # a count, where only the term of BOS is not 0
+            roundings = 2
+        elif self.is_relative:
+            roundings = self.terms + 1
+        else:  # the k-th partial sum is at most k/n of the largest term
+            roundings = self.terms / 2 + 3
+        relative_error = roundings * rounding * ALLOWANCE * math.exp(self.terms * rounding)
+        underflow = self.terms * SMALLEST
+        return TableSum.of(self.unknown, inherited + (sizes + inherited) * relative_error + underflow)
+
+    def _error_of_a_term(self, number: Numbers, error_at_bos: float) -> tuple[float, float]:
+        """Each term errs by at most intercept + slope * size. Gives the best such bound for the range."""
+        below, above = deviation(number, self.source)
+        intercepts = np.maximum(below, above).clip(0)
+        if self.uses_default:
+            intercepts = np.maximum(intercepts, error_at_bos - SLOPES * abs(self.default))
+        small_end = min(self.largest, self.smallest) if self.is_relative else self.largest
+        at_large_end = intercepts + SLOPES * self.largest
+        at_small_end = intercepts + SLOPES * small_end
+        best = np.argmin(at_large_end * at_small_end)
+        return intercepts[best], SLOPES[best]

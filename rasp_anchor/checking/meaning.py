@@ -14,16 +14,21 @@ class Choices:
     """The values that a view can take, as a function of one unknown."""
 
     def __init__(self, unknown: Unknown, by_row: Ints) -> None:
-        self.unknown, self.by_row = unknown, by_row
+        self.unknown = unknown
+        self.by_row = by_row  # the view's code for each row of the unknown
+        # The codes that occur, and the first row that has each.
         self.codes, self.rows, places = np.unique(by_row, return_index=True, return_inverse=True)
-        self._leaders = self.rows[places]
+        self._leaders = self.rows[places]  # for each row, the first with the same code
 
     def decide(self, terms: TableSum, *others: Unknown) -> Bools:
         """Which entries depend on nothing but this view and the `others`."""
         decided = np.ones(len(terms.low), bool)
         for unknown, table in terms.tables.items():
-            if unknown not in others:
-                decided &= (table == table[self._leaders if unknown is self.unknown else 0]).all(axis=0)
+            if unknown in others:
+                continue
+            # Rows with the same code must be equal. The table of any other unknown must be constant.
+            expected = table[self._leaders] if unknown is self.unknown else table[0]
+            decided &= (table == expected).all(axis=0)
         return decided
 
     def table(self, terms: TableSum) -> Floats:
@@ -43,12 +48,16 @@ class Results:
         self.table = np.zeros((len(self.seen), self.width))
 
     def add(self, classes: Ints, vectors: Floats) -> None:
+        """Record what is written in some cases. Fails if an earlier case of one class wrote otherwise."""
         fresh = ~self.seen[classes]
-        self.table[classes[fresh]], self.seen[classes] = vectors[fresh], True
+        self.table[classes[fresh]] = vectors[fresh]
+        self.seen[classes] = True
         require(self.table[classes] == vectors, "it writes different things for one and the same value")
 
 
 class Meaning:
+    """The program's value of each node that the model has been shown to compute."""
+
     def __init__(self) -> None:
         self._classes: dict[Node, tuple[Unknown, Ints]] = {}  # the node's class for each row
         self._numbers: dict[Node, Numbers] = {}
@@ -75,13 +84,16 @@ class Meaning:
 
     def number(self, linear: Linear) -> Numbers:
         """The exact sum. Its error is how far Python's rounding may take the program from that."""
-        value, error = TableSum.constant(linear.constant), TableSum.constant(linear.slack)
+        value = TableSum.constant(linear.constant)
+        error = TableSum.constant(linear.slack)
         for view in linear.views:
             choices = self.choices(view)
-            value += TableSum.of(choices.unknown, np.array(view.values, np.float64)[choices.by_row, None])
+            number_by_row = np.array(view.values, np.float64)[choices.by_row]
+            value += TableSum.of(choices.unknown, number_by_row[:, None])
         for real, factor in linear.reals:
             number = self._real(real)
-            value, error = value + number.value * factor, error + number.error * abs(factor)
+            value += number.value * factor
+            error += number.error * abs(factor)
         return Numbers(value, error, np.zeros(1))
 
     def _real(self, node: Real) -> Numbers:

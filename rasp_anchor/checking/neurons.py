@@ -28,6 +28,8 @@ _INEXACT = "what its neurons read is not exact in float32"
 
 @dataclass(frozen=True)
 class MlpWeights:
+    """Some neurons of one MLP: they add `relu(x @ into + bias) @ out`."""
+
     into: Floats
     bias: Floats
     out: Floats
@@ -50,16 +52,18 @@ def mlp_writes(
     meaning: Meaning, stream: SymbolicStream, neurons: MlpWeights, groups: Mapping[PairTable | Steps, slice]
 ) -> list[Write]:
     """What the MLP adds, except at BOS. `groups` says which neurons to try for each node."""
-    writes, free = [], np.ones(len(neurons.bias), bool)
+    writes = []
+    free = np.ones(len(neurons.bias), bool)  # the neurons that no node accounts for yet
     for node, group in groups.items():
         with step(node.name):
             require(free[group], "the labels give its neurons to another variable too")
             if isinstance(node, Steps):
                 cases = _stairs(meaning, node, stream, neurons[group])
             else:
-                rows, columns = meaning.choices(node.rows), meaning.choices(node.columns)
+                rows = meaning.choices(node.rows)
+                columns = meaning.choices(node.columns)
                 if _define_if_unary(meaning, node, rows, columns):
-                    continue
+                    continue  # `plain_write` follows its neurons
                 cases = _cells(node, rows, columns, stream, neurons[group])
             writes.append(_summarise(meaning, node, cases, neurons.out[group]))
             free[group] = False
@@ -71,15 +75,24 @@ def plain_write(stream: SymbolicStream, neurons: MlpWeights) -> Write:
     numbers, into = stream.operands(neurons.into)
     before = numbers.affine(into, neurons.bias)
     silent = (before.value + before.error).high <= 0
-    paired = _pairs(into, neurons) if before.value.unknowns else np.zeros(len(silent), bool)
+    unknowns = before.value.unknowns
+    paired = _pairs(into, neurons) if unknowns else np.zeros_like(silent)
     single = ~silent & ~paired
-    depends = np.zeros(len(single))
-    for unknown in before.value.unknowns:
-        depends += before.value.tables[unknown].any(axis=0) * (1 + unknown.real)
-    require(depends[single] <= 1, "a neuron that no variable accounts for reads several variables, or a mean")
+
+    # A ReLU can be applied row by row only to an entry that is in one table, of a discrete unknown.
+    tables_read = np.zeros(len(single))
+    reads_a_mean = np.zeros_like(single)
+    for unknown in unknowns:
+        reads_it = before.value.tables[unknown].any(axis=0)
+        tables_read += reads_it
+        reads_a_mean |= reads_it & unknown.real
+    is_simple = (tables_read <= 1) & ~reads_a_mean
+    require(is_simple[single], "a neuron that no variable accounts for reads several variables, or a mean")
+
     # relu(x) - relu(-x) is x, so each of a pair may stand for half of its own input.
     value = before.value.map(lambda table: np.where(paired, table / 2, table.clip(0) * single))
-    hidden = Numbers(value, before.error * (paired / 2 + single), np.where(paired, 0, before.grain))
+    error = before.error * (paired / 2 + single)
+    hidden = Numbers(value, error, grain=np.where(paired, 0, before.grain))
     firing = np.flatnonzero(paired | single)
     return written(hidden[firing], neurons.out[firing])
 
@@ -88,7 +101,8 @@ def _pairs(into: Floats, neurons: MlpWeights) -> Bools:
     """Which neurons have a neighbour of their own with all the opposite weights."""
     weights = np.column_stack([into.T, neurons.bias, neurons.out])
     paired = np.zeros(len(weights), bool)
-    for first in np.flatnonzero((weights[:-1] == -weights[1:]).all(axis=1)).tolist():
+    next_is_opposite = (weights[:-1] == -weights[1:]).all(axis=1)
+    for first in np.flatnonzero(next_is_opposite).tolist():
         if not paired[first]:
             paired[first : first + 2] = True
     return paired
@@ -100,11 +114,13 @@ def _define_if_unary(meaning: Meaning, node: PairTable, rows: Choices, columns: 
     if len(unknowns) > 1:
         return False
     [unknown] = unknowns
-    at = [
-        side.by_row if side.unknown is unknown else side.codes.repeat(unknown.rows)
-        for side in (rows, columns)
-    ]
-    meaning.define(node, unknown, node.cells[at[0], at[1]])
+
+    def codes_by_row(operand: Choices) -> Ints:
+        if operand.unknown is unknown:
+            return operand.by_row
+        return operand.codes.repeat(unknown.rows)  # it is constant
+
+    meaning.define(node, unknown, node.cells[codes_by_row(rows), codes_by_row(columns)])
     return True
 
 
@@ -114,14 +130,17 @@ def _cells(
     """Every cell of the table, a row at a time, leaving out the neurons that cannot fire in that row."""
     numbers, into = stream.operands(neurons.into)
     count = len(neurons.bias)
-    may_fire, grain = np.zeros((len(rows.codes), count), bool), np.zeros(count)
+    may_fire = np.zeros((len(rows.codes), count), bool)
+    grain = np.zeros(count)
     for part in _parts(count, rows.unknown.rows + columns.unknown.rows):
         before = numbers.affine(into[:, part], neurons.bias[part])
         require(before.exact, _INEXACT)
         decided = rows.decide(before.value, columns.unknown) & columns.decide(before.value, rows.unknown)
         require(decided, "its neurons depend on more than its two operands")
-        across = before.value.tables.get(columns.unknown, np.zeros((1, 1)))
-        may_fire[:, part] = rows.table(before.value) + (across.max(axis=0) - across[0]) > 0
+        by_column = before.value.tables.get(columns.unknown, np.zeros((1, 1)))
+        in_first_column = rows.table(before.value)
+        gain_in_best_column = by_column.max(axis=0) - by_column[0]
+        may_fire[:, part] = in_first_column + gain_in_best_column > 0
         grain[part] = before.grain
     for code, row, fires in zip(rows.codes, rows.rows, may_fire, strict=True):
         firing = np.flatnonzero(fires)
@@ -133,17 +152,12 @@ def _cells(
 def _stairs(meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpWeights) -> Iterator[_Cases]:
     """Both ends of each range that the source's column can lie in. No neuron may bend between the two."""
     held, into = stream.operands(neurons.into)
-    starts = np.flatnonzero(np.diff(node.codes, prepend=-1))
+    starts = np.flatnonzero(np.diff(node.codes, prepend=-1))  # of each run of points with one class
     if not len(neurons.bias):  # nothing is written, so whatever needs the class will find that it is missing
         yield _Cases(node.codes[starts], np.zeros((len(starts), 0)), slice(None), np.zeros(0))
         return
     require(len(into) == 1, "its neurons do not read one column alone")
-    source = meaning.number(node.source)
-    below, above = deviation(held.widened(source.error), source.value)
-    margins = abs(node.points)[:, None] * SLOPES
-    lows = np.minimum.reduceat(node.points - (below + margins).min(axis=1), starts)
-    highs = np.maximum.reduceat(node.points + (above + margins).min(axis=1), starts)
-    lows, highs = lows.clip(min=(held.value - held.error).low), highs.clip(max=(held.value + held.error).high)
+    lows, highs = _column_ranges(held, meaning.number(node.source), node.points, starts)
     possible = lows <= highs
     require(possible.any() and lows.min() > 0, "its input does not stay on a grid")
     unit = spacing(lows.min(keepdims=True))  # float32 itself makes the column a multiple of this
@@ -155,28 +169,44 @@ def _stairs(meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpW
         before = inputs.affine(into, neurons.bias)
         require(before.exact, _INEXACT)
         table = before.value.at({cases: np.arange(cases.rows)})
-        require(table[::2] * table[1::2] >= 0, "a step lies within the rounding error of a possible value")
+        at_low_end, at_high_end = table[::2], table[1::2]
+        require(at_low_end * at_high_end >= 0, "a step lies within the rounding error of a possible value")
         yield _Cases(classes[part].repeat(2), table.clip(0), slice(None), before.grain)
 
 
+def _column_ranges(held: Numbers, source: Numbers, points: Floats, starts: Ints) -> tuple[Floats, Floats]:
+    """For each run of points, the least and the most that the column holds when the source is one of them."""
+    below, above = deviation(held.widened(source.error), source.value)
+    relative_margins = abs(points)[:, None] * SLOPES  # every slope gives a bound, so take each point's best
+    low_by_point = points - (below + relative_margins).min(axis=1)
+    high_by_point = points + (above + relative_margins).min(axis=1)
+    lows = np.minimum.reduceat(low_by_point, starts).clip(min=(held.value - held.error).low)
+    highs = np.maximum.reduceat(high_by_point, starts).clip(max=(held.value + held.error).high)
+    return lows, highs
+
+
 def _summarise(meaning: Meaning, node: PairTable | Steps, cases: Iterable[_Cases], out: Floats) -> Write:
+    """Show that what the neurons write in these cases depends on the node's class alone, and give that."""
     columns = np.flatnonzero(out.any(axis=0))
     out = out[:, columns]
-    matrix, results, size = multiplier(out), Results(node, len(columns)), np.zeros(len(columns))
+    matrix = multiplier(out)
+    results = Results(node, len(columns))
+    size = np.zeros(len(columns))
     for case in cases:
         weights = matrix[case.firing]
         results.add(case.classes, case.hidden @ weights)
         size = np.maximum(size, (case.hidden @ abs(weights)).max(axis=0))
     return columns, PendingSum(
         value=meaning.conclude(results),
-        error=TableSum.constant(0 * size),
+        error=TableSum.constant(np.zeros_like(size)),
         size=TableSum.constant(size),
-        count=np.count_nonzero(out, axis=0) * 1.0,
+        count=np.count_nonzero(out, axis=0).astype(float),
         products=np.ones(len(columns)),
         grain=column_grains(out, case.grain),
     )
 
 
 def _parts(count: int, floats_each: int) -> list[slice]:
+    """Slices that cover `count` things, few enough at a time to bound the memory."""
     at_once = max(1, _FLOATS_AT_ONCE // floats_each)
     return [slice(start, start + at_once) for start in range(0, count, at_once)]

@@ -21,11 +21,17 @@ _APPROXIMATE = "is approximate. `verify` checks it against its error bound, by r
 
 @dataclass(frozen=True)
 class Proof:
-    """If it holds, `run` raises on inputs that break one of the `assumptions`, and is right on the rest."""
+    """The result of `prove`. It is true if it holds, and prints as a sentence.
+
+    Attributes:
+        holds: whether `run` is shown to raise on inputs that break an assumption, and be right on the rest.
+        assumptions: if it holds, what an input must satisfy, in words.
+        failure: if not, the first step that could not be shown.
+    """
 
     holds: bool
     assumptions: tuple[str, ...] = ()
-    failure: str | None = None  # the first step that could not be shown
+    failure: str | None = None
 
     def __bool__(self) -> bool:
         return self.holds
@@ -41,10 +47,17 @@ class Proof:
 
 
 def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
-    """Whether the weights are shown to compute `expr` on every input up to `max_len`, without running any.
+    """Show from the weights that a model computes `expr` on every input up to `max_len`, without running any.
 
-    `limits` are those that the model was compiled with. A failure is not a counterexample: `verify` looks
-    for one.
+    A failure is not a counterexample: `verify` looks for one.
+
+    Args:
+        model: a model from `compile` with the native back end. Its weights may have been edited since.
+        expr: the program, as the tracr S-op that was compiled.
+        limits: the `Limits` that the model was compiled with, if it needed any.
+
+    Returns:
+        A `Proof`, with `holds`, `assumptions` and `failure`.
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(
@@ -74,7 +87,9 @@ def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
 
 def _plain_circuit(model: Model) -> Circuit:
     """The labels of a model whose forward pass is the one that the proof describes."""
-    circuit, architecture, weights = model.circuit, model.architecture, model.weights
+    circuit = model.circuit
+    architecture = model.architecture
+    weights = model.weights
     if circuit is None or circuit.layout not in ("readable", "compact"):
         raise Unproved("the model was not compiled by the native back end. Check it with `verify`")
     require(circuit.error_bound is None, f"the model {_APPROXIMATE}")
@@ -87,6 +102,7 @@ def _plain_circuit(model: Model) -> Circuit:
 
 
 def _lowered(model: Model, circuit: Circuit, expr: Expr, limits: Limits) -> Graph:
+    """The program's graph, as the compiler's front end makes it for this model."""
     setting = Setting(
         vocab=model.vocab,
         max_len=model.max_len,

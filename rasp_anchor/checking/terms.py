@@ -15,12 +15,14 @@ class Unproved(Exception):
 
 
 def require(holds: Any, otherwise: str) -> None:
+    """Fail the proof with the message `otherwise`, unless every entry of `holds` is true."""
     if not np.all(holds):
         raise Unproved(otherwise)
 
 
 @contextmanager
 def step(name: str) -> Iterator[None]:
+    """Put `name` before the message of a failure inside the block, to say where the proof stopped."""
     try:
         yield
     except Unproved as error:
@@ -44,7 +46,12 @@ ONE = Unknown("a constant", 1)
 
 @dataclass(frozen=True, eq=False)
 class TableSum:
-    """A vector that is the sum of one row of each table. There is always a table for `ONE`."""
+    """A vector that is the sum of one row of each table. There is always a table for `ONE`.
+
+    The embedding of a position, for one, is a row of W_E that the token picks plus a row of W_pos that the
+    index picks. A linear map acts on each table alone, so the work grows with the tables' rows, not with the
+    number of their combinations.
+    """
 
     tables: Mapping[Unknown, Floats]
 
@@ -54,6 +61,7 @@ class TableSum:
 
     @classmethod
     def of(cls, unknown: Unknown, table: Floats) -> "TableSum":
+        """The vector that is just one row of `table`."""
         return cls({ONE: np.zeros((1, table.shape[1])), unknown: table.astype(np.float64, copy=False)})
 
     @classmethod
@@ -93,10 +101,12 @@ class TableSum:
 
     @property
     def high(self) -> Floats:
+        """An upper bound on each entry, over all inputs."""
         return sum((table.max(axis=0) for table in self.tables.values()), np.zeros(1))
 
     @property
     def low(self) -> Floats:
+        """A lower bound on each entry, over all inputs."""
         return sum((table.min(axis=0) for table in self.tables.values()), np.zeros(1))
 
     @property
@@ -106,7 +116,9 @@ class TableSum:
 
     def at(self, rows: Mapping[Unknown, Ints]) -> Floats:
         """A vector for each choice of rows. Other unknowns are held at their first."""
-        total = np.zeros((max(map(len, rows.values()), default=1), self.tables[ONE].shape[1]))
+        choices = max(map(len, rows.values()), default=1)
+        width = self.tables[ONE].shape[1]
+        total = np.zeros((choices, width))
         for unknown, table in self.tables.items():
             total += table[rows.get(unknown, 0)]
         return total
@@ -114,7 +126,11 @@ class TableSum:
     def tidied(self) -> "TableSum":
         """The same vector, with what is constant in each entry moved into one table that the entry needs."""
         varying = {unknown: (table != table[0]).any(axis=0) for unknown, table in self.tables.items()}
-        constant = sum((self.tables[key][:1] * ~varies for key, varies in varying.items()), np.zeros(1))
+        constant: Floats = np.zeros(1)
+        for unknown, varies in varying.items():
+            constant = constant + self.tables[unknown][:1] * ~varies
+
+        # Inside a table the constant can cancel, which makes `abs` tighter.
         tables = {}
         for unknown, varies in varying.items():
             if varies.any():

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
 
 import numpy as np
 
@@ -43,7 +42,14 @@ _INTERPRETED_PAIRS = 100_000  # a batch's share for tracr's own interpreter, ove
 
 @dataclass(frozen=True)
 class Difference:
-    """The first variable that the model holds wrongly."""
+    """The first variable that the model holds wrongly.
+
+    Attributes:
+        origin: the variable's name, expression and source line.
+        position: the first position at which it is wrong, counted from 0 without BOS.
+        expected: the program's value there.
+        found: the value that is read from the model's residual stream.
+    """
 
     origin: Origin
     position: int
@@ -56,9 +62,19 @@ class Difference:
 
 @dataclass(frozen=True)
 class Counterexample:
+    """An input on which the model differs from the program, shortened as far as it still does.
+
+    Attributes:
+        tokens: the input.
+        expected: the program's outputs, or None if it raises.
+        found: the model's outputs, or None if they are not finite.
+        positions: the input's position IDs, if the model takes assigned ones.
+        variable: the first variable that is wrong, if the model's labels let us find one.
+    """
+
     tokens: list[Value]
-    expected: list[Value] | None  # None if the program raises
-    found: list[Value] | None  # None if the model's output is not finite
+    expected: list[Value] | None
+    found: list[Value] | None
     positions: list[list[int]] | None = None
     variable: Difference | None = None
 
@@ -72,19 +88,30 @@ class Counterexample:
             f"program: {listed(self.expected, '(raises)')}",
             f"model:   {listed(self.found, '(not finite)')}",
         ]
-        return "\n".join([*lines, f"First difference: {self.variable}."] if self.variable else lines)
+        if self.variable:
+            lines.append(f"First difference: {self.variable}.")
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True)
 class Verification:
-    """`refusals` counts, by reason, the inputs on which `run` raises. They are not counterexamples."""
+    """The result of `verify`. It is true if it holds, and prints as a short report.
+
+    Attributes:
+        holds: whether no input showed a difference.
+        inputs: how many inputs were run.
+        exhaustive: whether those are all that there are.
+        refusals: for each reason, the number of inputs on which `run` raises. They are not counterexamples.
+        counterexample: if it does not hold, an input that shows it.
+        error_bound: what an approximate model was held to.
+    """
 
     holds: bool
     inputs: int
     exhaustive: bool
     refusals: dict[str, int]
     counterexample: Counterexample | None = None
-    error_bound: float | None = None  # what an approximate model was held to
+    error_bound: float | None = None
 
     def __bool__(self) -> bool:
         return self.holds
@@ -111,9 +138,19 @@ def verify(
     samples: int | None = None,
     seed: int = 0,
 ) -> Verification:
-    """Whether the model gives the program's outputs, or refuses, on `inputs`.
+    """Run a model and its program on the same inputs, and say whether the model is right or refuses on each.
 
-    Without `inputs`, it is run on every input if there are few, and otherwise on about `samples` drawn ones.
+    Args:
+        model: any model: compiled, edited, trained or made by tracr.
+        expr: the program, as a tracr S-op.
+        inputs: lists of tokens, of any lengths. By default it is every input if there are few, and else a
+            sample that favours the rare values of the program's variables.
+        positions: for each of `inputs`, its lists of position IDs, if the model takes assigned ones.
+        samples: about how many inputs to draw when `inputs` is not given. The default is up to 20,000.
+        seed: the seed of that draw.
+
+    Returns:
+        A `Verification`, with a short `counterexample` if the model differs.
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(f"verify takes a model, then its expression, not a {type(model).__name__}.")
@@ -124,18 +161,31 @@ def verify(
     samples = _default_samples(model) if samples is None else samples
     if samples < 1 or seed < 0:
         raise RaspAnchorError("verify needs at least 1 sample, and a seed of at least 0.")
-    tables, tokens = model.architecture.position_ids, len(model.vocab)
-    totals = accumulate(tokens**length for length in range(1, model.max_len + 1))
-    listed = len(list(takewhile(lambda total: total <= max(_FEW, samples), totals)))
+    tables = model.architecture.position_ids
+    listed = _longest_listed(len(model.vocab), model.max_len, budget=max(_FEW, samples))
     rng = np.random.default_rng(seed)
 
-    def batches() -> Iterator[Ints]:
-        yield from (every_input(tokens, length) for length in range(1, listed + 1))
+    def token_batches() -> Iterator[Ints]:
+        for length in range(1, listed + 1):
+            yield every_input(len(model.vocab), length)
         if longer := range(listed + 1, model.max_len + 1):
             yield from sampled_inputs(expr, model.vocab, longer, samples, causal=model.causal, rng=rng)
 
-    drawn = ((rows, _drawn_ids(tables, rows, rng) if tables else None) for rows in batches())
-    return _Checker(model, expr).check(drawn, exhaustive=listed == model.max_len and not tables)
+    def with_ids(tokens: Ints) -> InputBatch:
+        return tokens, _drawn_ids(tables, tokens, rng) if tables else None
+
+    exhaustive = listed == model.max_len and not tables
+    return _Checker(model, expr).check(map(with_ids, token_batches()), exhaustive)
+
+
+def _longest_listed(vocab_size: int, max_len: int, budget: int) -> int:
+    """The greatest length such that all inputs up to it number at most `budget`."""
+    total = 0
+    for length in range(1, max_len + 1):
+        total += vocab_size**length
+        if total > budget:
+            return length - 1
+    return max_len
 
 
 def verify_program(
@@ -149,7 +199,8 @@ def verify_program(
     general = verify(model, program.expr, samples=samples, seed=seed)
     if general.exhaustive or not general.holds:
         return general
-    rng, count = np.random.default_rng(seed), max(1, (samples or _default_samples(model)) // 10)
+    rng = np.random.default_rng(seed)
+    count = max(1, (samples or _default_samples(model)) // 10)
     if isinstance(program, PromptTask):
         own = verify(model, program.expr, *sample_inputs(program, rng, min(count, _TRANSCRIPTS)))
     elif isinstance(program, Task):
@@ -168,14 +219,18 @@ def _default_samples(model: Model) -> int:
 def _given(
     model: Model, inputs: list[Sequence[Value]], positions: Sequence[PositionIds] | None
 ) -> list[InputBatch]:
+    """The caller's inputs, in a batch for each length."""
     if not inputs:
         raise RaspAnchorError("There are no inputs to verify on. Give some, or leave `inputs` out.")
     bos = int(model.architecture.bos)
     batches: list[InputBatch] = []
     for length, rows in sorted(model.rows_by_length(inputs, positions).items()):
-        ids = model.encode_positions(None if positions is None else [positions[row] for row in rows], length)
+        assigned = None if positions is None else [positions[row] for row in rows]
+        ids = model.encode_positions(assigned, length)  # checks them, and adds BOS
+        if ids is not None:
+            ids = ids[..., bos:] - bos
         tokens = model.vocabulary.indices([inputs[row] for row in rows])
-        batches.append((tokens, None if ids is None else ids[..., bos:] - bos))
+        batches.append((tokens, ids))
     return batches
 
 
@@ -184,46 +239,69 @@ def _drawn_ids(tables: tuple[int, ...], tokens: Ints, rng: np.random.Generator) 
     count, length = tokens.shape
     sizes = np.array(tables)[:, None]
     wandering = rng.integers(length, size=(count, len(tables), length))
-    steps = np.where(rng.random((count, 1, 1)) < 0.5, np.arange(length), wandering)
-    return np.asarray((rng.integers(sizes, size=(count, len(tables), 1)) + steps) % sizes)
+    counts_up = rng.random((count, 1, 1)) < 0.5
+    steps = np.where(counts_up, np.arange(length), wandering)
+    starts = rng.integers(sizes, size=(count, len(tables), 1))
+    return np.asarray((starts + steps) % sizes)
 
 
 class _Checker:
+    """Compares one model with one program, and turns the first difference into a short counterexample."""
+
     def __init__(self, model: Model, expr: Expr) -> None:
-        self.model, self.expr = model, expr
+        self.model = model
+        self.expr = expr
         self.nodes = list(walk(expr))
         self.tokens = as_objects(model.vocab)
 
     def check(self, batches: Iterable[InputBatch], exhaustive: bool) -> Verification:
-        count, refusals = 0, Counter[str]()
+        count = 0
+        refusals: Counter[str] = Counter()
         for tokens, ids in batches:
             fault, reasons = self._first_fault(tokens, ids)
             count += len(tokens)
             refusals.update(reasons)
             if fault:
-                return Verification(False, count, False, dict(refusals), self._explain(self._shrink(fault)))
-        return Verification(True, count, exhaustive, dict(refusals), error_bound=self.model.error_bound)
+                example = self._explain(self._shrink(fault))
+                return Verification(
+                    holds=False,
+                    inputs=count,
+                    exhaustive=False,
+                    refusals=dict(refusals),
+                    counterexample=example,
+                )
+        bound = self.model.error_bound
+        return Verification(
+            holds=True, inputs=count, exhaustive=exhaustive, refusals=dict(refusals), error_bound=bound
+        )
 
     def _first_fault(self, tokens: Ints, ids: Ints | None) -> tuple[InputBatch | None, list[str]]:
-        """The batched evaluator gives the reference. The interpreter judges a sample, and every suspect."""
+        """The first input on which the model is wrong, as a batch of one, or else why some are refused.
+
+        The batched evaluator gives the reference. The interpreter judges a sample, and every suspect.
+        """
         inputs = self.tokens[tokens].tolist()
         assigned = None if ids is None else ids.tolist()
-        references = evaluate(
-            self.expr, self.model.vocab, tokens, causal=self.model.causal, positions=ids
-        ).tolist()
+        evaluation = evaluate(self.expr, self.model.vocab, tokens, causal=self.model.causal, positions=ids)
         outputs, refusals = self._attempt(inputs, assigned)
-        stride = max(1, len(inputs) * len(self.nodes) * max(tokens.shape[1], 8) ** 2 // _INTERPRETED_PAIRS)
-        for row, (output, reference) in enumerate(zip(outputs, references, strict=True)):
-            if row in refusals or (row % stride and self._same(output, reference)):
+        pairs_in_an_input = len(self.nodes) * max(tokens.shape[1], 8) ** 2
+        stride = max(1, len(inputs) * pairs_in_an_input // _INTERPRETED_PAIRS)
+        for row, (output, reference) in enumerate(zip(outputs, evaluation.tolist(), strict=True)):
+            if row in refusals:
+                continue
+            is_sampled = row % stride == 0
+            if not is_sampled and self._same(output, reference):
                 continue
             results = self._interpret(inputs[row], assigned and assigned[row])
             if results is None or not self._same(output, list(results[id(self.expr)])):
-                return (tokens[row : row + 1], None if ids is None else ids[row : row + 1]), []
+                its_ids = None if ids is None else ids[row : row + 1]
+                return (tokens[row : row + 1], its_ids), []
         return None, list(refusals.values())
 
     def _attempt(
         self, inputs: list[list[Value]], assigned: list[PositionIds] | None
     ) -> tuple[Sequence[list[Value] | None], dict[int, str]]:
+        """`Model.attempt`, with None for the first output that is not finite and for all after it."""
         try:
             return self.model.attempt(inputs, assigned)
         except RaspAnchorError:  # some output is not finite: halve the batch to find which
@@ -255,28 +333,31 @@ class _Checker:
         if agree(found, expected, NUMERICAL_TOLERANCE if numerical else CATEGORICAL_TOLERANCE):
             return True
         bound = self.model.error_bound
-        return (
-            bound is not None and is_number(found) and is_number(expected) and abs(found - expected) <= bound
-        )
+        if bound is None or not (is_number(found) and is_number(expected)):
+            return False
+        return bool(abs(found - expected) <= bound)
 
     def _shrink(self, fault: InputBatch) -> InputBatch:
         """Drop runs of tokens, long runs first, for as long as the fault stays."""
-        run = fault[0].shape[1] // 2
+        tokens, ids = fault
+        run = tokens.shape[1] // 2
         while run:
-            tokens, ids = fault
             length = tokens.shape[1]
             starts = sorted({*range(0, length - run, run), length - run})
             kept = np.array([np.delete(np.arange(length), slice(start, start + run)) for start in starts])
-            shorter, _ = self._first_fault(
-                tokens[0, kept], None if ids is None else ids[0][:, kept].swapaxes(0, 1)
-            )
-            fault = shorter or fault
-            run = min(run, (length - run) // 2) if shorter else run // 2
-        return fault
+            kept_ids = None if ids is None else ids[0][:, kept].swapaxes(0, 1)
+            shorter, _ = self._first_fault(tokens[0, kept], kept_ids)
+            if shorter:
+                tokens, ids = shorter
+                run = min(run, (length - run) // 2)
+            else:
+                run //= 2
+        return tokens, ids
 
     def _explain(self, fault: InputBatch) -> Counterexample:
-        tokens = self.tokens[fault[0][0]].tolist()
-        ids = None if fault[1] is None else fault[1][0].tolist()
+        batch_tokens, batch_ids = fault
+        tokens = self.tokens[batch_tokens[0]].tolist()
+        ids = None if batch_ids is None else batch_ids[0].tolist()
         results = self._interpret(tokens, ids)
         [found], _ = self._attempt([tokens], ids and [ids])
         if results is None:
@@ -287,22 +368,20 @@ class _Checker:
     def _first_difference(
         self, tokens: list[Value], ids: PositionIds | None, results: dict[int, Value]
     ) -> Difference | None:
+        """Read each labelled variable where it is written, earliest first, and compare with the program."""
         with np.errstate(all="ignore"):
             stages = self.model.stages(tokens, positions=ids)
         by_name = {origin.name: (origin, results[key]) for key, origin in origins(self.expr).items()}
         variables = self.model.circuit.variables if self.model.circuit else ()
         for variable in sorted(variables, key=lambda variable: variable.written):
             residual = stages.get(stage_site(variable.written))
-            if (
-                variable.name not in by_name
-                or residual is None
-                or max(variable.columns, default=0) >= residual.shape[1]
-            ):
+            if variable.name not in by_name:  # a helper of the compiler's, or another program's variable
                 continue
+            if residual is None or max(variable.columns, default=0) >= residual.shape[1]:
+                continue  # the weights were edited, and the label no longer fits them
             origin, values = by_name[variable.name]
-            for position, (found, expected) in enumerate(
-                zip(variable.read(residual[1:]), values, strict=True)
-            ):
+            held = variable.read(residual[1:])
+            for position, (found, expected) in enumerate(zip(held, values, strict=True)):
                 if not self._may_hold(variable, found, expected):
                     return Difference(origin, position, expected, found)
         return None
@@ -310,7 +389,9 @@ class _Checker:
     def _may_hold(self, variable: Variable, found: Value, expected: Value) -> bool:
         if not variable.values:  # a column of numbers cannot show None
             return not is_number(expected) or self._close(found, expected, numerical=True)
-        if found == show(expected) or found.endswith(MERGED) or (found == UNREADABLE and expected is None):
+        stands_for_several = found.endswith(MERGED)
+        is_tracrs_none = found == UNREADABLE and expected is None  # tracr holds None as all zeros
+        if found == show(expected) or stands_for_several or is_tracrs_none:
             return True
         return self._close(_literal(found), expected, numerical=False)
 

@@ -25,8 +25,11 @@ class CodedAttention(CodedVectors):
         self, queries: CodedVectors, keys: CodedVectors, values: CodedVectors, scale: float, causal: bool
     ) -> None:
         super().__init__(values.table)
-        self.queries, self.keys, self.values = queries, keys, values
-        self.scale, self.causal = np.float32(scale), causal
+        self.queries = queries
+        self.keys = keys
+        self.values = values
+        self.scale = np.float32(scale)
+        self.causal = causal
         self._scores: Array = np.empty((0, 0), np.float32)
         self._scored = (0, 0)  # how many queries and keys `_scores` covers
 
@@ -35,15 +38,19 @@ class CodedAttention(CodedVectors):
         return self._scores.nbytes
 
     def run(self, codes: Codes, watches: Sequence[WidthWatch]) -> Ints:
-        queries, keys, values = codes[self.queries], codes[self.keys], codes[self.values]
-        length, batch = len(keys), max(queries.shape[1], keys.shape[1])
-        tabulated = self._tabulate()
-        mixed = np.empty((length, max(batch, values.shape[1])), np.intp)
+        """The head's codes, from those of its inputs. It works through a few query positions at a time."""
+        queries = codes[self.queries]
+        keys = codes[self.keys]
+        values = codes[self.values]
+        length = len(keys)
+        batch = max(queries.shape[1], keys.shape[1], values.shape[1])
+        score = self._look_up if self._tabulate() else self._multiply
+        mixed = np.empty((length, batch), np.intp)
         step = max(1, _SCORES_AT_ONCE // mixed.size)
         for start in range(0, length, step):
             stop = min(start + step, length)
             visible = stop if self.causal else length
-            scores = (self._look_up if tabulated else self._multiply)(queries[start:stop], keys[:visible])
+            scores = score(queries[start:stop], keys[:visible])
             if self.causal and stop - start > 1:
                 scores[~np.tri(stop - start, visible, start, bool)] = -np.inf
             for guard, readings, failed in watches:
@@ -54,25 +61,31 @@ class CodedAttention(CodedVectors):
 
     def _tabulate(self) -> bool:
         """Score every query seen so far against every key, unless there are too many pairs."""
-        sizes = self.queries.table.size, self.keys.table.size
-        if sizes[0] * sizes[1] > _MOST_SCORES:
+        query_count = self.queries.table.size
+        key_count = self.keys.table.size
+        if query_count * key_count > _MOST_SCORES:
             return False
-        if sizes != self._scored:
-            queries, keys = self.queries.table.rows[: sizes[0]], self.keys.table.rows[: sizes[1]]
-            rows, columns = self._scored
-            self._scores = with_room(self._scores, sizes)
-            self._scores[rows : sizes[0], : sizes[1]] = _dot_products(queries[rows:], keys) / self.scale
-            self._scores[:rows, columns : sizes[1]] = (
-                _dot_products(queries[:rows], keys[columns:]) / self.scale
-            )
-            self._scored = sizes
+        if (query_count, key_count) == self._scored:
+            return True
+
+        queries = self.queries.table.rows[:query_count]
+        keys = self.keys.table.rows[:key_count]
+        old_queries, old_keys = self._scored
+        self._scores = with_room(self._scores, (query_count, key_count))
+        new_rows = _dot_products(queries[old_queries:], keys)
+        self._scores[old_queries:query_count, :key_count] = new_rows / self.scale
+        new_columns = _dot_products(queries[:old_queries], keys[old_keys:])
+        self._scores[:old_queries, old_keys:key_count] = new_columns / self.scale
+        self._scored = query_count, key_count
         return True
 
     def _look_up(self, queries: Ints, keys: Ints) -> Array:
         """[queries, keys, batch]."""
-        return self._scores.take(queries[:, None] * np.intp(self._scores.shape[1]) + keys, mode="wrap")
+        row_starts = queries[:, None] * np.intp(self._scores.shape[1])
+        return self._scores.take(row_starts + keys, mode="wrap")  # this mode skips the check of bounds
 
     def _multiply(self, queries: Ints, keys: Ints) -> Array:
+        """The same scores without a table."""
         asking = self.queries.table.rows[queries]
         columns = [np.einsum("qbw,bw->qb", asking, self.keys.table.rows[key]) for key in keys]
         return np.asarray(np.stack(columns, axis=1) / self.scale)
@@ -81,25 +94,37 @@ class CodedAttention(CodedVectors):
         """The code of softmax(scores) @ values, as [queries, batch]."""
         scores -= scores.max(axis=1, keepdims=True)
         attended = scores > -_NEGLIGIBLE
-        mixing = attended.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(len(values))) != 1
-        several = mixing.any()
-        if several and self.table.rows.shape[1] <= _NARROW:
-            weights = np.exp(scores, out=scores)
-            vectors = np.ascontiguousarray(self.table.rows.T[:, : self.table.size]).take(values, axis=1)
-            means = np.einsum("qkb,wkb->qbw", weights, vectors) / weights.sum(axis=1)[..., None]
-            rows, batch, width = means.shape
-            return self.table.add(means.reshape(rows * batch, width)).reshape(rows, batch)
-        if scores.shape[2] == 1:
-            codes: Ints = values[attended[:, :, 0].argmax(axis=1)]
-        else:  # the sum is the one attended code wherever that matters
-            small = values.astype(np.min_scalar_type(self.table.size))
-            codes = (attended.view(np.uint8) * small).sum(axis=1, dtype=small.dtype).astype(np.intp)
-        if several:
-            queries, inputs = np.nonzero(np.broadcast_to(mixing, codes.shape))
-            rows_of_scores = np.broadcast_to(scores, (*scores.shape[:2], codes.shape[1]))[queries, :, inputs]
-            sources = np.broadcast_to(values, (len(values), codes.shape[1]))[:, inputs]
-            codes[queries, inputs] = self.table.add(self._means(np.exp(rows_of_scores.T), sources))
+        keys_attended = attended.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(len(values)))
+        is_mixture = keys_attended != 1
+        has_mixtures = is_mixture.any()
+        if has_mixtures and self.table.rows.shape[1] <= _NARROW:
+            return self._average_all(scores, values)
+
+        codes = self._copied(attended, values)
+        if has_mixtures:
+            batch = codes.shape[1]
+            queries, inputs = np.nonzero(np.broadcast_to(is_mixture, codes.shape))
+            their_scores = np.broadcast_to(scores, (*scores.shape[:2], batch))[queries, :, inputs]
+            their_values = np.broadcast_to(values, (len(values), batch))[:, inputs]
+            codes[queries, inputs] = self.table.add(self._means(np.exp(their_scores.T), their_values))
         return codes
+
+    def _average_all(self, scores: Array, values: Ints) -> Ints:
+        """Ordinary attention for every query, which is quickest if the values are narrow."""
+        weights = np.exp(scores, out=scores)
+        by_dimension = np.ascontiguousarray(self.table.rows.T[:, : self.table.size])
+        vectors = by_dimension.take(values, axis=1)
+        means = np.einsum("qkb,wkb->qbw", weights, vectors) / weights.sum(axis=1)[..., None]
+        queries, batch, width = means.shape
+        return self.table.add(means.reshape(queries * batch, width)).reshape(queries, batch)
+
+    def _copied(self, attended: Bools, values: Ints) -> Ints:
+        """The attended value's code, where a query attends to one key. Elsewhere it means nothing."""
+        if attended.shape[2] == 1:  # every input has the same pattern
+            return np.asarray(values[attended[:, :, 0].argmax(axis=1)])
+        small = values.astype(np.min_scalar_type(self.table.size))
+        sum_of_attended = (attended.view(np.uint8) * small).sum(axis=1, dtype=small.dtype)
+        return np.asarray(sum_of_attended.astype(np.intp))
 
     def _means(self, weights: Array, values: Ints) -> Array:
         """Weighted means over the first axis of two [keys, rows] arrays."""
@@ -113,6 +138,6 @@ class CodedAttention(CodedVectors):
 
 def _dot_products(queries: Array, keys: Array) -> Array:
     """One side is often one-hot, and `product` wants that on the left."""
-    if not len(queries) or not len(keys) or np.count_nonzero(queries[-1]) <= np.count_nonzero(keys[-1]):
-        return product(queries, keys.T)
-    return product(keys, queries.T).T
+    if len(queries) and len(keys) and np.count_nonzero(keys[-1]) < np.count_nonzero(queries[-1]):
+        return product(keys, queries.T).T
+    return product(queries, keys.T)

@@ -14,6 +14,7 @@ from rasp_anchor.language.values import Ints
 from rasp_anchor.model.architecture import Array
 
 _MOST_CELLS = 1 << 21  # combinations of inputs that one lookup remembers
+_MOST_AXES = 16  # a lookup with more parts remembers no combinations
 _FLOATS_AT_ONCE = 1 << 19
 _GATHER_COST = 32  # multiplications in a matrix product that take as long as adding one gathered number
 
@@ -26,12 +27,15 @@ def product(left: Array, right: Array) -> Array:
     if np.count_nonzero(filled) * _GATHER_COST >= left.size:
         return left @ right
     rows, columns = np.divmod(np.flatnonzero(filled), left.shape[1])
-    terms = np.arange(len(rows)) - rows.searchsorted(rows)  # 0 for the first of each row, and so on
-    right = np.ascontiguousarray(right) if len(rows) > len(right) else right
+    rank_in_row = np.arange(len(rows)) - rows.searchsorted(rows)  # 0 for the first of each row, and so on
+    if len(rows) > len(right):  # rows are gathered often enough to pay for a copy
+        right = np.ascontiguousarray(right)
     total = np.zeros((len(left), right.shape[1]), np.float32)
-    for term in range(terms.max(initial=-1) + 1):
-        row, column = rows[terms == term], columns[terms == term]
-        total[row if len(row) < len(left) else slice(None)] += left[row, column, None] * right[column]
+    for rank in range(rank_in_row.max(initial=-1) + 1):
+        row = rows[rank_in_row == rank]
+        column = columns[rank_in_row == rank]
+        targets = slice(None) if len(row) == len(left) else row  # a slice is faster
+        total[targets] += left[row, column, None] * right[column]
     return total
 
 
@@ -50,17 +54,19 @@ def with_room(array: Array, shape: tuple[int, int]) -> Array:
 def _distinct(numbers: Ints) -> Ints:
     """Several times faster than `np.unique`, which hashes."""
     ordered = np.sort(numbers)
-    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
+    is_new = np.append(True, ordered[1:] != ordered[:-1])
+    return ordered.compress(is_new)
 
 
 def _distinct_rows(words: Ints) -> tuple[Ints, Ints]:
     """Some of the rows of a matrix of 32-bit words, and for every row which of those equals it."""
     every = np.arange(len(words))
-    if len(words) < 64 or not words.shape[1]:
+    if len(words) < 64 or not words.shape[1]:  # too few to be worth it: each row stands for itself
         return every, every
     hashes = words[:, 0]
     if words.shape[1] > 1:
-        hashes = np.einsum("rw,w->r", words, np.random.default_rng(0).integers(1 << 63, size=words.shape[1]))
+        multipliers = np.random.default_rng(0).integers(1 << 63, size=words.shape[1])
+        hashes = np.einsum("rw,w->r", words, multipliers)
     distinct = _distinct(hashes)
     places = distinct.searchsorted(hashes)
     chosen = np.empty(len(distinct), np.intp)
@@ -84,6 +90,7 @@ class VectorTable:
 
     @property
     def nbytes(self) -> int:
+        """About: each vector is held as a row and as a key, and has an entry in a dict."""
         return len(self._codes) * (8 * int(self.rows.shape[1]) + 100)
 
     def add(self, vectors: Array) -> Ints:
@@ -121,27 +128,36 @@ class Lookup(CodedVectors):
         self, parts: Sequence[Part], function: Callable[[Array], Array], width: int, scratch: int = 0
     ) -> None:
         super().__init__(VectorTable.empty(width))
-        self.parts, self.function = parts, function
-        self._at_once = max(1, _FLOATS_AT_ONCE // max(1, width, scratch, sum(len(p[1]) for p in parts)))
-        self._known: Ints = np.empty((0,) * min(len(parts), 16), np.intp)  # an axis a part; -1 if unseen
+        self.parts = parts
+        self.function = function
+        input_width = sum(len(entries) for _, entries in parts)
+        self._at_once = max(1, _FLOATS_AT_ONCE // max(1, width, scratch, input_width))
+        # The result's code for each combination of the parts' codes, with an axis a part; -1 if unseen.
+        self._known: Ints = np.empty((0,) * min(len(parts), _MOST_AXES), np.intp)
 
     @property
     def nbytes(self) -> int:
         return self.table.nbytes + self._known.nbytes
 
     def run(self, codes: Codes) -> Ints:
+        """This lookup's codes, from those of its parts."""
         inputs = [codes[node] for node, _ in self.parts]
         sizes = tuple(node.table.size for node, _ in self.parts)
         if len(sizes) == self._known.ndim and math.prod(sizes) <= _MOST_CELLS:
             return shared(self._recall(inputs, sizes))
+
+        # There are too many combinations to remember, so compute those that this batch has.
         stacked = np.stack(np.broadcast_arrays(*inputs), axis=-1)
-        rows = stacked.reshape(-1, len(inputs)).astype(np.uint32)
-        chosen, places = _distinct_rows(rows)
-        return shared(self._compute(list(rows[chosen].T)).take(places).reshape(stacked.shape[:2]))
+        combinations = stacked.reshape(-1, len(inputs)).astype(np.uint32)
+        chosen, places = _distinct_rows(combinations)
+        results = self._compute(list(combinations[chosen].T))
+        return shared(results.take(places).reshape(stacked.shape[:2]))
 
     def _recall(self, inputs: list[Ints], sizes: tuple[int, ...]) -> Ints:
-        if sizes != self._known.shape:
-            smaller, self._known = self._known, np.full(sizes, -1, np.intp)
+        """Look each combination up, after computing those that are new."""
+        if sizes != self._known.shape:  # a part's table has grown
+            smaller = self._known
+            self._known = np.full(sizes, -1, np.intp)
             self._known[tuple(map(slice, smaller.shape))] = smaller
         cells = inputs[0]
         for more, size in zip(inputs[1:], sizes[1:], strict=True):
@@ -154,19 +170,21 @@ class Lookup(CodedVectors):
         return found
 
     def _compute(self, inputs: Sequence[Ints]) -> Ints:
+        """Apply the function to combinations of codes, one array a part. Gives the results' codes."""
         found = []
         for start in range(0, len(inputs[0]), self._at_once):
-            pieces = [
-                node.table.rows[rows[start : start + self._at_once]].take(entries, axis=1)
-                for (node, entries), rows in zip(self.parts, inputs, strict=True)
-            ]
-            found.append(self.table.add(self.function(np.concatenate(pieces, axis=1))))
+            pieces = []
+            for (node, entries), part_codes in zip(self.parts, inputs, strict=True):
+                vectors = node.table.rows[part_codes[start : start + self._at_once]]
+                pieces.append(vectors.take(entries, axis=1))
+            results = self.function(np.concatenate(pieces, axis=1))
+            found.append(self.table.add(results))
         return np.concatenate(found)
 
 
 def shared(codes: Ints) -> Ints:
     """One column of codes if all inputs have the same, so that what follows is computed once."""
     first = codes[:, :1]
-    return (
-        first if codes.shape[1] > 1 and (codes[-1] == first[-1]).all() and (codes == first).all() else codes
-    )
+    # The last position is tested first, since it usually settles the matter.
+    all_agree = codes.shape[1] > 1 and (codes[-1] == first[-1]).all() and (codes == first).all()
+    return first if all_agree else codes

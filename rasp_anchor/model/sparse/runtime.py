@@ -18,20 +18,26 @@ from rasp_anchor.model.sparse.plan import LookupPlan
 Answers = tuple[NDArray[np.object_], dict[int, str]]  # [batch, length] values, and why some rows are refused
 
 _TABLE_BYTES = 1 << 28  # beyond this and four times the weights, the tables are forgotten
+_CACHED_FLOATS = 1 << 17  # an array this large stays in the processor's cache
+_FEWEST_DENSE_POSITIONS = 512  # in a batch, so that matrix products are efficient
+_MOST_SPARSE_POSITIONS = 1 << 16
+_MOST_NEW_FLOATS = 1 << 26  # that a batch adds to the tables, if every position is new
 
 
 class DenseRuntime:
     """The ordinary forward pass."""
 
     def __init__(self, network: Network, readout: Readout) -> None:
-        self.network, self.readout = network, readout
+        self.network = network
+        self.readout = readout
         weights = network.weights
         self._width = max(w.shape[-1] for w in weights.values())
         self._heads = max((len(w) for name, w in weights.items() if name.endswith("W_Q")), default=1)
 
     def batch_size(self, length: int) -> int:
-        floats = max(self._width, self._heads * length)  # a position, in the largest array
-        return max(1, max(512, (1 << 17) // floats) // length)
+        floats_a_position = max(self._width, self._heads * length)  # in the largest array
+        positions = max(_FEWEST_DENSE_POSITIONS, _CACHED_FLOATS // floats_a_position)
+        return max(1, positions // length)
 
     def run(self, ids: Ints, positions: Ints | None) -> Answers:
         with np.errstate(over="ignore", invalid="ignore"):  # the readout refuses what is not finite
@@ -43,18 +49,23 @@ class SparseRuntime:
     """The same sums, done once for each distinct input of a head or a group of neurons, and remembered."""
 
     def __init__(self, network: Network, readout: Readout, guards: Sequence[Guard] = ()) -> None:
-        self.network, self.readout, self.guards = network, readout, guards
+        self.network = network
+        self.readout = readout
+        self.guards = guards
         self._budget = _TABLE_BYTES + 4 * sum(array.nbytes for array in network.weights.values())
         self._plan: LookupPlan | None = None
         self._lock = threading.Lock()
 
     def batch_size(self, length: int) -> int:
-        return max(1, min(1 << 16, (1 << 26) // self.network.weights["W_E"].shape[1]) // length)
+        width = self.network.weights["W_E"].shape[1]
+        positions = min(_MOST_SPARSE_POSITIONS, _MOST_NEW_FLOATS // width)
+        return max(1, positions // length)
 
     def run(self, ids: Ints, positions: Ints | None) -> Answers:
         with self._lock, np.errstate(over="ignore", invalid="ignore"):
             # Taken out while in use, so that an interrupt cannot leave half-filled tables behind.
-            plan, self._plan = self._plan or LookupPlan(self.network, self.guards), None
+            plan = self._plan or LookupPlan(self.network, self.guards)
+            self._plan = None
             codes, refusals = self._follow(plan, ids, positions)
             if sum(step.nbytes for step in plan.steps) <= self._budget:
                 self._plan = plan
@@ -77,16 +88,17 @@ class SparseRuntime:
         return np.broadcast_to(value_by_code.take(codes), shape)
 
     def _follow(self, plan: LookupPlan, ids: Ints, positions: Ints | None) -> tuple[Ints, dict[int, str]]:
+        """Run the plan's steps. Gives the codes of the logits, and why some rows are refused."""
         batch, length = ids.shape
-        numbered = np.arange(length)[:, None]
-        given = [ids.T, *([numbered] * 2 if positions is None else positions.transpose(1, 2, 0))]
-        codes: dict[CodedVectors, Ints] = dict(
-            zip(plan.inputs, map(np.ascontiguousarray, given), strict=False)
-        )
-        codes[plan.constant] = numbered * 0
+        counting_up = np.arange(length)[:, None]
+        position_codes = [counting_up] * 2 if positions is None else list(positions.transpose(1, 2, 0))
+        codes: dict[CodedVectors, Ints] = {plan.constant: np.zeros_like(counting_up)}
+        for embedding, rows in zip(plan.inputs, [ids.T, *position_codes], strict=False):
+            codes[embedding] = np.ascontiguousarray(rows)
         failed = np.zeros((len(self.guards), batch), bool)
 
         def readings(place: int) -> list[Floats]:
+            """What the probes of one guard read, as whole numbers."""
             return [np.rint(probe.table.rows[:, 0].take(codes[probe])) for probe in plan.probes[place]]
 
         for step in plan.steps:
@@ -97,23 +109,31 @@ class SparseRuntime:
                 codes[step] = step.run(codes, watches)
             else:
                 codes[step] = step.run(codes)
+
         refusals: dict[int, str] = {}
         for place, guard in enumerate(self.guards):
-            if guard.kind != "width":
+            if guard.kind != "width":  # those were checked inside their heads
                 failed[place] = broken(guard, readings(place))
-            refusals = dict.fromkeys(np.flatnonzero(failed[place]).tolist(), guard.message) | refusals
+            for row in np.flatnonzero(failed[place]).tolist():
+                refusals.setdefault(row, guard.message)  # the earliest fault is the cause of later ones
         return codes[plan.logits], refusals
 
 
 def runtime(network: Network, readout: Readout, guards: Sequence[Guard]) -> DenseRuntime | SparseRuntime:
     """The faster way to run these weights. Only compiled weights have guards, and they are sparse."""
-    weights, architecture = network.weights, network.architecture
-    plain = (
-        (architecture.norm, architecture.activation, architecture.rotary_base) == ("none", "relu", None)
-        and not any(name.endswith("W_gate") for name in weights)
-        and not weights["W_E"].any(axis=0).all()  # training or a rotation leaves no column unused
-    )
-    # Skipping a zero is wrong beside an infinity.
-    if guards or (plain and all(np.isfinite(array).all() for array in weights.values())):
+    if guards or _suits_lookups(network):
         return SparseRuntime(network, readout, guards)
     return DenseRuntime(network, readout)
+
+
+def _suits_lookups(network: Network) -> bool:
+    weights = network.weights
+    architecture = network.architecture
+    form = architecture.norm, architecture.activation, architecture.rotary_base
+    is_gated = any(name.endswith("W_gate") for name in weights)
+    if form != ("none", "relu", None) or is_gated:
+        return False
+    if weights["W_E"].any(axis=0).all():  # training or a rotation leaves no column unused
+        return False
+    # Skipping a zero is wrong beside an infinity.
+    return all(np.isfinite(array).all() for array in weights.values())
