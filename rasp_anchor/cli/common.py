@@ -10,6 +10,7 @@ from rich.console import Console
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
+from rasp_anchor.interop.pretrained import tokenizer_of
 from rasp_anchor.model.model import Model
 from rasp_anchor.names import names_model, resolve, resolve_model
 from rasp_anchor.tasks.program import Program
@@ -83,15 +84,26 @@ def model_with_program(
 
     The model is None if the program is still to be compiled. `usage` starts the command in messages.
     """
-    if not names_model(name):
-        program = resolve(name, assignments(parameters), bos=None if model_name else bos)
-        assert isinstance(program, Program)
-        model = resolve_model(model_name, bos=bos) if model_name else None
-        return model, program
-    if model_name or parameters:
-        raise RaspAnchorError(f"Name the program first: {usage} --model FILE.")
+    if names_model(name):
+        if model_name or parameters:
+            raise RaspAnchorError(f"Name the program first: {usage} --model FILE.")
+        model = _model_of_values(name, bos)
+        return model, program_of(model, remedy=f"Name it: {usage} --model {name}")
+    program = resolve(name, assignments(parameters), bos=None if model_name else bos)
+    assert isinstance(program, Program)
+    if model_name is None:
+        return None, program
+    return _model_of_values(model_name, bos), program
+
+
+def _model_of_values(name: str, bos: str | None) -> Model:
     model = resolve_model(name, bos=bos)
-    return model, program_of(model, remedy=f"Name it: {usage} --model {name}")
+    if tokenizer_of(model):
+        raise RaspAnchorError(
+            f"{name} reads and writes text, where a program has values. Give a model file, or judge this "
+            f"checkpoint with: rasp-anchor compare TASK --model {name}"
+        )
+    return model
 
 
 def finish(record: Any, as_json: bool, view: Callable[[Console], None]) -> None:

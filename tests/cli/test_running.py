@@ -143,6 +143,7 @@ def test_run_and_explain_take_an_exported_folder(cli):
     Path("words.txt").write_text("a b\n\nc d e\n")
     assert cli("run", "hf", "--inputs", "words.txt").out == "b a\ne d c\n"
     assert "no token for 'stop'" in cli("run", "hf", "stop").err
+    assert "reads and writes text" in cli("verify", "reverse", "--model", "hf").err
     assert cli("explain", "hf", "s t o p", "--json").json["live"]
 
 
