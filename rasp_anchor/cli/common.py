@@ -57,9 +57,6 @@ def _literal_or_text(text: str) -> Any:
         return text
 
 
-is_model_file = names_model
-
-
 def open_model(
     name: str, parameters: list[str] | None = None, layout: str | None = None, bos: str | None = None
 ) -> tuple[Model, Program | None]:

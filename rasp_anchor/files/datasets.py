@@ -11,8 +11,8 @@ import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.catalogue import catalogue, load_program
-from rasp_anchor.files.formats import csv_text
 from rasp_anchor.files.results import result_folder
+from rasp_anchor.files.rows import csv_text
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value, identity
 from rasp_anchor.model.storage import to_json

@@ -7,17 +7,14 @@ import re
 import sys
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rasp_anchor.atomic import write_atomically
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.rows import csv_text as csv_text
-from rasp_anchor.language.values import Value
 
 FilePath = str | os.PathLike[str]
 
@@ -141,8 +138,3 @@ def _object_without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
             f"The key {key!r} is there twice. Keep one, or give a list in place of the object."
         )
     return record
-
-
-def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:
-    """Write `csv_text` of the header and rows."""
-    write_atomically(path, csv_text(header, rows))

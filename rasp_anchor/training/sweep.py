@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.formats import csv_text
 from rasp_anchor.files.results import result_folder
+from rasp_anchor.files.rows import csv_text
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.cluster import on_cluster
 from rasp_anchor.training.folders import STATE, RunRecord, run_folder, stored_record

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
-from rasp_anchor.files.formats import csv_text, write_csv
 from rasp_anchor.files.reading import parse_tokens, read_json, read_labelled, read_pairs, read_sequences
+from rasp_anchor.files.rows import csv_text
 from rasp_anchor.language.values import Vocabulary
 
 NUMBERS = Vocabulary(range(-5, 100))
@@ -221,7 +221,7 @@ def test_command_line_words(words):
 
 def test_csv_text_is_never_a_formula_and_reads_back(tmp_path):
     tokens = ["=1+1", "+a", "-b", "@c", " =d", "\t=e", 'a,"b', "x;=1", -3]
-    write_csv(tmp_path / "out.csv", [f"t{i}" for i in range(len(tokens))], [tokens])
+    (tmp_path / "out.csv").write_text(csv_text([f"t{i}" for i in range(len(tokens))], [tokens]))
     cells = list(csv.reader(io.StringIO((tmp_path / "out.csv").read_text())))[1]
     assert cells == [*("'" + token for token in tokens[:6]), 'a,"b', "x;=1", "-3"]
     assert read_sequences(tmp_path / "out.csv", Vocabulary(tokens)) == [tokens]
