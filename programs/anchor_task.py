@@ -27,9 +27,15 @@ def listed(numbers: int | Iterable[int]) -> list[int]:
     return list(numbers) if isinstance(numbers, Iterable) else [numbers]
 
 
+def all_different(tokens: Sequence[int]) -> bool:
+    """Whether there are some tokens, and none is repeated."""
+    return 0 < len(set(tokens)) == len(tokens)
+
+
 def offsets_of(anchors: Sequence[int], offsets: Sequence[int]) -> Mapping[int, int]:
-    anchors, offsets = listed(anchors), listed(offsets)
-    if not 0 < len(set(anchors)) == len(anchors) == len(offsets):
+    anchors = listed(anchors)
+    offsets = listed(offsets)
+    if not all_different(anchors) or len(anchors) != len(offsets):
         raise ra.RaspAnchorError(
             f"anchors is {anchors} and offsets is {offsets}. Give different anchors, and one offset for each."
         )
@@ -52,7 +58,8 @@ def mixture(samplers: Sequence[Any], shares: Sequence[float] | None = None) -> A
 
     def sample(rng: np.random.Generator, count: int) -> Any:
         drawn = np.stack([sampler(rng, count) for sampler in samplers])
-        return drawn[rng.choice(len(samplers), count, p=shares), np.arange(count)]
+        chosen = rng.choice(len(samplers), count, p=shares)
+        return drawn[chosen, np.arange(count)]
 
     return sample
 
@@ -72,14 +79,16 @@ def anchor_task(
 ) -> ra.Task:
     """A causal task on the tokens from 0 to just past the last key. The example is kept if it suits."""
     anchors = set(anchors)
-    if clash := [a for a in anchors if type(a) is not int or a < 0 or a in every(keys)]:
-        raise ra.RaspAnchorError(
-            f"The anchor {clash[0]!r} is not a whole number outside the keys {keys[0]}..{keys[1]}. "
-            "Change the anchor or the keys."
-        )
+    for anchor in anchors:
+        if type(anchor) is not int or anchor < 0 or anchor in every(keys):
+            raise ra.RaspAnchorError(
+                f"The anchor {anchor!r} is not a whole number outside the keys {keys[0]}..{keys[1]}. "
+                "Change the anchor or the keys."
+            )
     fields = {"causal": True, **fields}
     evaluate = causal_eval.evaluate if fields["causal"] else rasp.evaluate
-    if (len(example), tuple(keys)) != (length, KEYS) or evaluate(fields["expr"], example)[-1] is None:
+    has_the_shape = len(example) == length and tuple(keys) == KEYS
+    if not has_the_shape or evaluate(fields["expr"], example)[-1] is None:
         example = fields["sampler"](np.random.default_rng(0), 1)[0].tolist()
     vocab = range(max([keys[1] + 1, *anchors]) + 1)
     return ra.Task(vocab=vocab, max_len=length, example=example, **fields)

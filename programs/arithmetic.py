@@ -31,9 +31,10 @@ _ADDER = replace(
 
 def _weighted_sum(*terms: tuple[int, Any]) -> Any:
     """Linear, so it takes no layer."""
-    (factor, total), *rest = terms
-    for weight, term in rest:
-        total, factor = rasp.numerical(rasp.LinearSequenceMap(total, term, factor, weight)), 1
+    factor, total = terms[0]
+    for weight, term in terms[1:]:
+        total = rasp.numerical(rasp.LinearSequenceMap(total, term, factor, weight))
+        factor = 1  # the first weight is in the total now
     return total
 
 
@@ -44,7 +45,9 @@ def _digit_value() -> Any:
 def _number(rng: np.random.Generator, smallest: int, largest: int) -> str:
     """Uniform in its length, and then among the numbers of that length."""
     digits = random_digits(rng, smallest, largest)
-    return f"{rng.integers(1, 10)}{digits[1:]}" if digits[0] == "0" and len(digits) > 1 else digits
+    if digits[0] == "0" and len(digits) > 1:
+        return f"{rng.integers(1, 10)}{digits[1:]}"
+    return digits
 
 
 def _write_number(_: str, response: Sequence[Any]) -> str:
@@ -54,7 +57,8 @@ def _write_number(_: str, response: Sequence[Any]) -> str:
 
 def add() -> Any:
     """Two heads and a staircase, after theorem 5.1 of Cho et al. (2024)."""
-    ids, digit = ra.position_ids(), _digit_value()
+    ids = ra.position_ids()
+    digit = _digit_value()
     # The mean of the two digits to add next.
     next_column = rasp.Aggregate(ra.at_most(2, at_offset(ids, -1)), digit, default=0)
     # The mean of the digits a and b just added and the digit c just written.
@@ -66,7 +70,13 @@ def add() -> Any:
         (-2, digit),
         (400, rasp.numerical(rasp.Map(lambda place: int(place == 0), ids)).named("at_top_digit")),
     ).named("column_sum_in_tenths")
-    return rasp.Map(lambda total: "$" if total > 300 else int((total + 5.25) // 10) % 10, tenths).named("sum")
+
+    def next_digit(total: float) -> Any:
+        if total > 300:  # only the top digit's 400 gets it so high
+            return "$"
+        return int((total + 5.25) // 10) % 10  # the nearest whole number, and its last digit
+
+    return rasp.Map(next_digit, tenths).named("sum")
 
 
 def _read_sum(text: str) -> Layout:
@@ -74,7 +84,8 @@ def _read_sum(text: str) -> Layout:
     size = max(len(first), len(second))
     operand = range(1, size + 2)  # its digits, and the sign after it
     tokens = [*map(int, first.zfill(size)), "+", *map(int, second.zfill(size)), "="]
-    return tokens, [[*operand, *operand, *range(size, -1, -1)]]
+    response = range(size, -1, -1)
+    return tokens, [[*operand, *operand, *response]]
 
 
 def addition(max_size: int = 200, train_size: int = 20, test_size: int = 40) -> ra.PromptTask:
@@ -100,7 +111,8 @@ def multiply() -> Any:
     Column k sums to s[k] = a[k] * units + a[k - 1] * tens, and takes a carry of at most 17. Once its digit c
     is written, its carry out is within 0.3 of (s[k] + s[k - 1] / 10 - c) / 10, so rounding finds it.
     """
-    ids, absent = ra.position_ids(), -1
+    ids = ra.position_ids()
+    absent = -1  # unlike None, a function gets to see it
     sign_id = rasp.Aggregate(_marked(rasp.tokens == "*"), ids, default=absent).named("sign_id")
     separator = rasp.Aggregate(_marked(rasp.tokens == "="), rasp.tokens, default=absent).named("separator")
     in_first = _marked(sign_id == absent)
@@ -119,16 +131,21 @@ def multiply() -> Any:
     tens = fetch(at_offset(ids, -2, sign_id) & in_second, "tens")
     names = {-1: "next_digit", 0: "this_digit", 1: "one_back", 2: "two_back"}
     a = [fetch(at_offset(ids, offset) & in_first, name) for offset, name in names.items()]
-    past_top = rasp.SequenceMap(lambda one, two: int(one == absent != two), a[2], a[3])
+    # The product is complete once the top digit of the first number lies two columns back.
+    past_top = rasp.SequenceMap(lambda one, two: int(one == absent and two != absent), a[2], a[3])
     hundredths = _weighted_sum(
         *((weight, times(digit, units)) for weight, digit in zip((100, 10, 1), a[:3], strict=True)),
         *((weight, times(digit, tens)) for weight, digit in zip((100, 10, 1), a[1:], strict=True)),
         (-10, _digit_value()),
         (-1000, rasp.numerical(past_top).named("past_top")),
     ).named("column_sum_in_hundredths")
-    return rasp.Map(lambda total: "$" if total < -500 else int((total + 50) // 100) % 10, hundredths).named(
-        "product"
-    )
+
+    def next_digit(total: float) -> Any:
+        if total < -500:  # only the 1000 past the top gets it so low
+            return "$"
+        return int((total + 50) // 100) % 10  # the nearest whole number, and its last digit
+
+    return rasp.Map(next_digit, hundredths).named("product")
 
 
 def _marked(flag: Any) -> Any:
@@ -144,7 +161,10 @@ def _read_product(text: str) -> Layout:
         raise ra.RaspAnchorError("Both numbers have more than two digits. Make one of them 99 or less.")
     sign = len(first) + 2
     tokens = [*map(int, first), "*", *map(int, second.zfill(2)), "="]
-    return tokens, [[*range(2, sign + 1), *range(sign - 2, sign + 1), *range(sign - 1, -1, -1)]]
+    first_ids = range(2, sign + 1)  # its digits, and the sign after it
+    second_ids = range(sign - 2, sign + 1)
+    response_ids = range(sign - 1, -1, -1)
+    return tokens, [[*first_ids, *second_ids, *response_ids]]
 
 
 def multiplication(max_size: int = 100, train_size: int = 10, test_size: int = 20) -> ra.PromptTask:

@@ -70,7 +70,8 @@ def parts(pattern: str, text: str, expected: str) -> tuple[str, ...]:
 
 
 def random_digits(rng: np.random.Generator, smallest: int, largest: int, base: int = 10) -> str:
-    return "".join(map(str, rng.integers(base, size=rng.integers(smallest, largest + 1)).tolist()))
+    size = rng.integers(smallest, largest + 1)
+    return "".join(map(str, rng.integers(base, size=size).tolist()))
 
 
 def _in_order(digits: str) -> Layout:
@@ -120,7 +121,9 @@ def coupled_reverse(max_size: int = 300, train_size: int = 10, test_size: int = 
 
 def parity(max_size: int = 200, train_size: int = 10, test_size: int = 50) -> ra.PromptTask:
     def extend(bit: Any, so_far: Any) -> Any:
-        return int((bit == 1) != (so_far == 1)) if bit != "$" else "$"
+        if bit == "$":
+            return "$"
+        return int((bit == 1) != (so_far == 1))  # at first, `so_far` is the "="
 
     def last_bit(_: str, response: Sequence[Any]) -> str:
         return "".join(map(str, response[-1:]))

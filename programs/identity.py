@@ -9,7 +9,17 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 
-from .anchor_task import KEYS, Keys, anchor_split, anchor_task, every, listed, mixture, residue_split
+from .anchor_task import (
+    KEYS,
+    Keys,
+    all_different,
+    anchor_split,
+    anchor_task,
+    every,
+    listed,
+    mixture,
+    residue_split,
+)
 
 EXAMPLE = (43, 33, 13, 3, 20, 89, 44, 24, 56)
 
@@ -48,16 +58,29 @@ def identity(
     """`3 x` gives x. The key is `distance` places after the anchor, or before it if that is negative."""
     if not 0 < abs(distance) < length:
         raise ra.RaspAnchorError(f"distance is {distance}. Give 1 to {length - 1}, or their negatives.")
-    pattern = [anchor, *[every(keys)] * abs(distance)][:: 1 if distance > 0 else -1]
     pointer = by_pointer(anchor, distance, length)
-    rivals = {"prefix": by_prefix(anchor, distance)} if distance > 0 else {}
+    splits = residue_split(pointer.selector)
+    rivals = {}
+    if wrap:  # the anchor may stand anywhere, and only a pointer can reach round the end
+        expr = pointer
+        pattern: list[Any] = [anchor]
+    else:
+        expr = by_shift(anchor, distance)
+        beside = [every(keys)] * abs(distance)
+        pattern = [anchor, *beside] if distance > 0 else [*beside, anchor]
+        splits |= anchor_split([anchor], keys, distance)
+        if distance > 0:
+            rivals["prefix"] = by_prefix(anchor, distance)
+        rivals["pointer"] = pointer
+
     far = "" if abs(distance) == 1 else f"{abs(distance)} places "
+    side = "after" if distance > 0 else "before"
     return anchor_task(
-        expr=pointer if wrap else by_shift(anchor, distance),
-        description=f"The token {far}{'after' if distance > 0 else 'before'} the anchor {anchor}",
-        sampler=ra.planted([anchor] if wrap else pattern, fillers=every(keys), length=length),
-        splits=residue_split(pointer.selector) | ({} if wrap else anchor_split([anchor], keys, distance)),
-        rivals={} if wrap else rivals | {"pointer": pointer},
+        expr=expr,
+        description=f"The token {far}{side} the anchor {anchor}",
+        sampler=ra.planted(pattern, fillers=every(keys), length=length),
+        splits=splits,
+        rivals=rivals,
         recipes={
             "standard": ra.Recipe(embedding_scale=0.6),
             "small-embedding": ra.Recipe(rate=3e-3, embedding_scale=0.02, decay=0.2),
@@ -88,7 +111,8 @@ def statistical_output(
     length: int = 9,
 ) -> ra.Task:
     """`3 x` gives x + offsets[i] with probability chances[i]."""
-    offsets, weights = listed(offsets), np.atleast_1d(chances)
+    offsets = listed(offsets)
+    weights = np.atleast_1d(chances)
     if len(offsets) != len(weights) or offsets[weights.argmax()] != 0:
         raise ra.RaspAnchorError("Give one chance for each offset, and make the offset 0 the likeliest.")
     task = identity(anchor, keys=keys, length=length)
@@ -133,13 +157,14 @@ def anchor_length(
 ) -> ra.Task:
     """`3 x`, `2 3 x` and `1 2 3 x` all give x. `long_share` of the anchors have more than one token."""
     tokens = listed(anchor)
-    if len(tokens) < 2 or len(set(tokens)) < len(tokens) or not 0 <= long_share <= 1:
+    if len(tokens) < 2 or not all_different(tokens) or not 0 <= long_share <= 1:
         raise ra.RaspAnchorError(
             "Give an anchor of two or more different tokens, and a long_share of 0 to 1."
         )
     sizes = range(1, len(tokens) + 1)
     samplers = [ra.planted([*tokens[-n:], every(keys)], fillers=every(keys), length=length) for n in sizes]
-    shares = [1 - long_share] + [long_share / len(sizes[1:])] * len(sizes[1:])
+    long_forms = len(tokens) - 1
+    shares = [1 - long_share] + [long_share / long_forms] * long_forms
     key = by_shift(tokens[-1])
     return anchor_task(
         expr=key,

@@ -18,6 +18,7 @@ import rasp_anchor as ra
 
 LETTERS = tuple("abcdefghij")
 NO_QUERY = "-"
+# Whether each style is in upper case, and whether it doubles the letter.
 STYLES = {
     "copy": (False, False),
     "upper": (True, False),
@@ -32,14 +33,17 @@ def placed(two: tuple[str, str], last: bool) -> str:
 
 def restyled(label: str, upper: bool = False, double: bool = False) -> str:
     letter = label.strip("_" + NO_QUERY)
-    return label.replace(letter, (letter.upper() if upper else letter) * (1 + double))
+    written = letter.upper() if upper else letter
+    return label.replace(letter, written * 2 if double else written)
+
+
+def _pairs(last: bool, style: tuple[bool, bool]) -> list[tuple[str, str]]:
+    """Every two letters, with their label under one task."""
+    return [(" ".join(two), restyled(placed(two, last), *style)) for two in permutations(LETTERS, 2)]
 
 
 PAIRS = {
-    f"{place}-{style}": [
-        (" ".join(two), restyled(placed(two, place == "last"), *STYLES[style]))
-        for two in permutations(LETTERS, 2)
-    ]
+    f"{place}-{style}": _pairs(place == "last", STYLES[style])
     for place, style in product(("first", "last"), STYLES)
 }
 
@@ -67,9 +71,11 @@ def program() -> Any:
     double = seen(fits & rasp.Map(lambda y: len(y) == 3, rasp.tokens), "double")
 
     query = rasp.SequenceMap(lambda x, y: x and y and (x, y), previous, letter).named("query")
-    kept = rasp.SequenceMap(lambda two, on: placed(two, on > 0.5) if two else NO_QUERY, query, last).named(
-        "kept"
-    )
+
+    def keep(two: Any, is_last: float) -> str:
+        return placed(two, is_last > 0.5) if two else NO_QUERY
+
+    kept = rasp.SequenceMap(keep, query, last).named("kept")
     cased = rasp.SequenceMap(lambda y, on: restyled(y, upper=on > 0.5), kept, upper).named("cased")
     return rasp.SequenceMap(lambda y, on: restyled(y, double=on > 0.5), cased, double).named("answer")
 
@@ -77,7 +83,11 @@ def program() -> Any:
 def guessing(answer: Any, last: bool, style: tuple[bool, bool]) -> Any:
     """`answer`, except that the first two letters, which no demonstration precedes, get this task's label."""
     two = rasp.SequenceMap(lambda x, y: (x, y), ra.shift(rasp.tokens, 1), rasp.tokens)
-    guess = rasp.SequenceMap(lambda two, i: i == 1 and restyled(placed(two, last), *style), two, rasp.indices)
+
+    def first_label(letters: tuple[str, str], index: int) -> str | bool:
+        return restyled(placed(letters, last), *style) if index == 1 else False
+
+    guess = rasp.SequenceMap(first_label, two, rasp.indices)
     return rasp.SequenceMap(lambda guessed, known: guessed or known, guess, answer)
 
 
@@ -85,12 +95,14 @@ def in_context(shots: int = 3) -> ra.Task:
     """Each input has up to `shots` demonstrations of one task."""
     if not isinstance(shots, int) or shots < 1:
         raise ra.RaspAnchorError(f"shots is {shots!r}. Give a whole number, 1 or more.")
+    # [tasks, pairs, 3]: two letters and their label
     table = np.array([[[*two.split(), label] for two, label in pairs] for pairs in PAIRS.values()], object)
 
     def sampler(rng: np.random.Generator, count: int) -> Any:
         tasks = rng.integers(len(table), size=(count, 1))
         pairs = rng.integers(table.shape[1], size=(count, shots + 1))
-        return table[tasks, pairs].reshape(count, -1)[:, :-1]
+        demonstrations = table[tasks, pairs].reshape(count, -1)
+        return demonstrations[:, :-1]  # the last one loses its label, and is the question
 
     recipe = ra.Recipe(
         layers=3,

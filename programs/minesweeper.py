@@ -12,15 +12,17 @@ import rasp_anchor as ra
 
 from .coupled import DEEP, Layout, at_offset, parts, with_baselines
 
-NONE = -1
+NONE = -1  # unlike None, a function gets to see it
 
 
 def count_mines() -> Any:
     """The first layer finds the next cell's IDs, and the second looks at that cell and round it."""
-    columns, rows = ra.position_ids(0), ra.position_ids(1)
+    columns = ra.position_ids(0)
+    rows = ra.position_ids(1)
     separator = rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key == "=")
     margin = rasp.Aggregate(separator, columns, default=NONE).named("margin")  # one before the first column
     right = rasp.Aggregate(at_offset(columns, 1) & at_offset(rows, 0), columns, default=NONE).named("right")
+    # With no cell to the right, the next one is the first of the row below.
     column = rasp.SequenceMap(lambda r, m: m + 1 if r == NONE else r, right, margin).named("next_column")
     row = rasp.SequenceMap(lambda r, here: here + (r == NONE), right, rows).named("next_row")
 
@@ -62,12 +64,15 @@ def _read(text: str) -> Layout:
 
 
 def _write(text: str, response: Sequence[Any]) -> str:
-    cells, width = "".join(map(str, response)), _board(text)[1]
+    cells = "".join(map(str, response))
+    _, width = _board(text)
     return "/".join(cells[start : start + width] for start in range(0, len(cells), width))
 
 
 def _random_board(rng: np.random.Generator, smallest: int, largest: int) -> str:
-    mines = rng.random(rng.integers(smallest, largest + 1, size=2)) < rng.uniform(0.1, 0.25)
+    shape = rng.integers(smallest, largest + 1, size=2)
+    draws = rng.random(shape)
+    mines = draws < rng.uniform(0.1, 0.25)  # each board has a density of its own
     return "".join("".join(row) + "/" for row in np.where(mines, "M", "E").tolist())
 
 

@@ -52,15 +52,18 @@ def _by_pair(anchors: Sequence[int], total: Callable[[int, int], int], key_first
     anchor = only(anchors)
     if key_first:
         key = ra.shift(rasp.tokens, 2).named("key")
-        first, second = ra.shift(anchor).named("first_anchor"), anchor
+        first = ra.shift(anchor).named("first_anchor")
+        second = anchor
     else:
         key = rasp.tokens
-        first, second = ra.shift(anchor, 2).named("first_anchor"), ra.shift(anchor).named("second_anchor")
+        first = ra.shift(anchor, 2).named("first_anchor")
+        second = ra.shift(anchor).named("second_anchor")
     offset = rasp.SequenceMap(total, first, second).named("offset")
     return ra.broadcast((key + offset).named("result"), where=present(offset)).named("answer")
 
 
 def _last_two(anchors: Iterable[int]) -> list[tuple[int, ...]]:
+    """The last two anchors, in both orders."""
     return list(permutations(list(anchors)[-2:], 2))
 
 
@@ -94,14 +97,19 @@ def composite(
         return special.get((b, a), inferred(a, b))
 
     answer = _by_pair(list(table), inferred, key_first)
-    pattern = [list(map(list, drawn)), every(keys)][:: -1 if key_first else 1]
+    anchor_pairs = [list(pair) for pair in drawn]
+    if key_first:
+        pattern = [every(keys), anchor_pairs]
+        by_key = residue_split(answer.selector, back=2) | anchor_split(table, keys, distance=-1)
+    else:
+        pattern = [anchor_pairs, every(keys)]
+        by_key = residue_split(answer.selector) | anchor_split(table, keys)
     by_pair = {"composite-anchor": partial(composite_anchor, withheld=withheld or _last_two(table))}
-    by_key = residue_split(answer.selector, 2 * key_first) | anchor_split(table, keys, -1 if key_first else 1)
     return anchor_task(
         expr=answer,
         description="The key beside two anchors, plus both of their offsets",
         sampler=ra.planted(pattern, fillers=every(keys), length=length),
-        splits=by_pair | by_key if withheld else by_key | by_pair,
+        splits=by_pair | by_key if withheld else by_key | by_pair,  # the first is the default
         rivals={"symmetric": _by_pair(list(table), mirrored, key_first)} if special else {},
         recipes={"standard": WIDER},
         anchors=table,
@@ -129,11 +137,10 @@ def synonym(
 def mean_of_keys(anchor: int = 3, keys: Keys = KEYS, length: int = 9) -> ra.Task:
     """`3 x y` gives the mean of x and y, rounded down."""
     is_anchor = rasp.tokens == anchor
-    first, second = (
-        ra.shift(is_anchor, 1).named("is_first_key"),
-        ra.shift(is_anchor, 2).named("is_second_key"),
-    )
-    x, y = ra.broadcast(rasp.tokens, first).named("x"), ra.broadcast(rasp.tokens, second).named("y")
+    is_first_key = ra.shift(is_anchor, 1).named("is_first_key")
+    is_second_key = ra.shift(is_anchor, 2).named("is_second_key")
+    x = ra.broadcast(rasp.tokens, where=is_first_key).named("x")
+    y = ra.broadcast(rasp.tokens, where=is_second_key).named("y")
     return anchor_task(
         expr=rasp.SequenceMap(lambda a, b: (a + b) // 2, x, y).named("mean"),
         description=f"The mean of the two tokens after the anchor {anchor}, rounded down",

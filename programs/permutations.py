@@ -21,11 +21,14 @@ def group(size: int) -> list[str]:
 
 
 def compose(first: str, then: str) -> str:
+    """The permutation that does `first`, and after it `then`."""
     return "".join(then[int(place) - 1] for place in first)
 
 
 def is_odd(permutation: str) -> bool:
-    return sum(a > b for a, b in itertools.combinations(permutation, 2)) % 2 == 1
+    """Whether a permutation, written as digits such as "213", takes an odd number of swaps."""
+    inversions = sum(a > b for a, b in itertools.combinations(permutation, 2))
+    return inversions % 2 == 1
 
 
 def _swap_if(odd: bool, permutation: str) -> str:
@@ -55,7 +58,8 @@ def _split_off_parity() -> tuple[SOp, SOp]:
 
     def even_step(token: str, odd_after: bool) -> str:
         odd_before = odd_after != is_odd(token)
-        return _swap_if(odd_after, token[1] + token[0] + token[2:] if odd_before else token)
+        after_first_swap = token[1] + token[0] + token[2:] if odd_before else token
+        return _swap_if(odd_after, after_first_swap)
 
     odd_tokens = _count(rasp.tokens, is_odd).named("odd_tokens")
     odd = rasp.Map(lambda count: count % 2 == 1, odd_tokens).named("odd")
@@ -63,6 +67,7 @@ def _split_off_parity() -> tuple[SOp, SOp]:
 
 
 def sequential(identity: str, max_len: int) -> SOp:
+    """Each layer puts one more token into the product."""
     product = rasp.tokens
     for width in range(1, max_len):
         earlier = ra.shift(product, 1, default=identity).named(f"earlier_{width}")
@@ -71,15 +76,18 @@ def sequential(identity: str, max_len: int) -> SOp:
 
 
 def associative(identity: str, max_len: int) -> SOp:
+    """Each layer doubles the number of tokens in the product."""
     return _scan(rasp.tokens, identity, max_len)
 
 
 def parity_associative(identity: str, max_len: int) -> SOp:
+    """The parity by counting odd tokens, and the rest by doubling."""
     odd, steps = _split_off_parity()
     return rasp.SequenceMap(_swap_if, odd, _scan(steps, identity, max_len)).named("state")
 
 
 def parallel(identity: str, max_len: int) -> SOp:
+    """All by counting, so the depth does not grow with the length. For three objects only."""
     # The even permutations of three objects are rotations, which commute: their order does not matter.
     rotations = (identity, "231", "312")
     odd, steps = _split_off_parity()

@@ -8,7 +8,17 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 
-from .anchor_task import KEYS, Keys, anchor_split, anchor_task, every, listed, only, residue_split
+from .anchor_task import (
+    KEYS,
+    Keys,
+    all_different,
+    anchor_split,
+    anchor_task,
+    every,
+    listed,
+    only,
+    residue_split,
+)
 
 ANCHORS = (1, 2, 3, 4, 5, 6, 7, 8)
 NOTHING = -1  # unlike None, a function gets to see it
@@ -31,14 +41,17 @@ def _count_pairs(length: int, anchors: Sequence[int] | None = None) -> int:
 
 def _distinct(rng: np.random.Generator, tokens: Sequence[int], count: int, each: int) -> Any:
     """`count` rows of `each` different tokens."""
-    return rng.permuted(np.tile(np.unique(tokens), (count, 1)), axis=1)[:, :each]
+    rows = np.tile(np.unique(tokens), (count, 1))
+    return rng.permuted(rows, axis=1)[:, :each]
 
 
 def _ask(rng: np.random.Generator, written: Any, keys: Keys) -> Any:
     """`a1 x1 a2 x2 ... a`, where the last anchor repeats one of those `written`."""
     count, pairs = written.shape
     tokens = rng.choice(every(keys), (count, 2 * pairs + 1))
-    tokens[:, :-1:2], tokens[:, -1] = written, written[np.arange(count), rng.integers(pairs, size=count)]
+    asked = rng.integers(pairs, size=count)
+    tokens[:, :-1:2] = written
+    tokens[:, -1] = written[np.arange(count), asked]
     return tokens
 
 
@@ -53,7 +66,8 @@ def _after(place: Any) -> Any:
 def reading_comprehension(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, length: int = 9) -> ra.Task:
     """`a1 x1 a2 x2 ... a` gives the x after the earlier copy of a."""
     anchors = listed(anchors)
-    pairs, anchor = _count_pairs(length, anchors), only(anchors)
+    pairs = _count_pairs(length, anchors)
+    anchor = only(anchors)
     asked = _same(ra.shift(anchor).named("previous_anchor"), anchor)
     earlier_copy = _same(anchor, anchor) & rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.LT)
     return anchor_task(
@@ -73,7 +87,8 @@ def reading_comprehension(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, l
 def working_memory(anchors: Sequence[int] = (1, 2), keys: Keys = KEYS, length: int = 9) -> ra.Task:
     """Each `a x` writes x to the slot a. The last token names a slot, and the label is what it holds."""
     anchors = listed(anchors)
-    pairs, anchor = _count_pairs(length), only(anchors)
+    pairs = _count_pairs(length)
+    anchor = only(anchors)
     slot = ra.shift(anchor).named("slot")
     # A trained head can simply prefer late positions. RASP has to count, and the underscores say so.
     version = rasp.SelectorWidth(_same(slot, slot)).named("_version")
@@ -112,9 +127,10 @@ def classification(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, length: 
     answer = ra.broadcast(only(anchors), where=is_nearest).named("class")
 
     def sample(rng: np.random.Generator, count: int) -> Any:
-        tokens, tied = np.empty((count, length), int), np.ones(count, bool)
+        tokens = np.empty((count, length), int)
         tokens[:, 1::2] = _distinct(rng, anchors, count, pairs)
-        while tied.any():
+        tied = np.ones(count, bool)
+        while tied.any():  # draw the keys again wherever two are equally near
             tokens[tied, ::2] = rng.choice(every(keys), (tied.sum(), pairs + 1))
             distances = np.sort(abs(tokens[:, :-1:2] - tokens[:, -1:]), axis=1)
             tied = distances[:, 0] == distances[:, 1]
@@ -143,7 +159,7 @@ def recitation(
 ) -> ra.Task:
     """`u 3 v ... u` gives v, and `u 3 v ... v` gives u. The anchor may have several tokens."""
     tokens = listed(anchor)
-    if not tokens or len(set(tokens)) < len(tokens) or not 0 <= forward_share <= 1:
+    if not all_different(tokens) or not 0 <= forward_share <= 1:
         raise ra.RaspAnchorError("Give an anchor of different tokens, and a forward_share of 0 to 1.")
     at_v = ra.shift(rasp.tokens == tokens[-1]).named("after_anchor")
     u = ra.shift(rasp.tokens, len(tokens) + 1).named("earlier_token")
@@ -153,13 +169,14 @@ def recitation(
     plant = ra.planted([every(keys), *tokens, every(keys)], fillers=every(keys), length=length - 1)
 
     def sample(rng: np.random.Generator, count: int) -> Any:
-        story, rows = plant(rng, count), np.arange(count)
-        start = (story == tokens[0]).argmax(axis=1) - 1
-        asked = np.where(rng.random(count) < forward_share, start, start + len(tokens) + 1)
-        return np.column_stack([story, story[rows, asked]])
+        story = plant(rng, count)
+        place_of_u = (story == tokens[0]).argmax(axis=1) - 1
+        place_of_v = place_of_u + len(tokens) + 1
+        asked = np.where(rng.random(count) < forward_share, place_of_u, place_of_v)
+        return np.column_stack([story, story[np.arange(count), asked]])
 
     return anchor_task(
-        expr=_either(forward, backward).named("partner"),
+        expr=rasp.SequenceMap(_first_found, forward, backward).named("partner"),
         description="The partner, across the anchor, of the last token",
         sampler=sample,
         splits=residue_split(marked) | anchor_split(tokens[-1:], keys),
@@ -171,8 +188,10 @@ def recitation(
     )
 
 
-def _either(first: Any, second: Any) -> Any:
-    return rasp.SequenceMap(lambda a, b: a if a != NOTHING else None if b == NOTHING else b, first, second)
+def _first_found(forward: int, backward: int) -> int | None:
+    if forward != NOTHING:
+        return forward
+    return None if backward == NOTHING else backward
 
 
 CATALOGUE = {

@@ -1,6 +1,7 @@
 """Train/test splits. Each is true at the last position of a test input, and is a program like any other."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,20 @@ def modular_residue(
         raise ra.RaspAnchorError(f"modulus is {modulus}. Give a positive whole number.")
     if where is None:
         where = ra.shift(rasp.tokens == anchor).named("after_anchor")
-    place = rasp.Map(lambda index: (index - lag) % modulus if wrap else index - lag, rasp.indices)
+
+    def residue_of_index(index: int) -> int:
+        return (index - lag) % modulus if wrap else index - lag
+
+    place = rasp.Map(residue_of_index, rasp.indices)
     residue = rasp.Map(lambda token: token % modulus, rasp.tokens)
     held_out = rasp.SequenceMap(lambda a, b: a == b, residue, place).named("residue_is_index")
-    held_out = ra.shift(held_out, back) if back else held_out
-    picks = isinstance(where, rasp.Selector)
+    if back:
+        held_out = ra.shift(held_out, back)
+    is_test = (
+        rasp.Aggregate(where, held_out) if isinstance(where, rasp.Selector) else ra.broadcast(held_out, where)
+    )
     return ra.Program(
-        expr=(rasp.Aggregate(where, held_out) if picks else ra.broadcast(held_out, where)).named("is_test"),
+        expr=is_test.named("is_test"),
         vocab=range(101),
         max_len=length,
         causal=True,
@@ -55,16 +63,21 @@ def anchor_based(
     `unseen` gives each anchor's first and last test key. By default the anchors share out the range (one
     or two: the first is trained on the lower half). With `parity` they take odd and even keys in turn.
     """
-    every, parts = range(keys[0], keys[1] + 1), max(len(anchors), 2)
-    bands = [every[len(every) * i // parts : len(every) * (i + 1) // parts] for i in range(parts)]
-    tested = dict(zip(anchors, bands[::-1] if parts == 2 else bands, strict=False))
-    if parity:
-        tested = {anchor: every[(i + 1) % 2 :: 2] for i, anchor in enumerate(anchors)}
+    every = range(keys[0], keys[1] + 1)
     if unseen is not None:
         tested = {anchor: range(first, last + 1) for anchor, (first, last) in unseen.items()}
+    elif parity:
+        tested = {anchor: every[(number + 1) % 2 :: 2] for number, anchor in enumerate(anchors)}
+    else:
+        tested = dict(zip(anchors, _bands(every, len(anchors)), strict=False))
 
-    anchor, key = rasp.Map(lambda token: token if token in tested else None, rasp.tokens), rasp.tokens
-    anchor, key = (ra.shift(anchor, distance), key) if distance > 0 else (anchor, ra.shift(key, -distance))
+    # The earlier of the anchor and its key is brought to the later.
+    anchor = rasp.Map(lambda token: token if token in tested else None, rasp.tokens)
+    key = rasp.tokens
+    if distance > 0:
+        anchor = ra.shift(anchor, distance)
+    else:
+        key = ra.shift(key, -distance)
     held_out = rasp.SequenceMap(lambda a, x: x in tested[a], anchor, key).named("key_is_unseen")
     return ra.Program(
         expr=_anywhere(held_out),
@@ -76,10 +89,20 @@ def anchor_based(
     )
 
 
+def _bands(keys: range, anchors: int) -> list[range]:
+    """The test keys of each anchor, when the anchors share out the range."""
+    if anchors <= 2:
+        half = len(keys) // 2
+        return [keys[half:], keys[:half]]
+    edges = [len(keys) * number // anchors for number in range(anchors + 1)]
+    return [keys[start:stop] for start, stop in pairwise(edges)]
+
+
 def composite_anchor(withheld: Sequence[Any] = ((3, 4), (4, 3)), length: int = 9) -> ra.Program:
     """Whole pairs of anchors are kept out of training. `withheld` is one pair or several."""
     pairs = set(as_pairs("withheld", withheld))
-    anchor = rasp.Map(lambda token: token if any(token in pair for pair in pairs) else None, rasp.tokens)
+    in_pairs = {anchor for pair in pairs for anchor in pair}
+    anchor = rasp.Map(lambda token: token if token in in_pairs else None, rasp.tokens)
     previous = ra.shift(anchor).named("previous_anchor")
     held_out = rasp.SequenceMap(lambda a, b: (a, b) in pairs, previous, anchor).named("pair_is_withheld")
     return ra.Program(
@@ -101,6 +124,7 @@ def as_pairs(parameter: str, given: Any) -> list[tuple[int, ...]]:
 
 
 def _anywhere(flag: Any) -> Any:
+    """True from the first position at which `flag` is."""
     count = rasp.SelectorWidth(rasp.Select(flag, flag, lambda key, _: bool(key))).named("held_out_so_far")
     return (count > 0).named("is_test")
 

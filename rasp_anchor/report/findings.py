@@ -18,6 +18,8 @@ _MARKERS = "osD^vP*X<"
 
 @dataclass(frozen=True)
 class Series:
+    """One line of a plot."""
+
     label: str
     xs: Sequence[float | str]
     ys: Sequence[Sequence[float]]  # for each x, the value of each seed
@@ -38,6 +40,8 @@ class Plot:
 
 @dataclass(frozen=True)
 class Table:
+    """A cell may be a list, which holds each seed's value."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -57,7 +61,9 @@ class Table:
 def _cell(value: Any) -> str:
     if isinstance(value, list | tuple):
         return " ".join(map(_cell, value))
-    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return "-" if value is None else str(value)
 
 
 def picture(plots: Sequence[Plot], across: int = 3) -> bytes:
@@ -69,7 +75,8 @@ def picture(plots: Sequence[Plot], across: int = 3) -> bytes:
     down = math.ceil(len(plots) / across)
     legend_lines = max(len(plot.series) for plot in plots)
     with rc_context({"text.parse_math": False, "font.size": 10}):  # a $ in a label is text
-        figure = Figure((5.2 * across, (3.7 + 0.2 * legend_lines) * down), dpi=110, layout="constrained")
+        inches = (5.2 * across, (3.7 + 0.2 * legend_lines) * down)
+        figure = Figure(inches, dpi=110, layout="constrained")
         for number, plot in enumerate(plots):
             _draw(figure.add_subplot(down, across, number + 1), plot)
         buffer = io.BytesIO()
@@ -82,27 +89,11 @@ def _draw(axes: Any, plot: Plot) -> None:
     named = any(isinstance(x, str) for x in every_x)
     lines = []
     for number, series in enumerate(plot.series):
-        nudge = (number - (len(plot.series) - 1) / 2) * 0.5 / len(plot.series)
-        points = [
-            (every_x.index(x) + nudge if named else x, ys)
-            for x, ys in zip(series.xs, series.ys, strict=True)
-            if len(ys)
-        ]
-        colour, dense = _COLOURS[number % len(_COLOURS)], len(points) > 12 and not named
-        lines += axes.plot(
-            [x for x, _ in points],
-            [fmean(ys) for _, ys in points],
-            color=colour,
-            linestyle="none" if named else "--" if series.paper else "-",
-            marker=_MARKERS[number % len(_MARKERS)],
-            markersize=8 if named else 5,
-            markevery=len(points) // 5 if dense else 1,
-            markerfacecolor="white" if series.paper else colour,
-        )
-        dots = [(x, y) for x, ys in points if len(ys) > 1 for y in ys]
-        axes.scatter(
-            [x for x, _ in dots], [y for _, y in dots], s=5 if dense else 14, color=colour, alpha=0.4, lw=0
-        )
+        xs = series.xs
+        if named:  # the series stand side by side at each name
+            from_middle = number - (len(plot.series) - 1) / 2
+            xs = [every_x.index(x) + from_middle * 0.5 / len(plot.series) for x in series.xs]
+        lines.append(_draw_series(axes, series, xs, number, named))
     _label_axes(axes, plot, every_x, named)
     labels = [textwrap.shorten(series.label, 64, placeholder="…") for series in plot.series]
     axes.legend(
@@ -116,14 +107,36 @@ def _draw(axes: Any, plot: Plot) -> None:
     )
 
 
+def _draw_series(axes: Any, series: Series, xs: Sequence[Any], number: int, named: bool) -> Any:
+    """Draws the means at `xs` and a dot for each seed, and returns the line for the legend."""
+    points = [(x, seeds) for x, seeds in zip(xs, series.ys, strict=True) if len(seeds)]
+    colour = _COLOURS[number % len(_COLOURS)]
+    crowded = len(points) > 12 and not named
+    line_style = "--" if series.paper else "-"
+    (line,) = axes.plot(
+        [x for x, _ in points],
+        [fmean(seeds) for _, seeds in points],
+        color=colour,
+        linestyle="none" if named else line_style,
+        marker=_MARKERS[number % len(_MARKERS)],
+        markersize=8 if named else 5,
+        markevery=len(points) // 5 if crowded else 1,
+        markerfacecolor="white" if series.paper else colour,
+    )
+    dots = [(x, y) for x, seeds in points if len(seeds) > 1 for y in seeds]
+    dot_xs = [x for x, _ in dots]
+    dot_ys = [y for _, y in dots]
+    axes.scatter(dot_xs, dot_ys, s=5 if crowded else 14, color=colour, alpha=0.4, lw=0)
+    return line
+
+
 def _label_axes(axes: Any, plot: Plot, every_x: list[Any], named: bool) -> None:
     values = [y for series in plot.series for ys in series.ys for y in ys]
     axes.set(xlabel=plot.x, ylabel=plot.y)
     axes.set_title(textwrap.fill(plot.title, 52), loc="left", fontsize=11, fontweight="bold")
     if named:
-        axes.set_xticks(
-            range(len(every_x)), [textwrap.fill(str(x), max(56 // len(every_x), 8)) for x in every_x]
-        )
+        characters = max(56 // len(every_x), 8)  # that fit under one tick
+        axes.set_xticks(range(len(every_x)), [textwrap.fill(str(x), characters) for x in every_x])
         axes.set_xlim(-0.5, len(every_x) - 0.5)
     else:
         if plot.log_x:
@@ -145,6 +158,7 @@ def _label_axes(axes: Any, plot: Plot, every_x: list[Any], named: bool) -> None:
 def over_training(label: str, curves: Sequence[Sequence[dict[str, float]]], measure: str) -> Series:
     """One measure of several seeds' training curves."""
     by_step: dict[float, list[float]] = {}
-    for point in (point for curve in curves for point in curve):
-        by_step.setdefault(point["step"], []).append(point[measure])
+    for curve in curves:
+        for point in curve:
+            by_step.setdefault(point["step"], []).append(point[measure])
     return Series(label, list(by_step), list(by_step.values()))

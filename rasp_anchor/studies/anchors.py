@@ -1,12 +1,13 @@
 """What the anchor-function studies share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from rasp_anchor.files.datasets import load_data
-from rasp_anchor.studies.study import Lab
+from rasp_anchor.studies.study import Lab, Series
 from rasp_anchor.tasks.examples import Examples
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.sampled_data import HELD_OUT
@@ -24,6 +25,11 @@ def seeded_runs(lab: Lab, task: Task | TrainingData, recipe: Recipe) -> list[Run
         mlp_width = 8 if recipe.network == "mlp" else 0
         recipe = replace(recipe, layers=layers, width=8, mlp_width=mlp_width, norm="none", batch=8, steps=2)
     return [lab.train(task, recipe, seed) for seed in lab.seeds]
+
+
+def from_paper(label: str, figures: Mapping[Any, float]) -> Series:
+    """A paper's figures, by x, as a line of a plot."""
+    return Series(label, list(figures), [[y] for y in figures.values()], paper=True)
 
 
 def with_seen_test(task: Task, split: str | None = None) -> TrainingData:
@@ -46,4 +52,5 @@ def mean(values: Sequence[float]) -> float:
 
 
 def verdict(appears: bool, claim: str) -> str:
-    return f"The paper finds that {claim}. That {'appears' if appears else 'does not appear'} at this scale."
+    outcome = "appears" if appears else "does not appear"
+    return f"The paper finds that {claim}. That {outcome} at this scale."

@@ -1,8 +1,8 @@
 """Whether anchors with one meaning are learned before anchors with two."""
 
 from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.studies.anchors import SOURCE, accuracies, seeded_runs, verdict
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table, over_training
+from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, seeded_runs, verdict
+from rasp_anchor.studies.study import Findings, Lab, Plot, Study, Table, over_training
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.trainer import Run
 
@@ -14,20 +14,28 @@ LEARNED = 0.9
 
 
 def first_learned(run: Run) -> int | None:
-    return next((int(point["step"]) for point in run.curve if point["test_accuracy"] >= LEARNED), None)
+    """The first measured step at which the run passes `LEARNED`."""
+    for point in run.curve:
+        if point["test_accuracy"] >= LEARNED:
+            return int(point["step"])
+    return None
+
+
+def is_sooner(step: int | None, other: int | None) -> bool:
+    return step is not None and (other is None or step < other)
 
 
 def run(lab: Lab) -> Findings:
-    runs = {
-        name: seeded_runs(lab, load_task("multi-anchor", offsets=offsets), RECIPE)
-        for name, offsets in OFFSETS.items()
-    }
-    steps = {name: list(map(first_learned, seeds)) for name, seeds in runs.items()}
-    sooner = sum(bool(low) and (not high or low < high) for low, high in zip(*steps.values(), strict=True))
-    curves = [
-        over_training(name, [run.curve for run in seeds], "test_accuracy") for name, seeds in runs.items()
-    ]
-    paper = [Series(name, list(ys), [[y] for y in ys.values()], paper=True) for name, ys in PAPER.items()]
+    runs = {}
+    steps = {}
+    curves = []
+    for name, offsets in OFFSETS.items():
+        runs[name] = seeded_runs(lab, load_task("multi-anchor", offsets=offsets), RECIPE)
+        steps[name] = [first_learned(run) for run in runs[name]]
+        curves.append(over_training(name, [run.curve for run in runs[name]], "test_accuracy"))
+    low_steps, high_steps = steps.values()
+    sooner = sum(map(is_sooner, low_steps, high_steps))
+    paper = [from_paper(name, figures) for name, figures in PAPER.items()]
     return Findings(
         summary=[
             verdict(

@@ -14,7 +14,8 @@ from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.recipe import Recipe
 
 GAMMAS = (0.5, 0.8, 1.0)
-RULE, EXCEPTION = -10, -6  # (3,4) is trained on the exception, so symmetry predicts it for (4,3) too
+RULE = -10  # the sum of the offsets of 3 and 4
+EXCEPTION = -6  # (3,4) is trained on this, so symmetry predicts it for (4,3) too
 RECIPE = Recipe(width=64, mlp_width=128, batch=128, rate=2e-3, decay=0.3, steps=4000)
 PAPER = {0.5: "symmetric", 0.8: "inferential"}
 
@@ -23,26 +24,38 @@ def answers(model: Model, inputs: list[list[Value]]) -> list[Value]:
     return [outputs[-1] for outputs in model.run_batch(inputs)]
 
 
+def commonest_offset(given: list[Value], by_rule: list[Value]) -> Value:
+    """What a model most often adds to the key."""
+    return RULE + mode(np.subtract(given, by_rule).tolist())
+
+
 def run(lab: Lab) -> Findings:
     task = load_task("composite", exception=(3, 4, EXCEPTION), key_first=True)
-    inputs, problem = task_data(task).held_out.inputs(), with_seen_test(task)
+    inputs = task_data(task).held_out.inputs()
+    data = with_seen_test(task)
     programs = {"inferential": task, "symmetric": replace(task, expr=task.rivals["symmetric"])}
     predicted = {name: answers(program.compile(), inputs) for name, program in programs.items()}
+
     agreement: dict[str, dict[float, list[float]]] = {name: {} for name in predicted}
-    seen, commonest = {}, {}
+    seen = {}
+    commonest = {}
+    followed = dict.fromkeys(GAMMAS, "neither")
     for gamma in GAMMAS:
-        runs = seeded_runs(lab, problem, replace(RECIPE, gamma=gamma))
-        given = [answers(run.model, inputs) for run in runs if run.model]
+        runs = seeded_runs(lab, data, replace(RECIPE, gamma=gamma))
+        by_seed = [answers(run.model, inputs) for run in runs if run.model]
         seen[gamma] = accuracies(runs, "seen")
-        commonest[gamma] = [
-            RULE + mode(np.subtract(ours, predicted["inferential"]).tolist()) for ours in given
-        ]
+        commonest[gamma] = [commonest_offset(given, predicted["inferential"]) for given in by_seed]
         for name, expected in predicted.items():
-            agreement[name][gamma] = [float(np.equal(ours, expected).mean()) for ours in given]
-    followed = {
-        gamma: next((name for name, row in agreement.items() if mean(row[gamma]) > 0.5), "neither")
-        for gamma in GAMMAS
-    }
+            agreement[name][gamma] = [float(np.equal(given, expected).mean()) for given in by_seed]
+            if mean(agreement[name][gamma]) > 0.5:
+                followed[gamma] = name
+
+    as_in_paper = followed[0.5] == "symmetric" and "inferential" in (followed[0.8], followed[1.0])
+    listing = "; ".join(f"{name} at {gamma}" for gamma, name in followed.items())
+    rows = []
+    for gamma in GAMMAS:
+        agreements = [row[gamma] for row in agreement.values()]
+        rows.append([gamma, seen[gamma], *agreements, commonest[gamma], PAPER.get(gamma)])
     series = [
         Series(f"agrees with the {name} model", GAMMAS, list(row.values())) for name, row in agreement.items()
     ]
@@ -50,11 +63,11 @@ def run(lab: Lab) -> Findings:
     return Findings(
         summary=[
             verdict(
-                followed[0.5] == "symmetric" and "inferential" in (followed[0.8], followed[1.0]),
+                as_in_paper,
                 "larger initial weights give the symmetric solution, and smaller ones the inferential one",
             ),
             "Weights start with a standard deviation of fan-in to the power -gamma. On the withheld pair, "
-            f"most answers follow: {'; '.join(f'{name} at {gamma}' for gamma, name in followed.items())}.",
+            f"most answers follow: {listing}.",
             "The paper has symmetric at 0.5 and inferential at 0.8, with width 400.",
         ],
         sections=[
@@ -64,10 +77,7 @@ def run(lab: Lab) -> Findings:
             Table(
                 "Agreement with each compiled model, by seed",
                 ["gamma", "trained pairs", *agreement, "commonest answer: x +", "paper"],
-                [
-                    [g, seen[g], *(row[g] for row in agreement.values()), commonest[g], PAPER.get(g)]
-                    for g in GAMMAS
-                ],
+                rows,
             ),
         ],
     )

@@ -16,20 +16,26 @@ SETUPS = {
     "2 anchors, odd and even": ({}, "anchor-based:parity=True", 3000),
     "10 anchors, a tenth unseen": ({"anchors": TEN, "offsets": TEN}, "anchor-based", 8000),
 }
-PAPER = {
-    "2 anchors, disjoint": [0.0],
-    "10 anchors, a tenth unseen": [0.86, 0.99],
-}  # lowest and highest anchor
+# The paper's accuracy for its worst and its best anchor.
+PAPER = {"2 anchors, disjoint": [0.0], "10 anchors, a tenth unseen": [0.86, 0.99]}
 
 
 def run(lab: Lab) -> Findings:
-    seen, unseen = {}, {}
-    for name, (parameters, split, steps) in list(SETUPS.items())[: 2 if lab.small else None]:
-        problem = with_seen_test(load_task("multi-anchor", **parameters), split)
-        runs = seeded_runs(lab, problem, replace(RECIPE, steps=steps))
-        seen[name], unseen[name] = accuracies(runs, "seen"), accuracies(runs)
-    disjoint, *_, last = seen
+    names = list(SETUPS)[:2] if lab.small else list(SETUPS)
+    seen = {}
+    unseen = {}
+    for name in names:
+        parameters, split, steps = SETUPS[name]
+        data = with_seen_test(load_task("multi-anchor", **parameters), split)
+        runs = seeded_runs(lab, data, replace(RECIPE, steps=steps))
+        seen[name] = accuracies(runs, "seen")
+        unseen[name] = accuracies(runs)
+
+    disjoint = names[0]
+    last = names[-1]
+    # Failing on the other anchor's keys means something only in a seed that learned its own.
     learned = [other for own, other in zip(seen[disjoint], unseen[disjoint], strict=True) if own >= 0.95]
+    failing = sum(score <= 0.05 for score in learned)
     series = [
         Series("keys trained with the anchor", list(seen), list(seen.values())),
         Series("keys not trained with it", list(unseen), list(unseen.values())),
@@ -38,7 +44,7 @@ def run(lab: Lab) -> Findings:
     return Findings(
         summary=[
             "The paper finds that two anchors trained on disjoint ranges of keys fail on each other's. "
-            f"That appears in {sum(score <= 0.05 for score in learned)} of {len(lab.seeds)} seeds.",
+            f"That appears in {failing} of {len(lab.seeds)} seeds.",
             f"{len(learned)} reach 95% on their own keys, and score {mean(learned):.0%} on the other's.",
             f"With {last}, unseen keys score {mean(unseen[last]):.0%}. The paper's ten anchors "
             "score from 86% to 99% or more, with 8 layers of width 400.",

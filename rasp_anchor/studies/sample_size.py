@@ -1,9 +1,10 @@
 """How many examples a transformer, an LSTM and an MLP need for the identity task."""
 
+import math
 from dataclasses import replace
 
 from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict
+from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.recipe import RECIPES, Recipe
 
@@ -16,32 +17,40 @@ NETWORKS = {
 }
 
 
+Scores = dict[int, list[float]]  # by the number of examples, each seed's accuracy
+
+
+def examples_needed(scores: Scores) -> float:
+    """The fewest examples with which the mean accuracy is `ENOUGH`; infinity if none tried is."""
+    return min((size for size, seeds in scores.items() if mean(seeds) >= ENOUGH), default=math.inf)
+
+
+def describe(name: str, scores: Scores) -> str:
+    needed = examples_needed(scores)
+    if needed == math.inf:
+        return f"The {name} does not average {ENOUGH:.0%} even with {max(scores):,} examples."
+    return f"The {name} first averages {ENOUGH:.0%} with {needed:,} examples."
+
+
 def run(lab: Lab) -> Findings:
     task = load_task("identity")
-    scores = {
-        name: {size: accuracies(seeded_runs(lab, task, replace(recipe, samples=size))) for size in sizes}
-        for name, (recipe, sizes) in NETWORKS.items()
-    }
-    needed = {
-        name: next((size for size, seeds in row.items() if mean(seeds) >= ENOUGH), None)
-        for name, row in scores.items()
-    }
-    ours, *others = (size or float("inf") for size in needed.values())
+    scores: dict[str, Scores] = {name: {} for name in NETWORKS}
+    for name, (recipe, tried_sizes) in NETWORKS.items():
+        for size in tried_sizes:
+            scores[name][size] = accuracies(seeded_runs(lab, task, replace(recipe, samples=size)))
+
+    transformer, *baselines = map(examples_needed, scores.values())
     series = [Series(name, list(row), list(row.values())) for name, row in scores.items()]
-    series.append(Series("transformer in the paper", list(PAPER), [[y] for y in PAPER.values()], paper=True))
+    series.append(from_paper("transformer in the paper", PAPER))
     sizes = sorted({size for row in scores.values() for size in row})
     rows = [[size, *(row.get(size) for row in scores.values()), PAPER.get(size)] for size in sizes]
     return Findings(
         summary=[
             verdict(
-                ours < min(others), "a transformer generalises from fewer examples than an LSTM or an MLP"
+                transformer < min(baselines),
+                "a transformer generalises from fewer examples than an LSTM or an MLP",
             ),
-            *(
-                f"The {name} first averages {ENOUGH:.0%} with {size:,} examples."
-                if size
-                else f"The {name} does not average {ENOUGH:.0%} even with {max(scores[name]):,} examples."
-                for name, size in needed.items()
-            ),
+            *(describe(name, row) for name, row in scores.items()),
             "The paper's transformer needs 500. Its figures are the best epoch's; ours are the last step's.",
         ],
         sections=[

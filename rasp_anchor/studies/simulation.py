@@ -29,8 +29,10 @@ def _attention(X: Floats, A: Floats, V: Floats) -> Floats:
 
 
 def _linear(Q: Floats, K: Floats, V: Floats) -> Floats:
-    queries, keys = (np.where(x > 0, x + 1, np.exp(x)) for x in (Q, K))
-    return _normalised(queries @ keys.T) @ V
+    def elu_plus_one(x: Floats) -> Floats:
+        return np.where(x > 0, x + 1, np.exp(x))
+
+    return _normalised(elu_plus_one(Q) @ elu_plus_one(K).T) @ V
 
 
 def _linformer(Q: Floats, K: Floats, V: Floats, E: Floats, F: Floats) -> Floats:
@@ -39,6 +41,8 @@ def _linformer(Q: Floats, K: Floats, V: Floats, E: Floats, F: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Form:
+    """One kind of attention layer: its simulator in the catalogue, and the layer computed directly."""
+
     program: str
     axes: Mapping[str, tuple[str, ...]]  # of each matrix, in the order of the input
     compute: Callable[..., Floats]
@@ -78,7 +82,9 @@ def run_simulator(
     inputs = []
     for matrices in instances:
         entries = np.concatenate([matrices[name].ravel() for name in form.axes])
-        tokens = [step / 10**decimals for step in np.rint(entries * 10**decimals).astype(int).tolist()]
+        # Dividing whole numbers gives exactly the floats that the vocabulary holds, and never -0.0.
+        steps = np.rint(entries * 10**decimals).astype(int).tolist()
+        tokens = [step / 10**decimals for step in steps]
         inputs.append(tokens + [0.0] * (model.max_len - len(tokens)))
     results = []
     for matrices, outputs in zip(instances, model.run_batch(inputs), strict=True):
@@ -116,10 +122,11 @@ def _matrix(name: str, rows: Any) -> Floats:
 
 def _sizes(form: Form, matrices: Matrices) -> dict[str, int]:
     """A and V may each be a list of matrices, one for each head."""
-    sizes: dict[str, tuple[int, str]] = {}
-    several = "A" in matrices and matrices["A"].ndim == 3
+    sizes: dict[str, tuple[int, str]] = {}  # by axis: its size, and the matrix that first showed it
+    several_heads = "A" in matrices and matrices["A"].ndim == 3
     for name, axes in form.axes.items():
-        axes = ("heads", *axes) if several and name != "X" else axes
+        if several_heads and name != "X":
+            axes = ("heads", *axes)
         shape = matrices[name].shape
         fault = f"{name} is {' x '.join(map(str, shape))}, and must be {' x '.join(axes)}"
         if len(shape) != len(axes):
@@ -132,7 +139,9 @@ def _sizes(form: Form, matrices: Matrices) -> dict[str, int]:
 
 
 def _check_entries(name: str, matrix: Floats, decimals: int) -> None:
-    for place in np.argwhere(abs(matrix - matrix.round(decimals)) > 1e-12)[:1].tolist():
+    too_precise = np.argwhere(abs(matrix - matrix.round(decimals)) > 1e-12)
+    if len(too_precise):
+        place = too_precise[0].tolist()
         raise RaspAnchorError(
             f"{_entry(name, place)} is {matrix[tuple(place)]}, which is not a multiple of "
             f"{10.0**-decimals:g}. Round it, or allow up to 4 decimals with --decimals."

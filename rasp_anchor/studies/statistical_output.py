@@ -5,7 +5,7 @@ import numpy as np
 from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.model.forward import softmax
 from rasp_anchor.model.model import Model
-from rasp_anchor.studies.anchors import SOURCE, mean, seeded_runs, verdict
+from rasp_anchor.studies.anchors import SOURCE, from_paper, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.examples import Examples
@@ -14,11 +14,14 @@ from rasp_anchor.tasks.scoring import scored_logits
 
 RECIPE = Recipe(steps=2000, decay=0.1)
 CHANCES = (0.6, 0.7, 0.8, 0.9)  # of x; otherwise the label is x + 1
-PAPER_CHANCE, PAPER_ACCURACY, PAPER_TOP = 0.8, 0.79, 0.99
+PAPER_CHANCE = 0.8
+PAPER_ACCURACY = 0.79
+PAPER_TOP = 0.99  # how often the top answer is x
 MEASURES = ("probability of x", "probability of x + 1", "top answer is x", "accuracy on drawn labels")
 
 
 def measure(model: Model, examples: Examples) -> list[float]:
+    """The `MEASURES`, in order."""
     chances = softmax(scored_logits(model, examples).astype(np.float32))
     top = chances.argmax(axis=1)
     assert examples.outcomes is not None
@@ -34,9 +37,9 @@ def run(lab: Lab) -> Findings:
         models = [run.model for run in seeded_runs(lab, task, RECIPE) if run.model]
         seeds = [measure(model, task_data(task).held_out) for model in models]
         found[chance] = {name: [row[at] for row in seeds] for at, name in enumerate(MEASURES)}
-    first, second, top, accuracy = map(mean, found[PAPER_CHANCE].values())
+    of_x, of_next, top, accuracy = map(mean, found[PAPER_CHANCE].values())
     series = [Series(name, CHANCES, [row[name] for row in found.values()]) for name in MEASURES]
-    series.append(Series("accuracy in the paper", [PAPER_CHANCE], [[PAPER_ACCURACY]], paper=True))
+    series.append(from_paper("accuracy in the paper", {PAPER_CHANCE: PAPER_ACCURACY}))
     return Findings(
         summary=[
             verdict(
@@ -46,7 +49,7 @@ def run(lab: Lab) -> Findings:
             f"When the label is x with chance {PAPER_CHANCE}, the accuracy is {accuracy:.0%} (paper: "
             f"{PAPER_ACCURACY:.0%}) and the top answer is x on {top:.0%} of test inputs "
             f"(paper: {PAPER_TOP:.0%}).",
-            f"The model gives x a mean probability of {first:.2f}, and x + 1 one of {second:.2f}.",
+            f"The model gives x a mean probability of {of_x:.2f}, and x + 1 one of {of_next:.2f}.",
         ],
         sections=[
             Plot("Random labels, on test inputs", "chance that the label is x", "share", series),

@@ -1,15 +1,16 @@
 """Two attention layers with nothing else, and what their heads do."""
 
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from markupsafe import Markup
 
 from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.language.values import Floats
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.recording import record
 from rasp_anchor.report.page import heat_map
 from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
@@ -31,61 +32,79 @@ VARIANTS = {
 SHARP = 0.5
 
 
+@dataclass(frozen=True)
+class Route:
+    """How the key reaches the last position."""
+
+    offset: int  # where layer 2 mostly looks from the last position, counted from the anchor
+    weight: float  # how much of its attention goes there
+    on_key: float  # layer 1's attention on the key, averaged over the positions that layer 2 reads
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self.offset == 0 and min(self.weight, self.on_key) > SHARP
+
+
 def as_model(run: Run, task: Task) -> Model:
     """A bare network as an ordinary one, in which each layer writes to columns of its own."""
-    stages, width = run.recipe.layers + 1, run.recipe.width
+    stages = run.recipe.layers + 1
+    width = run.recipe.width
+    # columns[i] puts a vector into the i-th stretch of a residual stream that is `stages` times as wide.
     columns = np.eye(stages * width, dtype=np.float32).reshape(stages, width, -1)
     weights = {name: run.weights[name] @ columns[0] for name in ("W_E", "W_pos")}
     weights |= {"W_U": columns[-1].T @ run.weights["W_U"], "b_U": run.weights["b_U"]}
     for layer in range(run.recipe.layers):
-        stem = f"blocks.{layer}.attn.W_"
-        weights |= {stem + letter: columns[layer].T @ run.weights[stem + letter] for letter in "QKV"}
-        weights[stem + "O"] = run.weights[stem + "O"] @ columns[layer + 1]
+        block = sites.block(layer)
+        for name in ("attn.W_Q", "attn.W_K", "attn.W_V"):
+            weights[block + name] = columns[layer].T @ run.weights[block + name]
+        weights[block + "attn.W_O"] = run.weights[block + "attn.W_O"] @ columns[layer + 1]
     architecture = Architecture(max_len=task.max_len, causal=task.causal, bos=False)
     return Model(weights, architecture, task.vocabulary, Readout(task_data(task).outputs))
 
 
-def route(model: Model, task: Task) -> tuple[int, float, float]:
-    """Where layer 2 mostly looks from the last position, counted from the anchor, and with what weight;
-    and the weight that layer 1 puts on the key, averaged over the rows that layer 2 reads."""
+def route(model: Model, task: Task) -> Route:
     inputs = task_data(task).held_out[:200].inputs()
-    anchors, rows = np.array([tokens.index(ANCHOR) for tokens in inputs]), np.arange(len(inputs))
-    stages = [model.stages(tokens) for tokens in inputs]
-    first, second = (
-        np.stack([seen[f"blocks.{layer}.attn.pattern"][0] for seen in stages]) for layer in (0, 1)
+    anchors = np.array([tokens.index(ANCHOR) for tokens in inputs])
+    recording = record(model, inputs)
+    read_by_last = recording[sites.pattern(1, 0)][:, -1]
+    on_key = recording[sites.pattern(0, 0)][np.arange(len(inputs)), :, anchors + 1]
+
+    from_anchor = np.arange(task.max_len) - anchors[:, None]
+    bins = from_anchor + task.max_len  # bincount takes no negative numbers
+    by_offset = np.bincount(bins.ravel(), weights=read_by_last.ravel()) / len(inputs)
+    return Route(
+        offset=int(by_offset.argmax()) - task.max_len,
+        weight=float(by_offset.max()),
+        on_key=float((read_by_last * on_key).sum(axis=1).mean()),
     )
-    read: Floats = second[:, -1]
-    offsets = np.arange(task.max_len) - anchors[:, None] + task.max_len
-    by_offset = np.bincount(offsets.ravel(), read.ravel()) / len(inputs)
-    on_key = (read * first[rows, :, anchors + 1]).sum(axis=1).mean()
-    return int(by_offset.argmax()) - task.max_len, float(by_offset.max()), float(on_key)
 
 
 def patterns(model: Model, task: Task, seed: int) -> Markup:
-    stages = model.stages(task.example)
-    maps = [
-        Markup("<figure>{}<figcaption>Layer {}</figcaption></figure>").format(
-            heat_map(stages[f"blocks.{layer}.attn.pattern"][0], task.example, title=f"Layer {layer + 1}"),
-            layer + 1,
-        )
-        for layer in (0, 1)
-    ]
-    text = '<h2>Attention of the bare model, seed {}</h2><div class="row">{}</div>'
-    return Markup(text).format(seed, Markup().join(maps))
+    recording = record(model, [task.example])
+    figures = Markup()
+    for layer in (0, 1):
+        title = f"Layer {layer + 1}"
+        picture = heat_map(recording[sites.pattern(layer, 0)][0], task.example, title=title)
+        figures += Markup("<figure>{}<figcaption>{}</figcaption></figure>").format(picture, title)
+    return Markup('<h2>Attention of the bare model, seed {}</h2><div class="row">{}</div>').format(
+        seed, figures
+    )
 
 
 def run(lab: Lab) -> Findings:
     causal = load_task("identity", anchor=ANCHOR)
     unmasked = replace(causal, causal=False)
-    runs = {
-        name: seeded_runs(lab, unmasked if recipe.network == "bare" else causal, recipe)
-        for name, (recipe, _) in VARIANTS.items()
-    }
-    bare = [run for run in next(iter(runs.values())) if run.diverged is None]
-    models = [as_model(run, unmasked) for run in bare]
-    routes = [route(model, unmasked) for model in models]
-    like_paper = sum(offset == 0 and min(weights) > SHARP for offset, *weights in routes)
-    scores, papers = [accuracies(seeds) for seeds in runs.values()], [paper for _, paper in VARIANTS.values()]
+    runs = {}
+    for name, (recipe, _) in VARIANTS.items():
+        runs[name] = seeded_runs(lab, unmasked if recipe.network == "bare" else causal, recipe)
+
+    with_most_examples = next(iter(runs.values()))
+    models = {run.seed: as_model(run, unmasked) for run in with_most_examples if run.diverged is None}
+    routes = {seed: route(model, unmasked) for seed, model in models.items()}
+    like_paper = sum(found.is_the_papers for found in routes.values())
+    pictures = [patterns(models[seed], unmasked, seed) for seed in list(models)[:1]]
+    scores = [accuracies(seeds) for seeds in runs.values()]
+    papers = [paper for _, paper in VARIANTS.values()]
     series = [
         Series("ours", list(runs), scores),
         Series("paper (middle of its range)", list(runs), papers, paper=True),
@@ -99,7 +118,7 @@ def run(lab: Lab) -> Findings:
         ],
         sections=[
             Plot("What the identity task needs", "network", "test accuracy", series),
-            *(patterns(model, unmasked, run.seed) for run, model in zip(bare[:1], models, strict=False)),
+            *pictures,
             Table(
                 "Test accuracy",
                 ["network", "by seed", "paper (lowest, highest)"],
@@ -108,7 +127,7 @@ def run(lab: Lab) -> Findings:
             Table(
                 "The key's route through the bare model",
                 ["seed", "layer 2 reads anchor +", "with weight", "layer 1's weight on the key there"],
-                [[run.seed, *found] for run, found in zip(bare, routes, strict=True)],
+                [[seed, *astuple(found)] for seed, found in routes.items()],
             ),
         ],
     )

@@ -15,16 +15,31 @@ from rasp_anchor.model.model import Model
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Program(Drawable):
+    """A RASP expression with its vocabulary and length, as the commands and the catalogue take it.
+
+    Args:
+        expr: The tracr S-op that gives the output.
+        vocab: The tokens that an input may hold.
+        max_len: The most tokens in an input.
+        causal: Whether a position sees only itself and earlier ones.
+        name: What messages and folders call it. `ra.load_program` fills it in.
+        description: One line for `rasp-anchor list`.
+        example: An input that `explain` and the reports show.
+        layout: What it compiles to unless told otherwise: `readable` or `compact`.
+        position_ids: How many IDs each position table has, if the program reads `ra.position_ids()`.
+        assign_positions: For such a program, a function from an input to one list of IDs a table.
+    """
+
     expr: Expr
     vocab: Iterable[Value]
     max_len: int
     causal: bool = False
-    name: str = ""  # the loader fills it in
-    description: str = ""  # one line
-    example: Sequence[Value] = ()  # an input to show
-    layout: str = "readable"  # what the commands compile to unless told otherwise
-    position_ids: tuple[int, ...] = ()  # how many IDs each table has, if the program assigns positions
-    assign_positions: Callable[[Sequence[Value]], PositionIds] | None = None  # the IDs of one input
+    name: str = ""
+    description: str = ""
+    example: Sequence[Value] = ()
+    layout: str = "readable"
+    position_ids: tuple[int, ...] = ()
+    assign_positions: Callable[[Sequence[Value]], PositionIds] | None = None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -33,6 +48,7 @@ class Program(Drawable):
     def compile(
         self, *, layout: str | None = None, backend: str = "native", limits: Limits | None = None
     ) -> Model:
+        """`ra.compile` on this program. `layout` overrides its own; the other arguments are passed on."""
         # The compiler checks the size of a vocabulary before reading it. An iterator is read only once.
         vocab = self.vocab if isinstance(self.vocab, Collection) else self.vocabulary.given
         return compile(

@@ -21,6 +21,8 @@ _LARGEST = 2048  # a prompt of each size is drawn at once, before the compiler's
 
 @dataclass(frozen=True)
 class Prompt:
+    """What a task's `read` makes of typed text."""
+
     tokens: Sequence[Value]
     positions: PositionIds  # of the prompt, and then of the longest response that may follow it
 
@@ -37,6 +39,8 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Reply:
+    """What `PromptTask.generate` returns."""
+
     answer: str
     prompt: list[Value]
     response: list[Value]  # without the end token
@@ -49,18 +53,30 @@ def _spell(_: str, response: Sequence[Value]) -> str:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PromptTask(Program):
-    """From the `=` that ends a prompt, the program's output is the next token, and at last `$`.
+    """A causal program that answers a prompt token by token.
 
-    A size is the task's own measure of a prompt, such as its number of digits.
+    From the `=` that ends a prompt, the program's output is the next token, and at last `$`. A size is the
+    task's own measure of a prompt, such as its number of digits. The task takes the arguments of
+    `ra.Program`, apart from the length and the positions, which it works out; and these.
+
+    Args:
+        read: Turns typed text into the prompt's tokens and one or two lists of position IDs. The IDs cover
+            the prompt and the longest response that may follow it.
+        write: Turns that text and a response into the answer. By default, it joins the response's tokens.
+        sampler: `sampler(rng, smallest, largest)` draws the text of one prompt, of a size in that range.
+        max_size: The largest size that the compiled model has room for.
+        train_size: Training draws sizes up to this.
+        test_size: The size that a trained model is tested on, and has room for.
+        recipes: `ra.Recipe`s that suit the task, by name. The first is the default.
     """
 
-    read: Callable[[str], tuple[Sequence[Value], PositionIds]]  # typed text to the two parts of a Prompt
-    write: Callable[[str, Sequence[Value]], str] = _spell  # that text and a response to the answer
-    sampler: Callable[[np.random.Generator, int, int], str]  # text of a size between two bounds, inclusive
-    max_size: int  # the compiled model has room for this size
-    train_size: int = 10  # training draws sizes up to this
-    test_size: int = 20  # a trained model has room for this size
-    recipes: Mapping[str, Recipe] = field(default_factory=dict)  # the first is the default
+    read: Callable[[str], tuple[Sequence[Value], PositionIds]]
+    write: Callable[[str, Sequence[Value]], str] = _spell
+    sampler: Callable[[np.random.Generator, int, int], str]
+    max_size: int
+    train_size: int = 10
+    test_size: int = 20
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
     causal: bool = field(default=True, init=False)
     max_len: int = field(init=False)
     position_ids: tuple[int, ...] = field(init=False)
@@ -68,7 +84,8 @@ class PromptTask(Program):
 
     def __post_init__(self) -> None:
         for name in ("max_size", "train_size", "test_size"):
-            if type(size := getattr(self, name)) is not int or not 1 <= size <= _LARGEST:
+            size = getattr(self, name)
+            if type(size) is not int or not 1 <= size <= _LARGEST:
                 raise RaspAnchorError(f"{name} is {size!r}. Give a whole number from 1 to {_LARGEST}.")
         if self.test_size <= self.train_size:
             raise RaspAnchorError(
@@ -79,22 +96,14 @@ class PromptTask(Program):
         object.__setattr__(self, "max_len", largest.length)
         object.__setattr__(self, "position_ids", largest.tables)
         object.__setattr__(self, "assign_positions", self._positions_of)
-        getattr(super(), "__post_init__", lambda: None)()
 
     def prompt(self, text: str) -> Prompt:
         """The tokens and position IDs of typed text, which may end in `=`."""
         result = _call("read", self.read, _bare(text))
         try:
             prompt = Prompt(*result)
-            valid = (
-                prompt.tokens[-1] == SEPARATOR
-                and len(prompt.positions) <= 2
-                and all(
-                    len(prompt.tokens) <= len(t) == prompt.length and min(t) >= 0 for t in prompt.positions
-                )
-                and np.array(prompt.positions).dtype.kind in "iu"
-            )
-        except (TypeError, IndexError):
+            valid = _is_well_formed(prompt)
+        except (TypeError, IndexError, ValueError):
             valid = False
         if not valid:
             raise RaspAnchorError(
@@ -104,6 +113,7 @@ class PromptTask(Program):
         return prompt
 
     def sample(self, rng: np.random.Generator, smallest: int, largest: int) -> Prompt:
+        """A random prompt with a size between the bounds, inclusive."""
         return self.prompt(_call("sampler", self.sampler, rng, smallest, largest))
 
     def prompt_of_size(self, size: int) -> Prompt:
@@ -119,27 +129,28 @@ class PromptTask(Program):
         outputs = generate(model, prompt.tokens, end=END, length=prompt.length, positions=positions)
         ended = outputs[-1] == END
         response = outputs[:-1] if ended else outputs
-        return Reply(_call("write", self.write, _bare(text), response), list(prompt.tokens), response, ended)
+        answer = _call("write", self.write, _bare(text), response)
+        return Reply(answer, list(prompt.tokens), response, ended)
 
     def check_fits(self, model: Model, prompt: Prompt) -> None:
         """Raise unless `model` is one of this task, with room for `prompt` and its response."""
         tables = model.architecture.position_ids
         same_tokens = set(map(identity, model.vocab)) == set(map(identity, self.vocabulary.tokens))
-        if not same_tokens or END not in model.readout.values or len(tables) not in (0, len(prompt.tables)):
+        same_tables = len(tables) in (0, len(prompt.tables))  # a baseline has none
+        if not same_tokens or not same_tables or END not in model.readout.values:
             raise RaspAnchorError(
                 f"The model does not have the tokens, the position tables and the output {END!r} of "
                 f"{self.name or 'this task'}. Use a model that was compiled or trained from it."
             )
         needs = [("tokens", prompt.length, model.max_len)]
-        needs += [("position IDs", *sizes) for sizes in zip(prompt.tables, tables, strict=False)]
+        for needed, room in zip(prompt.tables, tables, strict=False):
+            needs.append(("position IDs", needed, room))
+        verb, size = ("compile", "max_size") if model.circuit else ("train", "test_size")
         for what, needed, room in needs:
             if needed > room:
-                remedy = (
-                    "compile with a larger max_size" if model.circuit else "train with a larger test_size"
-                )
                 raise RaspAnchorError(
                     f"The prompt and its response take {needed} {what}, but the model has room for {room}. "
-                    f"Shorten the prompt, or {remedy} (--param {remedy.split()[-1]}=...)."
+                    f"Shorten the prompt, or {verb} with a larger {size} (--param {size}=...)."
                 )
 
     def _positions_of(self, tokens: Sequence[Value]) -> PositionIds:
@@ -164,6 +175,15 @@ class PromptTask(Program):
         return [list(table[: len(listed)]) for table in prompt.positions]
 
 
+def _is_well_formed(prompt: Prompt) -> bool:
+    if prompt.tokens[-1] != SEPARATOR or len(prompt.positions) > 2 or prompt.length < len(prompt.tokens):
+        return False
+    if any(len(table) != prompt.length for table in prompt.positions):
+        return False
+    ids = np.array(prompt.positions)
+    return ids.ndim == 2 and ids.dtype.kind in "iu" and bool(ids.min() >= 0)
+
+
 def _bare(text: str) -> str:
     if not isinstance(text, str):
         raise RaspAnchorError(f"A prompt is text, such as '653+49', not {text!r}.")
@@ -171,6 +191,7 @@ def _bare(text: str) -> str:
 
 
 def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run one of the task's own functions. What it raises becomes one message."""
     try:
         return function(*arguments)
     except RaspAnchorError:

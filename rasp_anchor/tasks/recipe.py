@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal, Protocol, get_args, get_origin
 
 from rasp_anchor.errors import RaspAnchorError, unknown
@@ -21,64 +21,102 @@ _MAY_BE_ZERO = {
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The defaults are the recipe `standard`."""
+    """A network's shape, its first weights, and how it is trained. The defaults are the recipe `standard`.
+
+    Args:
+        network: `transformer`, or a baseline: `lstm`, `mlp`, or `bare` (attention layers and nothing else).
+        layers: How many blocks there are.
+        heads: Attention heads in each block.
+        width: Of the residual stream.
+        head_width: Of one head. None divides the width among the heads.
+        mlp_width: Hidden units in each block's MLP. 0 leaves attention only.
+        activation: Of the MLP: `relu`, `gelu` or the gated `geglu`.
+        norm: `layer`, `rms` or `none`.
+        norm_first: Normalise each sublayer's input, and the final stream. Otherwise, each residual sum.
+        biases: Whether attention and the MLPs have them.
+        learned_positions: Whether there is a table of position embeddings.
+        coupled_positions: For a prompt task, use its own position IDs. Otherwise, count from a random start.
+        rotary: Rotate queries and keys by position.
+        bos: Put a start token before every input, as compiled models do.
+        embedding_scale: The standard deviation of the first token and position rows.
+        orthogonal_embeddings: Start those rows mutually orthogonal, as far as the width allows.
+        weight_scale: The standard deviation of the other matrices. None is uniform on ±1/sqrt(fan-in).
+        gamma: Replaces both scales with fan-in ** -gamma.
+        optimizer: `adamw`, or `muon`, which takes the blocks' matrices and leaves the rest to AdamW.
+        steps: How many batches are trained on.
+        batch: Examples in each.
+        samples: The size of a fixed training set. None draws fresh data every step.
+        curriculum: With several scored positions, learn each input only up to its first mistake.
+        rate: The peak learning rate.
+        warmup: The steps over which the rate climbs to that.
+        cooldown: The share of the steps, at the end, over which the rate falls linearly.
+        final_rate: Where it falls to.
+        decay: Weight decay.
+        decay_norms: Whether the decay shrinks the norms' gains too.
+        beta2: Adam's decay of the second moment.
+        clip: The largest gradient norm.
+    """
 
     network: Literal["transformer", "bare", "mlp", "lstm"] = "transformer"
     layers: int = 2
     heads: int = 1
     width: int = 32
-    head_width: int | None = None  # None divides the width among the heads
-    mlp_width: int = 64  # 0 leaves attention only
+    head_width: int | None = None
+    mlp_width: int = 64
     activation: Literal["relu", "gelu", "geglu"] = "relu"
     norm: Literal["layer", "rms", "none"] = "layer"
-    norm_first: bool = False  # on each sublayer's input; otherwise after each residual sum
-    biases: bool = False  # in attention and the MLPs
+    norm_first: bool = False
+    biases: bool = False
     learned_positions: bool = True
-    coupled_positions: bool = True  # a prompt task's own position IDs; otherwise a count from a random start
+    coupled_positions: bool = True
     rotary: bool = False
-    bos: bool = True  # a start token before every input, as in compiled models
+    bos: bool = True
 
-    embedding_scale: float = 1.0  # the standard deviation of token and position rows
-    orthogonal_embeddings: bool = False  # those rows start mutually orthogonal
-    weight_scale: float | None = None  # that of the other matrices; None is uniform on ±1/sqrt(fan-in)
-    gamma: float | None = None  # replaces both scales with fan-in ** -gamma
+    embedding_scale: float = 1.0
+    orthogonal_embeddings: bool = False
+    weight_scale: float | None = None
+    gamma: float | None = None
 
-    optimizer: Literal["adamw", "muon"] = "adamw"  # Muon takes the blocks' matrices, and AdamW the rest
+    optimizer: Literal["adamw", "muon"] = "adamw"
     steps: int = 1000
     batch: int = 64
-    samples: int | None = None  # the size of a fixed training set; None draws fresh data every step
-    curriculum: bool = False  # with a label at every position, learn each input only up to its first mistake
+    samples: int | None = None
+    curriculum: bool = False
     rate: float = 1e-2
-    warmup: int = 50  # steps
-    cooldown: float = 0.3  # the share of the steps, at the end, over which the rate falls linearly
-    final_rate: float = 0.0  # where it falls to
+    warmup: int = 50
+    cooldown: float = 0.3
+    final_rate: float = 0.0
     decay: float = 0.01
-    decay_norms: bool = True  # the decay shrinks the norms' gains too
+    decay_norms: bool = True
     beta2: float = 0.98
-    clip: float = 1.0  # the largest gradient norm
+    clip: float = 1.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            object.__setattr__(self, field.name, _checked(field.name, field.type, getattr(self, field.name)))
+            plain = _checked(field.name, field.type, getattr(self, field.name))
+            object.__setattr__(self, field.name, plain)
+        if conflict := self._conflict():
+            raise RaspAnchorError(f"In the recipe, {conflict}.")
+
+    def _conflict(self) -> str | None:
         attends = self.network in ("transformer", "bare")
-        rules = {
-            "cooldown is a share of the steps, so it must be at most 1": self.cooldown > 1,
-            "beta2 must be below 1": self.beta2 >= 1,
-            "gamma and weight_scale both set the initial weights; keep one": (
-                self.gamma is not None and self.weight_scale is not None
-            ),
-            f"{self.heads} heads do not divide the width {self.width}; change one, or set head_width": (
-                attends and self.head_width is None and self.width % self.heads
-            ),
-            "rotary positions need an even head width": attends and self.rotary and self.d_head % 2,
-            "the MLP baseline needs an mlp_width above 0": self.network == "mlp" and not self.mlp_width,
-        }
-        for rule, broken in rules.items():
-            if broken:
-                raise RaspAnchorError(f"In the recipe, {rule}.")
+        if self.cooldown > 1:
+            return "cooldown is a share of the steps, so it must be at most 1"
+        if self.beta2 >= 1:
+            return "beta2 must be below 1"
+        if self.gamma is not None and self.weight_scale is not None:
+            return "gamma and weight_scale both set the initial weights; keep one"
+        if attends and self.head_width is None and self.width % self.heads:
+            return f"{self.heads} heads do not divide the width {self.width}; change one, or set head_width"
+        if attends and self.rotary and self.d_head % 2:
+            return "rotary positions need an even head width"
+        if self.network == "mlp" and not self.mlp_width:
+            return "the MLP baseline needs an mlp_width above 0"
+        return None
 
     @property
     def d_head(self) -> int:
+        """The width of one head."""
         return self.head_width or self.width // self.heads
 
     def changed(self, settings: Mapping[str, Any]) -> "Recipe":
@@ -103,13 +141,20 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         if not isinstance(value, bool):
             raise RaspAnchorError(f"In the recipe, {name} must be true or false, not {value!r}.")
         return value
-    number: Any = value
+    return _number(name, value, whole=float not in allowed)
+
+
+def _number(name: str, value: Any, whole: bool) -> float:
+    may_be_zero = name in _MAY_BE_ZERO
     if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
-        whole = isinstance(value, Integral) or number == int(number)
-        if (float in allowed or whole) and (number > 0 or (number == 0 and name in _MAY_BE_ZERO)):
-            return allowed[0](number)
-    bound = "0 or more" if name in _MAY_BE_ZERO else "above 0"
-    noun = "a number" if float in allowed else "a whole number"
+        number: Any = value
+        in_range = number >= 0 if may_be_zero else number > 0
+        if in_range and not whole:
+            return float(number)
+        if in_range and number == int(number):
+            return int(number)
+    noun = "a whole number" if whole else "a number"
+    bound = "0 or more" if may_be_zero else "above 0"
     raise RaspAnchorError(f"In the recipe, {name} must be {noun}, {bound}, not {value!r}.")
 
 
@@ -142,11 +187,14 @@ class HasRecipes(Protocol):
 
 def recipes_of(task: HasRecipes) -> dict[str, Recipe]:
     """The task's own recipes, then those that every task has. The first is the default."""
-    return {**task.recipes, **{name: recipe for name, recipe in RECIPES.items() if name not in task.recipes}}
+    shared = {name: recipe for name, recipe in RECIPES.items() if name not in task.recipes}
+    return {**task.recipes, **shared}
 
 
 def find_recipe(task: HasRecipes, name: str | None = None, /, **overrides: Any) -> Recipe:
     recipes = recipes_of(task)
-    if name is not None and name not in recipes:
+    if name is None:
+        name = next(iter(recipes))
+    if name not in recipes:
         raise unknown("recipe", name, recipes)
-    return recipes[next(iter(recipes)) if name is None else name].changed(overrides)
+    return recipes[name].changed(overrides)

@@ -17,8 +17,13 @@ def planted(
 ) -> Callable[[np.random.Generator, int], NDArray[Any]]:
     """A sampler that plants the patterns in order, at uniformly drawn places, among uniform fillers.
 
-    Each item of a pattern is a token, a list or range of tokens to draw one from, or a list of equally
-    long lists to draw several tokens together: `planted([3, range(20, 100)], fillers=..., length=9)`.
+    `planted([3, range(20, 100)], fillers=range(20, 100), length=9)` hides the anchor 3 and a key after it.
+
+    Args:
+        patterns: Runs of tokens that stay together. Each item of one is a token, a list or range of tokens
+            to draw one from, or a list of equally long lists to draw several tokens together.
+        fillers: The tokens that the other places are drawn from.
+        length: How many tokens an input has.
     """
     if not all(isinstance(pattern, list | tuple) for pattern in patterns):
         raise RaspAnchorError("A pattern is a list of tokens and choices: planted([3, range(20, 100)], ...).")
@@ -30,15 +35,22 @@ def planted(
     kind = np.result_type(background, *(choices for pattern in slots for choices in pattern))
 
     def sample(rng: np.random.Generator, count: int) -> NDArray[Any]:
-        tokens: NDArray[Any] = background[rng.integers(len(background), size=(count, length)), 0].astype(kind)
+        drawn_fillers = rng.integers(len(background), size=(count, length))
+        tokens: NDArray[Any] = background[drawn_fillers, 0].astype(kind)
         # Each pattern stands as one item in a row of fillers, so every arrangement is equally likely.
-        order = rng.random((count, length - needed + len(slots))).argsort(axis=1)
-        places, taken = np.sort(order[:, : len(slots)], axis=1), 0
+        items = length - needed + len(slots)
+        shuffled = rng.random((count, items)).argsort(axis=1)
+        item_places = np.sort(shuffled[:, : len(slots)], axis=1)
+
+        rows = np.arange(count)
+        written = 0  # tokens of the patterns so far
         for number, pattern in enumerate(slots):
+            fillers_before = item_places[:, number] - number
             for choices in pattern:
-                for column in choices[rng.integers(len(choices), size=count)].T:
-                    tokens[np.arange(count), places[:, number] - number + taken] = column
-                    taken += 1
+                chosen = choices[rng.integers(len(choices), size=count)]
+                for column in chosen.T:
+                    tokens[rows, fillers_before + written] = column
+                    written += 1
         return tokens
 
     return sample
@@ -51,5 +63,6 @@ def _choices(item: Any) -> NDArray[Any]:
     if len(set(map(len, rows))) != 1:
         raise RaspAnchorError(f"Cannot draw from {item!r}. List one or more choices, all of one length.")
     flat = [token for row in rows for token in row]
-    whole = all(type(token) is int or isinstance(token, np.integer) for token in flat)
-    return (np.array(flat) if whole else as_objects(flat)).reshape(len(rows), -1)
+    are_whole_numbers = all(type(token) is int or isinstance(token, np.integer) for token in flat)
+    array = np.array(flat) if are_whole_numbers else as_objects(flat)  # the former is much quicker to index
+    return array.reshape(len(rows), -1)

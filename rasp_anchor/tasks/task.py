@@ -26,25 +26,38 @@ _NEGLIGIBLE_CHANCE = 1e-12
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task(Program):
-    """The label of an input is the program's output at its last position.
+    """A program that can also be learned: a sampler draws its inputs, and its outputs are their labels.
+
+    It takes the arguments of `ra.Program`, and these.
+
+    Args:
+        sampler: `sampler(rng, n)` draws n inputs, as lists of tokens or an array. See `ra.planted`.
+        splits: Ways to hold out test inputs, by name. Each is true at the last position of a test input.
+            The first is the default; without any, one input in eight is held out.
+        rivals: Other algorithms for the same labels, by name, for `ra.compare` to test.
+        recipes: `ra.Recipe`s that suit the task, by name. The first is the default.
+        outcomes: For random labels, pairs of a probability and an S-op. `expr` then gives the likeliest.
+        every_position: Train on the output at every position. The test is still the last one.
+        scored: An S-op that is true where the output is a label. The loss and the accuracy cover all those
+            positions. By default, only the last position is scored.
 
     A split or a rival is an S-op, a `Program`, or a function of keyword arguments that returns either.
-    With random `outcomes`, `expr` gives the likeliest label.
     """
 
-    sampler: Sampler  # sampler(rng, n) draws n inputs
-    splits: Mapping[str, Expr] = field(default_factory=dict)  # true at the last position of test inputs
-    rivals: Mapping[str, Expr] = field(default_factory=dict)  # other algorithms for the same labels
-    recipes: Mapping[str, Recipe] = field(default_factory=dict)  # the first is the default
-    outcomes: Sequence[tuple[float, Expr]] = ()  # random labels: (probability, program) for each
-    every_position: bool = False  # train on the output at every position; the test is still the last one
-    scored: Expr | None = None  # true where the output is a label
+    sampler: Sampler
+    splits: Mapping[str, Expr] = field(default_factory=dict)
+    rivals: Mapping[str, Expr] = field(default_factory=dict)
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
+    outcomes: Sequence[tuple[float, Expr]] = ()
+    every_position: bool = False
+    scored: Expr | None = None
 
     def __post_init__(self) -> None:
         _check_sampler(self.sampler)
         for name, kind in (("splits", "split"), ("rivals", "rival")):
-            if not isinstance(getattr(self, name), Expressions):
-                object.__setattr__(self, name, Expressions(kind, _by_name(name, getattr(self, name))))
+            given = getattr(self, name)
+            if not isinstance(given, Expressions):
+                object.__setattr__(self, name, Expressions(kind, _by_name(name, given)))
         for name, recipe in _by_name("recipes", self.recipes).items():
             if not isinstance(recipe, Recipe):
                 raise RaspAnchorError(f"Recipe {name!r} is a {type(recipe).__name__}. Use ra.Recipe(...).")
@@ -54,26 +67,33 @@ class Task(Program):
     def compile(
         self, *, layout: str | None = None, backend: str = "native", limits: Limits | None = None
     ) -> Model:
-        """If random outcomes are maps of `expr`, the readable model's softmax is their distribution."""
+        """As for a `Program`. If random outcomes are maps of `expr`, a readable model gives their chances."""
         model = super().compile(layout=layout, backend=backend, limits=limits)
-        is_one_hot = (layout or self.layout, backend) == (
-            "readable",
-            "native",
-        ) and not model.readout.numerical
-        return _with_chances(model, self.expr, self.outcomes) if self.outcomes and is_one_hot else model
+        is_readable = (layout or self.layout) == "readable" and backend == "native"
+        has_one_hot_logits = is_readable and not model.readout.numerical
+        if self.outcomes and has_one_hot_logits:
+            return _with_chances(model, self.expr, self.outcomes)
+        return model
 
 
 def _with_chances(model: Model, likeliest: Expr, outcomes: Sequence[tuple[float, Expr]]) -> Model:
-    given, labels, columns = model.readout.values, Interner(), []
-    rows = labels.codes(given)
+    """The model with an unembedding whose softmax is the outcomes' distribution, where that is possible."""
+    answers = model.readout.values
+    labels = Interner()
+    rows = labels.codes(answers)
+    columns = []  # for each outcome, the label that it makes of each answer
     for _, expr in outcomes:
-        is_map = isinstance(expr, rasp.Map) and expr.inner is likeliest
-        if not is_map and expr is not likeliest:
+        if expr is likeliest:
+            columns.append(rows)
+        elif isinstance(expr, rasp.Map) and expr.inner is likeliest:
+            calls = Calls(expr.f)
+            codes = calls.codes(answers)
+            mapped = labels.codes(calls.results.values)[codes]
+            columns.append(np.where(codes < 0, rows, mapped))  # where the map raises, the answer stays
+        else:
             return model
-        calls = Calls(expr.f if is_map else lambda value: value)
-        codes = calls.codes(given)
-        columns.append(np.where(codes < 0, rows, labels.codes(calls.results.values)[codes]))
-    chances = np.zeros((len(given), len(labels.values)))
+
+    chances = np.zeros((len(answers), len(labels.values)))
     for (chance, _), column in zip(outcomes, columns, strict=True):
         chances[rows, column] += chance
     # The compiled logits are one-hot, so they pick a row. Impossible labels keep a logit of 0.
@@ -87,29 +107,30 @@ class Expressions(Mapping[str, Expr]):
     """S-ops by name. One that a function makes also answers to `name:parameter=value,...`."""
 
     def __init__(self, kind: str, sources: Mapping[str, Any]) -> None:
-        self._kind, self._sources = kind, dict(sources)
-        self._made = {
-            name: self._expression(name, source) for name, source in sources.items() if not _is_maker(source)
-        }
+        self._kind = kind
+        self._sources = dict(sources)
+        self._made = {}
+        for name, source in sources.items():
+            if not _is_maker(source):
+                self._made[name] = self._expression(name, source)
 
     def __getitem__(self, rule: str) -> Expr:
         if rule not in self._made:
-            name, _, arguments = (rule, "", "") if rule in self._sources else rule.partition(":")
-            maker = self._sources[name]
-            if not _is_maker(maker):
-                raise RaspAnchorError(f"The {self._kind} {name!r} has no parameters. Give its name alone.")
-            try:
-                call: Any = ast.parse(f"f({arguments})", mode="eval").body
-                parameters = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
-                if call.args:
-                    raise ValueError("a value has no name")
-                made = maker(**parameters)
-            except (SyntaxError, ValueError, TypeError, AttributeError) as error:
-                raise RaspAnchorError(
-                    f"Cannot make the {self._kind} {rule!r} ({error}). Write {name}:NAME=VALUE,NAME=VALUE."
-                ) from error
-            self._made[rule] = self._expression(name, made)
+            self._made[rule] = self._make(rule)
         return self._made[rule]
+
+    def _make(self, rule: str) -> Expr:
+        name = rule if rule in self._sources else rule.partition(":")[0]
+        maker = self._sources[name]
+        if not _is_maker(maker):
+            raise RaspAnchorError(f"The {self._kind} {name!r} has no parameters. Give its name alone.")
+        try:
+            made = maker(**_keywords(rule.removeprefix(name).removeprefix(":")))
+        except (SyntaxError, ValueError, TypeError, AttributeError) as error:
+            raise RaspAnchorError(
+                f"Cannot make the {self._kind} {rule!r} ({error}). Write {name}:NAME=VALUE,NAME=VALUE."
+            ) from error
+        return self._expression(name, made)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sources)
@@ -125,6 +146,14 @@ class Expressions(Mapping[str, Expr]):
                 "Give a RASP expression, such as `key % 5 == 0`, or a program."
             )
         return expr
+
+
+def _keywords(text: str) -> dict[str, Any]:
+    """`a=1,b=(2,3)` as a dict. It is parsed as a call, and never run."""
+    call: Any = ast.parse(f"f({text})", mode="eval").body
+    if call.args:
+        raise ValueError("a value has no name")
+    return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
 
 
 def _is_maker(source: Any) -> bool:
@@ -164,7 +193,9 @@ def _check_outcomes(outcomes: Any) -> None:
         valid = all(chance > 0 and isinstance(expr, rasp.SOp) for chance, expr in outcomes)
     except (TypeError, ValueError):
         valid = False
-    if not valid or (outcomes and not math.isclose(sum(chance for chance, _ in outcomes), 1)):
+    if valid and outcomes:
+        valid = math.isclose(sum(chance for chance, _ in outcomes), 1)
+    if not valid:
         raise RaspAnchorError(
             "`outcomes` must pair probabilities, positive and adding up to 1, with RASP expressions: "
             "outcomes=[(0.8, key), (0.2, key + 1)]."
