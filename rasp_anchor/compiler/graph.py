@@ -116,7 +116,8 @@ class Selection:
     most: int  # nor more, unless it breaks a check
     promised: bool = False  # `most` is the author's word, so heads check it
     wide: bool = False  # some row selects several, whatever the tokens
-    reflexive: bool = False  # every position selects itself
+    # Some row selects one position whatever the tokens (say, its own), so any match makes it several.
+    likely_wide: bool = False
 
     def views(self) -> list[View]:
         return [view for clause in self.clauses for view in (clause.keys, clause.queries)]

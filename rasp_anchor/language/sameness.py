@@ -6,6 +6,7 @@ can tell them apart. `==` is too coarse for that: `1 == 1.0 == True`, `0.0 == -0
 """
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,8 +33,9 @@ def _identity(value: Any, within: tuple[int, ...]) -> Any:
     if kind is int or kind is str or value is None:
         return value
     if kind is float:
-        # A fraction equals no value of another type. The repr tells -0.0 from 0.0, and makes nan equal nan.
-        return value if value % 1 > 0 else (kind, repr(value))
+        if value % 1 > 0:
+            return value  # a fraction equals no value of another type
+        return kind, repr(value), math.copysign(1, value)  # nan equals nan so, and -0.0 is not 0.0
     if kind is bool or kind is bytes:
         return kind, value
     if isinstance(value, np.number | np.bool_) and kind is not np.longdouble:

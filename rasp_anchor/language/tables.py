@@ -15,6 +15,7 @@ from rasp_anchor.language.origin import sop_comparisons
 from rasp_anchor.language.sameness import identity, is_mutable
 from rasp_anchor.language.values import Bools, Interner, Ints, Value, is_ordinary_number
 
+_SCALARS = {int, float, bool, str, type(None)}
 ORDERINGS: dict[Any, Callable[[Any, Any], Any]] = {
     rasp.Comparison.EQ: operator.eq,
     rasp.Comparison.NEQ: operator.ne,
@@ -41,7 +42,10 @@ def _watched(*operands: Sequence[Value]) -> Iterator[None]:
     """Refuse a function, called on these operands inside the block, whose results a table cannot hold."""
     mutable: dict[int, Value] = {}
     for operand in operands:
-        if is_mutable(tuple(operand)):
+        kinds = set(map(type, operand))
+        if any(issubclass(kind, Iterator) for kind in kinds):
+            raise Misuse("reads an iterator, which only its first call can do", "Make that value a tuple")
+        if not kinds <= _SCALARS and is_mutable(tuple(operand)):
             mutable |= {id(value): value for value in operand}
     before = [identity(value) for value in mutable.values()]
     with sop_comparisons() as comparisons:

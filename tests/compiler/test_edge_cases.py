@@ -78,6 +78,7 @@ noon = datetime.datetime(2000, 1, 1, 12, tzinfo=datetime.UTC)
 LOOKALIKES = {
     "decimal": (Decimal("1.0"), Decimal("1.00"), str),
     "zero": (0.0, -0.0, repr),
+    "nan": (math.nan, -math.nan, lambda value: math.copysign(1, value)),
     "complex zero": (complex(0.0, 0), complex(-0.0, 0), repr),
     "numpy zero": (np.float32(0.0), np.float32(-0.0), repr),
     "numpy width": (np.float32(0.5), np.float64(0.5), repr),
@@ -188,6 +189,10 @@ def test_a_function_that_tests_identity_is_not_taken_as_linear(layout):
         assert model.run([1, 1]) == pytest.approx([5, 1])
 
 
+def test_a_function_that_underflows_on_the_way_is_not_taken_as_linear():
+    assert_right(rasp.numerical(rasp.Map(lambda x: x * 1e-322 * 1e300 * 1e22, mean(tokens))), [0, 1], 3)
+
+
 def test_stop_iteration_is_an_error_like_any_other():
     expr = rasp.Map(lambda x: next(i for i in range(3) if i > x), tokens)
     model = ra.compile(expr, [2, 0, 1], 2)
@@ -205,6 +210,7 @@ def test_stop_iteration_is_an_error_like_any_other():
         (rasp.SelectorWidth(rasp.Select(tokens, tokens, lambda key, _: key != indices)), "x != y"),
         (rasp.Map(lambda token: (token + indices,), tokens), "inside a value"),
         (rasp.Full(indices), "inside a value"),
+        (rasp.SequenceMap(lambda a, _: tuple(a), rasp.Full(iter("ab")), tokens), "iterator"),
         (rasp.SequenceMap(lambda a, b: a.append(b) or len(a), rasp.Full([]), tokens), "in place"),
         (rasp.SelectorWidth(rasp.ConstantSelector([[True] * 3] * 2)), "not square"),
         (rasp.SelectorWidth(rasp.ConstantSelector([[True, True], [True]])), "not square"),
@@ -247,12 +253,22 @@ earlier = rasp.Select(indices, indices, Comparison.LT)
     [
         same_token | first,
         other_token | earlier,
+        rasp.Select(tokens, tokens, Comparison.LT) | first,
         (first | same_token) & so_far(),
         ~(other_token & ~first),
     ],
 )
 def test_a_selector_that_is_wide_by_way_of_or_gives_a_mean(selector, layout):
     assert_right(rasp.Aggregate(selector, rasp.Map(lambda index: int(index == 0), indices)), "ab", 4, layout)
+
+
+@pytest.mark.parametrize("comparison", [Comparison.EQ, Comparison.LT, Comparison.NEQ])
+def test_the_rasp_papers_way_to_count(comparison):
+    selector = rasp.Select(tokens, tokens, comparison)
+    at_first = rasp.Map(lambda index: int(index == 0), indices)
+    with_first = rasp.Map(lambda share: round(1 / share), rasp.Aggregate(selector | first, at_first))
+    count = with_first - 1 + rasp.Aggregate(selector & first, at_first, default=0)
+    assert assert_right(count, "abc", 4).run("abca") == rasp.SelectorWidth(selector)("abca")
 
 
 def signed_sum(count):

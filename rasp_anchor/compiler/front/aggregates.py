@@ -69,7 +69,7 @@ def _wants_mean(selection: Selection, source: View, default: Value, numerical: b
     if prefers_reals:
         return True
     means_to_average = numerical or selection.wide or selection.promised
-    likely_to_average = selection.reflexive and not cautious  # any match is one more beside the query itself
+    likely_to_average = selection.likely_wide and not cautious
     return (means_to_average or likely_to_average) and not is_uniform(selection, source)
 
 

@@ -14,6 +14,7 @@ from rasp_anchor.compiler.graph import Linear, Real, View
 from rasp_anchor.language.values import is_ordinary_number
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
+_FAR = 1e150
 _IS = dis.opmap["IS_OP"]
 PYTHON_ROUNDING = 2.0**-51  # the relative error of one step of Python's own arithmetic, with room to spare
 
@@ -145,5 +146,8 @@ def _number(value: Any) -> float:
 
 def _rounded(linear: Linear) -> _Symbol:
     """The result of one step, which Python would round."""
+    factors = [abs(factor) for _, factor in linear.reals]
+    if not all(size == 0 or 1 / _FAR < size < _FAR for size in linear.sizes() + factors):
+        raise _NotLinear  # Python's own floats may overflow or underflow on the way
     slack = linear.slack + PYTHON_ROUNDING * linear.bounds().magnitude
     return _Symbol(replace(linear, slack=slack))

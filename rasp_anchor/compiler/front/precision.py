@@ -25,16 +25,16 @@ def precision_problem(output: Linear, origin: Origin) -> CompileProblem | None:
     if error <= allowed:
         return None
 
-    work = f"has terms as large as {max(output.sizes(), default=0):g}"
+    work = f"has terms as large as {max(output.sizes(), default=0):.3g}"
     remedy = "Scale them down"
     if bounds.absolute > bounds.relative * smallest:  # the error does not shrink with the value
         work += " that may cancel"
         remedy += ", or give them all one sign"
     longest = max((real.selection.most for real in errors if isinstance(real, Mean)), default=0)
     if longest > 1:
-        work = f"averages up to {longest:,} positions, {work}"
+        work = f"averages up to {longest:,} positions and {work}"
         remedy += ". A lower max_len, or a smaller width promised with ra.at_most, helps too"
-    cause = f"{work}, and there the precision of float32 runs out: {_off_by(error, allowed)}"
+    cause = f"{work}. There the precision of float32 runs out: {_off_by(error, allowed)}"
     return CompileProblem(origin, cause, remedy)
 
 

@@ -215,13 +215,15 @@ class Selections:
         return _Certainty(always, sometimes)
 
     def _knowing(self, selection: Selection, certainty: _Certainty) -> Selection:
-        """The selection, marked as wide if some row selects several positions whatever the tokens."""
+        """The selection, with what the positions that are always selected say about its width."""
         behind = np.tril(certainty.always)
         visible = behind if self.setting.causal else certainty.always
-        if not selection.wide and min(selection.most, visible.sum(axis=1).max()) > 1:
+        most_always = int(visible.sum(axis=1).max())
+        if most_always and selection.most > 1 and not selection.wide:
             fewest = max(selection.fewest, int(behind.sum(axis=1).min()))
-            wide = replace(selection, fewest=fewest, wide=True)
-            selection = self._made.setdefault((id(selection), "wide", fewest), wide)
+            wide = most_always > 1
+            known = replace(selection, fewest=fewest, wide=wide, likely_wide=True)
+            selection = self._made.setdefault((id(selection), fewest, wide), known)
         self._certainties[selection] = certainty
         return selection
 
@@ -294,7 +296,7 @@ class Selections:
 
         ignores_tokens = len(patterns) == len(clauses)
         fewest = fewest_behind if ignores_tokens else int(reflexive)
-        return Selection(clauses, fewest, most, wide=ignores_tokens and most > 1, reflexive=reflexive)
+        return Selection(clauses, fewest, most, wide=ignores_tokens and most > 1, likely_wide=reflexive)
 
 
 def _same_node(a: View, b: View) -> bool:
