@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
 from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignments, finish
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.files.datasets import SIDES, write_dataset
 from rasp_anchor.report.findings import Table, picture
 from rasp_anchor.report.sweep import sweep_plots, sweep_table
+from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.recipe import find_recipe, recipes_of
 from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.task import Task
@@ -76,6 +78,10 @@ def train(
         typer.Option("--data", metavar="PATH", help="Train on this file, or on a folder that `data` wrote."),
     ] = None,
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="With --data: test on this file.")] = None,
+    follow: Annotated[
+        str | None,
+        typer.Option(metavar="PROGRAM", help="Train the network to run this rival or program, head by head."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="DIR", help="Default: runs/TASK-RECIPE-SEED-HASH.")
     ] = None,
@@ -91,6 +97,8 @@ def train(
         raise RaspAnchorError(
             f"--out is a folder, which gets model.safetensors. Try --out {out.with_suffix('')}"
         )
+    if examples and follow:
+        raise RaspAnchorError("--follow needs the task's own labels. Leave out --data.")
     if examples and isinstance(task, Task):
         training = Training(file_data(task, split, examples, test), chosen, seed)
     elif examples:
@@ -98,7 +106,7 @@ def train(
     elif test:
         raise RaspAnchorError("--test goes with --data. Give both, or neither.")
     else:
-        training = Training(task, chosen, seed, split)
+        training = Training(task, chosen, seed, split, follow=_program_to_follow(task, follow))
 
     folder = out or Path("runs", run_name(training, recipe))
     with run_folder(folder, training.settings, force) as claimed:
@@ -116,6 +124,24 @@ def train(
         raise typer.Exit(1)
 
 
+def _program_to_follow(task: Program, name: str | None) -> Program | str | None:
+    """The task's own name and its rivals' come first, since those have the task's parameters."""
+    if name is None or name == task.name or (isinstance(task, Task) and name in list(task.rivals)):
+        return name
+    return load_program(name)
+
+
+def _circuit_table(follows: dict[str, Any]) -> Table:
+    measures = dict(follows["variables"])
+    if follows["other_heads"]:
+        measures["(none)"] = follows["other_heads"]
+    rows = []
+    for name, found in measures.items():
+        accuracy = None if found["accuracy"] is None else f"{found['accuracy']:.1%}"
+        rows.append([name, found["heads"], accuracy, f"{found['patches']:,}"])
+    return Table("", ["variable", "heads", "interchange accuracy", "patches"], rows)
+
+
 def _print_run(console: Console, result: RunRecord) -> None:
     if result["diverged_at"] is not None:
         console.print(f"The run diverged at step {result['diverged_at']}. Lower the rate: --set rate=...")
@@ -123,6 +149,8 @@ def _print_run(console: Console, result: RunRecord) -> None:
     scores = {"training": result["curve"][-1], **result["scores"]}
     rows = [[label, f"{score['accuracy']:.1%}", f"{score['loss']:.4f}"] for label, score in scores.items()]
     console.print(Table("", ["", "accuracy", "loss"], rows))
+    if "follows" in result:
+        console.print("", _circuit_table(result["follows"]))
     note = ", trained earlier" if result["reused"] else ""
     console.print(f"\n{result['parameters']:,} parameters, {result['settings']['steps']:,} steps{note}")
     console.print(f"Result: {result['result']}")

@@ -9,6 +9,7 @@ from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.data import TrainingData
+from rasp_anchor.training.following import FollowedProgram, InterchangeBatch
 
 CHUNK = 100  # steps whose data is drawn at once
 
@@ -16,6 +17,7 @@ CHUNK = 100  # steps whose data is drawn at once
 _FRESH = 1
 _FIXED = 2
 _SHUFFLE = 3
+_INTERCHANGE = 7
 
 _WORTH_PICKING = 0.75  # if more of the positions than this share are scored, picking them saves nothing
 
@@ -27,6 +29,7 @@ class PackedBatch(NamedTuple):
     positions: Any  # [examples, tables, BOS + length] or None
     rows: Any  # [examples, scored], or None if they are the last `scored` positions
     targets: Any  # [examples, scored]; PAD in spare slots
+    interchanges: InterchangeBatch | None = None  # if the network is to follow a program
 
 
 def pack(examples: Examples, bos: bool) -> PackedBatch:
@@ -62,33 +65,43 @@ def _rows_to_score(scored: Bools) -> Ints:
 
 
 class Feed:
-    def __init__(self, data: TrainingData, recipe: Recipe, seed: int) -> None:
+    def __init__(
+        self, data: TrainingData, recipe: Recipe, seed: int, followed: FollowedProgram | None = None
+    ) -> None:
         self._data = data
         self._recipe = recipe
         self._seed = seed
+        self._followed = followed
 
     def chunk(self, number: int) -> PackedBatch:
         """The batches of `CHUNK` steps, along a new first axis."""
         count = CHUNK * self._recipe.batch
         order: Ints
-        if self.fixed is None:
+        if self._fixed is None:
             done = number * CHUNK / self._recipe.steps
-            packed = pack(self._data.draw(self._rng(_FRESH, number), count, done), self._recipe.bos)
+            examples = self._data.draw(self._rng(_FRESH, number), count, done)
+            packed = pack(examples, self._recipe.bos)
             order = np.arange(count)
         else:
-            packed = self.fixed
-            order = self._epochs(len(packed.ids), number * count, count)
+            examples, packed = self._fixed
+            order = self._epochs(len(examples), number * count, count)
         by_step = order.reshape(CHUNK, -1)
-        return PackedBatch(*(None if array is None else array[by_step] for array in packed))
+        arrays = [packed.ids, packed.positions, packed.rows, packed.targets]
+        chunk = PackedBatch(*(None if array is None else array[by_step] for array in arrays))
+        if self._followed is None:
+            return chunk
+        drawn = self._followed.draw(examples[order], self._recipe.batch, self._rng(_INTERCHANGE, number))
+        in_steps = (array.reshape(*by_step.shape, *array.shape[1:]) for array in drawn)
+        return chunk._replace(interchanges=InterchangeBatch(*in_steps))
 
     @cached_property
-    def fixed(self) -> PackedBatch | None:
+    def _fixed(self) -> tuple[Examples, PackedBatch] | None:
         """The whole training set, unless every step draws fresh examples."""
         count = self._recipe.samples
         if count is None and not isinstance(self._data.source, Examples):
             return None
-        examples = self._data.draw(self._rng(_FIXED, 0), count or 0, 1.0)
-        return pack(examples[:count], self._recipe.bos)
+        examples = self._data.draw(self._rng(_FIXED, 0), count or 0, 1.0)[:count]
+        return examples, pack(examples, self._recipe.bos)
 
     def _epochs(self, size: int, start: int, count: int) -> Ints:
         """A stretch of the endless list of shuffled epochs over `size` examples."""

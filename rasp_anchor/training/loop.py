@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture, Array
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe
@@ -17,6 +18,7 @@ from rasp_anchor.training.bundles import REST, Bundles
 from rasp_anchor.training.feed import CHUNK, PackedBatch
 from rasp_anchor.training.networks.config import NetworkConfig, config_of_recipe
 from rasp_anchor.training.networks.functional import HaikuNetwork
+from rasp_anchor.training.networks.layers import Wanted, at_wanted
 
 State = tuple[dict[str, Any], list[Any]]  # the weights, and the optimiser's arrays
 
@@ -92,14 +94,31 @@ class TrainingLoop:
         return np.asarray(self._predict(dict(weights), batch))
 
     def _logits(self, weights: dict[str, Any], batch: PackedBatch) -> jax.Array:
-        wanted = batch.targets.shape[1] if batch.rows is None else batch.rows
-        return self._network(weights, batch.ids, batch.positions, wanted)
+        return self._network(weights, batch.ids, batch.positions, _wanted(batch))
 
     def _loss(self, weights: dict[str, Any], batch: PackedBatch) -> tuple[jax.Array, jax.Array]:
-        """The mean cross-entropy over the scored positions, and the accuracy there."""
-        logits = self._logits(weights, batch)
-        scored = batch.targets != PAD
-        is_target = batch.targets[..., None] == jnp.arange(logits.shape[-1])
+        """The loss, and the accuracy at the scored positions."""
+        if batch.interchanges is None:
+            return self._cross_entropy(self._logits(weights, batch), batch.targets)
+        sources, is_patched, patched_targets = batch.interchanges
+        heads = [sites.head(layer) for layer in range(len(self._traced.config.blocks))]
+        outputs: dict[sites.Site, jax.Array] = {}
+
+        def patch(site: sites.Site, z: jax.Array) -> jax.Array:
+            return jnp.where(is_patched[:, site.layer, :, :, None], outputs[site][sources], z)
+
+        recording = {site: partial(outputs.__setitem__, site) for site in heads}
+        logits = self._network(weights, batch.ids, batch.positions, None, recording)
+        loss, accuracy = self._cross_entropy(at_wanted(logits, _wanted(batch)), batch.targets)
+        patching = {site: partial(patch, site) for site in heads}
+        patched_logits = self._network(weights, batch.ids, batch.positions, None, patching)
+        interchange_loss, _ = self._cross_entropy(patched_logits, patched_targets)
+        return loss + interchange_loss, accuracy
+
+    def _cross_entropy(self, logits: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Its mean over the positions that have a target, and the accuracy there."""
+        scored = targets != PAD
+        is_target = targets[..., None] == jnp.arange(logits.shape[-1])
         # Written out, so that the largest logit serves the accuracy too.
         top = jax.lax.stop_gradient(logits).max(axis=-1)
         chosen = jnp.where(is_target, logits, 0).sum(axis=-1)
@@ -147,6 +166,11 @@ class TrainingLoop:
                 muon_weight_dimension_numbers=_matrix_axes,
             )
         return optax.chain(optax.clip_by_global_norm(settings.clip), rule)
+
+
+def _wanted(batch: PackedBatch) -> Wanted:
+    wanted: Wanted = batch.targets.shape[1] if batch.rows is None else batch.rows
+    return wanted
 
 
 def _matrix_axes(bundles: Mapping[str, Any]) -> dict[str, Any]:

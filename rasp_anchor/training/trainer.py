@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,20 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, unknown
+from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.architecture import Architecture, Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
 from rasp_anchor.tasks.examples import PAD, Examples
+from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import RECIPES, Recipe, find_recipe
+from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.scoring import Score, score, score_model
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.data import TrainingData, training_data, with_room_to_generalise
 from rasp_anchor.training.feed import CHUNK, Feed, PackedBatch, pack
+from rasp_anchor.training.following import FollowedProgram, expression_to_follow
 from rasp_anchor.training.initial import initial_weights, learning_rates
 from rasp_anchor.training.progress import progress_bar
 from rasp_anchor.training.resume import FilePath, Snapshot, load_snapshot, save_snapshot
@@ -54,7 +59,8 @@ class Run:
         return self.scores["test"].accuracy if "test" in self.scores else None
 
     def record(self) -> dict[str, Any]:
-        return {
+        """The run as JSON, without its weights."""
+        record = {
             "seed": self.seed,
             "status": "finished" if self.diverged is None else "diverged",
             "diverged_at": self.diverged,
@@ -64,6 +70,9 @@ class Run:
             "seconds": round(self.seconds, 2),
             "curve": self.curve,
         }
+        if self.model and "follows" in self.model.info:
+            record["follows"] = self.model.info["follows"]
+        return record
 
 
 def train(
@@ -76,6 +85,7 @@ def train(
     start: Model | None = None,
     resume: FilePath | None = None,
     progress: str | None = None,
+    follow: Expr | Program | str | None = None,
 ) -> Run:
     """Train one network on a task. On one machine, the same arguments give the same weights.
 
@@ -89,11 +99,13 @@ def train(
         start: A model of the same shape to go on from, with a fresh optimiser.
         resume: A file for the run's state. A call that finds it goes on from there.
         progress: A label, which turns on a progress bar.
+        follow: A program with the task's labels, which the network is trained to run head by head: an S-op,
+            an `ra.Program`, or a rival's name. The model's `info["follows"]` says which head does what.
 
     Returns:
         The run, with its `model`, `test_accuracy`, `scores`, `curve` and `checkpoints`.
     """
-    return Training(task, recipe, seed, split, checkpoints, start).run(resume, progress)
+    return Training(task, recipe, seed, split, checkpoints, start, follow).run(resume, progress)
 
 
 class Training:
@@ -107,6 +119,7 @@ class Training:
         split: str | None = None,
         checkpoints: Iterable[int] = (),
         start: Model | None = None,
+        follow: Expr | Program | str | None = None,
     ) -> None:
         if not isinstance(task, Task | PromptTask | TrainingData):
             raise RaspAnchorError(
@@ -120,6 +133,9 @@ class Training:
         self.data: TrainingData = task if isinstance(task, TrainingData) else training_data(task, split)
         if isinstance(task, PromptTask):
             self.data = with_room_to_generalise(self.data, task, self.recipe)
+        self._followed: FollowedProgram | None = None
+        if follow is not None:
+            self._followed = self._to_follow(task, follow)
         self.checkpoints: list[int] = sorted(set(map(int, checkpoints)))
         for step in self.checkpoints:
             if not 0 <= step <= self.recipe.steps:
@@ -137,11 +153,20 @@ class Training:
             position_ids=self.data.position_ids,
         )
 
-    @property
+    def _to_follow(self, task: Task | PromptTask | TrainingData, follow: Any) -> FollowedProgram:
+        if not isinstance(task, Task):
+            raise RaspAnchorError(
+                "Following a program needs an ra.Task, and this is not one. Leave out `follow`."
+            )
+        sample = self.data.draw(np.random.default_rng(0), HELD_OUT, 0.0)
+        sample = replace(sample, values=self.data.outputs)
+        return FollowedProgram(task, expression_to_follow(task, follow), self.recipe, sample)
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """All that decides the result, as flat JSON."""
         weights = self.start.weights if self.start else {}
-        return {
+        settings = {
             "trainer": TRAINER_VERSION,
             "task": self.data.name,
             "data": self.data.fingerprint,
@@ -150,6 +175,9 @@ class Training:
             "checkpoints": self.checkpoints,
             "start": [zlib.crc32(weights[name].tobytes()) for name in sorted(weights)],
         }
+        if self._followed:
+            settings["follow"] = self._followed.fingerprint
+        return settings
 
     @property
     def key(self) -> str:
@@ -209,7 +237,7 @@ class Training:
     def _stretches(self, now: Snapshot) -> Iterator[Snapshot]:
         """The run at each step where it must stop: for new data, a point of the curve or a checkpoint."""
         steps = self.recipe.steps
-        feed = Feed(self.data, self.recipe, self.seed)
+        feed = Feed(self.data, self.recipe, self.seed, self._followed)
         curve_steps = {math.ceil(steps * (point + 1) / _CURVE_POINTS) for point in range(_CURVE_POINTS)}
         stops = sorted({*range(0, steps, CHUNK), *curve_steps, *self.checkpoints})
         began = time.process_time() - now.seconds  # as if the run had never been stopped
@@ -280,11 +308,15 @@ class Training:
     def _result(self, end: Snapshot) -> Run:
         diverged = self._diverged_at(end)
         tests = self.data.tests if diverged is None else {}
-        is_model = diverged is None and self.recipe.network == "transformer"
+        model = None
+        if diverged is None and self.recipe.network == "transformer":
+            model = self._model(end.weights, end.step)
+        if model and self._followed:
+            model.info["follows"] = self._followed.circuit(model, self.data.tests["test"])
         return Run(
             recipe=self.recipe,
             seed=self.seed,
-            model=self._model(end.weights, end.step) if is_model else None,
+            model=model,
             scores={name: self._score(end.weights, examples) for name, examples in tests.items()},
             curve=list(end.curve),
             checkpoints={step: self._model(weights, step) for step, weights in end.checkpoints.items()},
