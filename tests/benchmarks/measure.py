@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 from contextlib import contextmanager
+from functools import wraps
 from unittest import mock
 
 if __name__ == "__main__" and hasattr(os, "sched_setaffinity"):
@@ -89,7 +90,7 @@ def timing_haiku_init():
             seconds.append(time.process_time() - start)
             return params
 
-        return hk.Transformed(init, transformed.apply)
+        return hk.Transformed(wraps(transformed.init)(init), transformed.apply)
 
     with mock.patch.object(hk, "transform", timed_transform):
         yield seconds
@@ -112,8 +113,8 @@ def theirs(workload, limit):
             )
     except MemoryError:
         return {"failure": f"over {TRACR_BYTES >> 30} GB"}
-    except Exception:
-        return {"failure": "crashes"}
+    except Exception as error:
+        return {"failure": "crashes", "error": repr(error)[:200]}
     signal.setitimer(signal.ITIMER_PROF, 0)
     parameters = sum(leaf.size for leaf in jax.tree.leaves(model.params))
     forward = jax.jit(lambda params, ids: model.forward(params, ids).unembedded_output)
