@@ -12,8 +12,11 @@ from rasp_anchor.language.values import Bools, Floats, Ints
 ROUNDING = 2.0**-24  # the relative error of one operation
 ALLOWANCE = 1.001  # on each rounding, for the float64 in which the proof itself is worked
 SMALLEST, LARGEST = 2.0**-126, 2.0**126  # no underflow or overflow happens between these
-# The relative errors that `deviation` tries.
-SLOPES = np.concatenate([[0], 2.0 ** np.arange(-52, -25, 3), np.geomspace(ROUNDING, 0.99e-4, 32)])
+
+# An error bound has the form intercept + slope * |value|. `deviation` finds the intercept for each of these.
+_FLOAT64_SLOPES = 2.0 ** np.arange(-52, -25, 3)
+_FLOAT32_SLOPES = np.geomspace(ROUNDING, 0.99e-4, 32)  # up to just under the tolerance
+SLOPES = np.concatenate([[0], _FLOAT64_SLOPES, _FLOAT32_SLOPES])
 
 _WORTH_SPARSE = 1 << 17
 _MANY_TERMS = 8

@@ -1,11 +1,7 @@
-"""The proof's step for one attention head: whom it attends to, and what it then writes.
-
-No input is run. Queries and keys are known as tables, so the scores are checked on every pair of their rows.
-"""
+"""The proof's step for one attention head: whom it attends to, and what it then writes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,29 +13,16 @@ from rasp_anchor.checking.arithmetic import (
     SMALLEST,
     Numbers,
     deviation,
-    multiplier,
     value_of,
 )
-from rasp_anchor.checking.meaning import Choices, Meaning, Results
-from rasp_anchor.checking.terms import ONE, TableSum, Unknown, Unproved, require, step
-from rasp_anchor.compiler.graph import Copy, Input, Mean
-from rasp_anchor.language.values import Bools, Floats, Ints
+from rasp_anchor.checking.meaning import Meaning, Results
+from rasp_anchor.checking.scores import Projection, check_scores
+from rasp_anchor.checking.terms import TableSum, Unknown, require, step
+from rasp_anchor.compiler.graph import Copy, Mean
 
-_GAP = 104  # exp(-104) is 0 in float32
 _PYTHON_ROUNDING = 2.0**-52
-_SCORES_AT_ONCE = 1 << 22
-_NOTHING = Choices(ONE, np.zeros(1, np.intp))
 
 
-@dataclass(frozen=True)
-class Projection:
-    """A head's queries, keys or values."""
-
-    usual: Numbers  # at any position but BOS
-    bos: Numbers
-
-    def __getitem__(self, places: Ints) -> "Projection":
-        return Projection(self.usual[places], self.bos[places])
 
 
 def attend(
@@ -57,7 +40,7 @@ def attend(
         pattern = node.selection, counts, breaks_ties
         with step(node.name):
             if pattern not in patterns_shown:
-                _check_scores(meaning, node, head["Q"], head["K"])
+                check_scores(meaning, node, head["Q"], head["K"])
                 patterns_shown.add(pattern)
             values = head["V"][places]
             moved = _mean(meaning, node, values) if isinstance(node, Mean) else _copy(meaning, node, values)
@@ -65,166 +48,20 @@ def attend(
     return Numbers.gathered(parts, start)
 
 
-@dataclass(frozen=True)
-class _Share:
-    """What some dimensions add to a score."""
-
-    top: float  # on the pairs that their clause selects
-    drop: float  # the least by which other pairs fall short. 0 if it selects none
-    size: float  # at least the sum of the products' sizes
 
 
-class _ClauseScores:
-    """A head's queries and keys, with a row for each value of one clause's operands."""
-
-    def __init__(self, queries: Choices, keys: Choices, selected: Bools, q: TableSum, k: TableSum) -> None:
-        self.fits = queries.decide(q) & keys.decide(k)  # the dimensions that depend on nothing else
-        self.q = queries.table(q)
-        self.k = keys.table(k)
-        self.selected = selected[queries.codes][:, keys.codes]
-
-    def size(self, part: slice) -> float:
-        """At least the sum of the products' sizes in these dimensions, for any query and key."""
-        q = abs(self.q[:, part])
-        k = abs(self.k[:, part])
-        by_queries = q.sum(axis=1).max() * k.max(initial=0)
-        by_keys = k.sum(axis=1).max() * q.max(initial=0)
-        return float(min(by_queries, by_keys))
-
-    def share(self, part: slice) -> _Share | None:
-        """None unless these dimensions give all selected pairs one score, and all others less."""
-        lowest_selected = math.inf
-        highest_selected = highest_other = -math.inf
-        keys = multiplier(self.k[:, part].T)
-        at_once = max(1, _SCORES_AT_ONCE // len(self.k))
-        for start in range(0, len(self.q), at_once):
-            rows = slice(start, start + at_once)
-            scores = self.q[rows, part] @ keys
-            selected = self.selected[rows]
-            lowest_selected = min(lowest_selected, scores[selected].min(initial=math.inf))
-            highest_selected = max(highest_selected, scores[selected].max(initial=-math.inf))
-            highest_other = max(highest_other, scores[~selected].max(initial=-math.inf))
-        if not self.selected.any():
-            return _Share(top=highest_other, drop=0, size=self.size(part))
-        if highest_other < lowest_selected == highest_selected:
-            return _Share(top=highest_selected, drop=highest_selected - highest_other, size=self.size(part))
-        return None
 
 
-def _splits(clauses: Sequence[_ClauseScores], start: int) -> Iterator[tuple[list[_Share], slice]]:
-    """Ways to give each clause but the last its share of the next dimensions. The last gets the rest.
-
-    The labels do not say which dimensions belong to which clause, so this searches, longest share first.
-    """
-    first, *later = clauses
-    width = len(first.fits)
-    reach = start  # the first dimension that does not fit this clause
-    while reach < width and first.fits[reach]:
-        reach += 1
-    if not later:
-        if reach == width:
-            yield [], slice(start, width)
-        return
-    for stop in range(reach, start - 1, -1):
-        next_has_a_taker = stop == width or any(clause.fits[stop] for clause in later)
-        if next_has_a_taker and (share := first.share(slice(start, stop))):
-            for shares, rest in _splits(later, stop):
-                yield [share, *shares], rest
 
 
-@dataclass(frozen=True)
-class _BosScores:
-    """The scores that involve BOS, before they are scaled."""
-
-    to_bos: TableSum  # from any other query
-    from_bos: TableSum  # to any other key
-    own: TableSum
-
-    @property
-    def size(self) -> float:
-        return float(max(abs(scores).high.item() for scores in (self.to_bos, self.from_bos, self.own)))
 
 
-@dataclass(frozen=True)
-class _TokenScores:
-    """The scores between positions other than BOS, before they are scaled. Each also gets its key's bonus."""
-
-    top: float  # of a selected pair
-    drop: float  # the least by which other pairs fall short. 0 if none is ever selected
-    bonus: Floats  # by the key's index, if the head breaks ties
-    size: float  # at least the sum of the products' sizes
 
 
-def _check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys: Projection) -> None:
-    """Show that BOS attends to itself, and others evenly to what the node takes: all other weights are 0."""
-    sides = (queries.usual, keys.usual, queries.bos, keys.bos)
-    require([side.exact for side in sides], "its queries or keys are not exact in float32")
-    scale = math.sqrt(len(keys.usual.grain))
-    require(scale, "its queries and keys have no dimensions")
-    with_bos = _bos_scores(queries, keys)
-    scores = _token_scores(meaning, node, queries.usual, keys.usual)
-
-    # Dividing by the scale keeps ties. It rounds the scale and both scores, and their difference is rounded.
-    largest = max(scores.size, with_bos.size)
-    gap = (_GAP * scale + 4 * ROUNDING * largest) * ALLOWANCE
-    if isinstance(node, Copy) and node.order:
-        ordered_by = node.order.node
-        require(isinstance(ordered_by, Input) and ordered_by.source == "indices", "it has an unknown order")
-        require(-np.diff(scores.bonus) >= gap, "an earlier position does not clearly win a tie")
-    require(with_bos.own.low - with_bos.from_bos.high >= gap, "BOS may attend to other positions")
-
-    bos = with_bos.to_bos.high.item()
-    best_unselected = scores.top - scores.drop + scores.bonus.max()
-    require(bos - best_unselected >= gap, "a position that is not selected may get attention")
-    if not scores.drop:
-        return
-    selected = scores.top + scores.bonus
-    if isinstance(node, Mean) and node.counting:
-        require(selected == bos, "BOS does not tie with the positions that are counted")
-    else:
-        require(selected - bos >= gap, "BOS may take attention from a selected position")
 
 
-def _bos_scores(queries: Projection, keys: Projection) -> _BosScores:
-    bos_query = value_of(queries.bos)[:, None]
-    bos_key = value_of(keys.bos)[:, None]
-    no_bias = np.zeros(1)
-    to_bos = queries.usual.affine(bos_key, no_bias)
-    from_bos = keys.usual.affine(bos_query, no_bias)
-    own = queries.bos.affine(bos_key, no_bias)
-    require(to_bos.exact and from_bos.exact and own.exact, "its scores with BOS are not exact in float32")
-    require(not to_bos.value.unknowns, "the score of BOS depends on the query")
-    return _BosScores(to_bos.value, from_bos.value, own.value)
 
 
-def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: Numbers) -> _TokenScores:
-    """Show that a score is an exact sum: a share for each of the selector's clauses, and the key's bonus."""
-    used = np.flatnonzero(queries.size.high * keys.size.high)
-    q, k = queries[used], keys[used]
-    clauses = []
-    for clause in node.selection.clauses:
-        operands = meaning.choices(clause.queries), meaning.choices(clause.keys)
-        clauses.append(_ClauseScores(*operands, clause.selected, q.value, k.value))
-
-    # The bonus is treated as one more clause, which selects everything and reads only the key's index.
-    indices = meaning.choices(node.order) if isinstance(node, Copy) and node.order else _NOTHING
-    everything = np.ones((1, indices.codes.max() + 1), bool)
-    ties = _ClauseScores(_NOTHING, indices, everything, q.value, k.value)
-    split = next(_splits([*clauses, ties], 0), None)
-    if split is None:
-        raise Unproved("its scores do not single out the positions that the program selects")
-    shares, tie_dimensions = split
-
-    size = sum(share.size for share in shares) + ties.size(tie_dimensions)
-    grain = (q.grain * k.grain).min(initial=math.inf)
-    require(max(size * ROUNDING, SMALLEST) <= grain and size < LARGEST, "its scores are not exact in float32")
-    bonus_by_code = ties.k[:, tie_dimensions] @ ties.q[0, tie_dimensions]
-    return _TokenScores(
-        top=sum(share.top for share in shares),
-        drop=min((share.drop for share in shares), default=math.inf),
-        bonus=bonus_by_code[indices.codes.searchsorted(indices.by_row)],
-        size=size,
-    )
 
 
 def _copy(meaning: Meaning, node: Copy, values: Projection) -> Numbers:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.checking.arithmetic import SLOPES, Numbers, SymbolicStream, Write, deviation, written
-from rasp_anchor.checking.heads import Projection, attend
+from rasp_anchor.checking.heads import attend
 from rasp_anchor.checking.meaning import Meaning
 from rasp_anchor.checking.neurons import MlpWeights, mlp_writes, plain_write
+from rasp_anchor.checking.scores import Projection
 from rasp_anchor.checking.terms import TableSum, Unknown, Unproved, require, step
 from rasp_anchor.compiler.graph import NUMBER, Check, Copy, Graph, Input, Linear, Mean, Node, PairTable, Steps
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Floats, agree, identity

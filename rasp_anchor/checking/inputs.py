@@ -101,5 +101,6 @@ def _bred(parents: Ints, rare: Ints, tokens: int, rng: np.random.Generator) -> I
     rows = np.arange(0, count, 2)
     source, target = rng.integers(length, size=(2, len(rows)))
     new = rng.integers(tokens, size=len(rows))
-    children[rows, target] = np.where(rng.random(len(rows)) < 0.5, children[rows, source], new)
+    is_copy = rng.random(len(rows)) < 0.5
+    children[rows, target] = np.where(is_copy, children[rows, source], new)
     return children

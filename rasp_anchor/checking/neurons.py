@@ -154,14 +154,17 @@ def _stairs(meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpW
     held, into = stream.operands(neurons.into)
     starts = np.flatnonzero(np.diff(node.codes, prepend=-1))  # of each run of points with one class
     if not len(neurons.bias):  # nothing is written, so whatever needs the class will find that it is missing
-        yield _Cases(node.codes[starts], np.zeros((len(starts), 0)), slice(None), np.zeros(0))
+        no_activations = np.zeros((len(starts), 0))
+        yield _Cases(node.codes[starts], no_activations, firing=slice(None), grain=np.zeros(0))
         return
     require(len(into) == 1, "its neurons do not read one column alone")
     lows, highs = _column_ranges(held, meaning.number(node.source), node.points, starts)
     possible = lows <= highs
     require(possible.any() and lows.min() > 0, "its input does not stay on a grid")
     unit = spacing(lows.min(keepdims=True))  # float32 itself makes the column a multiple of this
-    ends = np.column_stack([np.ceil(lows / unit), np.floor(highs / unit)])[possible] * unit
+    lowest_on_grid = np.ceil(lows / unit) * unit
+    highest_on_grid = np.floor(highs / unit) * unit
+    ends = np.column_stack([lowest_on_grid, highest_on_grid])[possible]
     classes = node.codes[starts][possible]
     for part in _parts(len(ends), 2 * len(neurons.bias)):
         cases = Unknown("an end", ends[part].size)

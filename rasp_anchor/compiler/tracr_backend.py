@@ -71,6 +71,7 @@ def _convert(assembled: Any, vocabulary: Vocabulary, nodes: Mapping[str, tuple[E
 
 
 def _weights(assembled: Any, vocabulary: Vocabulary) -> dict[str, Array]:
+    """tracr's Haiku parameters under this package's names."""
     import haiku as hk
     import jax
 
@@ -96,7 +97,8 @@ def _weights(assembled: Any, vocabulary: Vocabulary) -> dict[str, Array]:
         ours = f"blocks.{block}."
         for letter, name in zip("QKV", ("query", "key", "value"), strict=True):
             linear = params[f"{theirs}attn/{name}"]
-            weights[f"{ours}attn.W_{letter}"] = np.asarray(linear["w"]).reshape(width, *heads).swapaxes(0, 1)
+            by_head = np.asarray(linear["w"]).reshape(width, *heads)  # tracr lays its heads side by side
+            weights[f"{ours}attn.W_{letter}"] = by_head.swapaxes(0, 1)
             weights[f"{ours}attn.b_{letter}"] = np.asarray(linear["b"]).reshape(heads)
         linear = params[f"{theirs}attn/linear"]
         weights[f"{ours}attn.W_O"] = np.asarray(linear["w"]).reshape(*heads, width)
@@ -149,9 +151,17 @@ def _circuit(weights: Weights, variables: list[Variable]) -> Circuit:
             keys = using(w_k.any(axis=1))
             values = using(w_v.any(axis=1))
             role, offset = _role(w_q, w_k, queries, keys, writes[0])
-            heads.append(
-                Head(block, index, role, names(keys), names(queries), names(values), names(writes), offset)
+            head = Head(
+                layer=block,
+                index=index,
+                role=role,
+                keys=names(keys),
+                queries=names(queries),
+                values=names(values),
+                writes=names(writes),
+                offset=offset,
             )
+            heads.append(head)
             for variable in writes:
                 reads = names(keys + queries + values)
                 placed[variable.name] = replace(variable, written=2 * block + 1, reads=reads)

@@ -52,6 +52,8 @@ _OPERATOR_OF_METHOD = {
 
 
 class _Listener(threading.local):
+    """Where each thread collects comparisons, while it is inside `sop_comparisons`."""
+
     comparisons: list[SOpComparison] | None = None
 
 

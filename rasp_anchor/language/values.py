@@ -249,7 +249,12 @@ class Vocabulary:
                 runs[-1].append(token)
             else:
                 runs.append([token])
-        parts = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(repr, run)) for run in runs]
+        parts = []
+        for run in runs:
+            if len(run) > 2:
+                parts.append(f"{run[0]}..{run[-1]}")
+            else:
+                parts.append(", ".join(map(repr, run)))
         if len(parts) > 30:
             parts = [*parts[:12], f"… ({len(self)} tokens)"]
         return ", ".join(parts)

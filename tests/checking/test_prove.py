@@ -257,7 +257,7 @@ def test_a_head_without_dimensions_is_not_proved():
 
 
 def test_the_checker_uses_neither_the_back_end_nor_the_compilers_error_bounds():
-    for name in ("prove", "induction", "heads", "neurons", "meaning", "arithmetic", "terms"):
+    for name in ("prove", "induction", "heads", "scores", "neurons", "meaning", "arithmetic", "terms"):
         source = (Path(ra.__file__).parent / "checking" / f"{name}.py").read_text()
         assert not any(word in source for word in ("compiler.back", "compiler.rounding", ".bounds"))
 

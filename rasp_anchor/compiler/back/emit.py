@@ -33,6 +33,7 @@ def emit(plan: ModelPlan, setting: Setting, stream: StreamWriter) -> dict[str, A
 
 
 def _embeddings(plan: ModelPlan, setting: Setting, stream: StreamWriter) -> dict[str, Array]:
+    """The token and position tables. They write every variable that depends on one of those alone."""
     width = len(stream.bos)
     tokens = _zeros(len(setting.vocab) + 1, width)
     positions = [_zeros(size + 1, width) for size in setting.position_ids or [setting.max_len]]
@@ -65,6 +66,7 @@ def _embeddings(plan: ModelPlan, setting: Setting, stream: StreamWriter) -> dict
 
 
 def _attention(plan: ModelPlan, stage: int, stream: StreamWriter) -> dict[str, Array]:
+    """The weights of the heads at one stage."""
     shape = attention_shape(plan, stage)
     width = len(stream.bos)
     sizes = {"Q": shape.keys, "K": shape.keys, "V": shape.values}
@@ -84,6 +86,7 @@ def _attention(plan: ModelPlan, stage: int, stream: StreamWriter) -> dict[str, A
 
 
 def _mlp(plan: ModelPlan, stage: int, stream: StreamWriter) -> dict[str, Array]:
+    """The weights of the neurons at one stage."""
     groups = plan.neurons[stage]
     width = len(stream.bos)
     hidden = max(1, sum(group.count for group in groups))

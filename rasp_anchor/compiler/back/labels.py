@@ -57,7 +57,16 @@ def _neuron_spans(plan: ModelPlan) -> dict[Node | None, tuple[int, int]]:
     return spans
 
 
+def _class_labels(node: Discrete) -> tuple[str, ...]:
+    labels = [show(value) for value in node.values]
+    for code in node.mixed:
+        labels[code] += MERGED
+    return tuple(labels)
+
+
 class _Labeller:
+    """Turns the plan's slots and heads into the `Variable` and `Head` records of a circuit."""
+
     def __init__(self, plan: ModelPlan, setting: Setting) -> None:
         self.plan = plan
         self.setting = setting
@@ -94,9 +103,7 @@ class _Labeller:
         operands = self._raw_input(node) if isinstance(node, Input) else node.operands()
         reads = self.names_of(operands)
         if slot.discrete and isinstance(node, Discrete):
-            values = tuple(
-                show(value) + MERGED * (code in node.mixed) for code, value in enumerate(node.values)
-            )
+            values = _class_labels(node)
             if isinstance(node, Steps):  # its operands reach it through one column
                 reads = (self.names[self.plan.grids[node]],)
         return Variable(
@@ -181,6 +188,7 @@ class _Labeller:
 
 
 def _guard(watch: Watch, plan: ModelPlan, stream: StreamWriter) -> Guard:
+    """A check as the runtime makes it: on columns and a head's number, and no longer on nodes."""
     check = watch.check
     watched_head = 0
     if check.head:
@@ -203,4 +211,5 @@ def _probe(total: SumReading, stream: StreamWriter) -> Probe:
     probe = Affine(np.zeros((len(stream.bos), 1)), np.zeros(1))
     stream.read_sum(total, probe, np.ones(1))
     columns = np.flatnonzero(probe.weights)
-    return Probe(tuple(columns.tolist()), tuple(probe.weights[columns, 0].tolist()), probe.bias.item())
+    weights = probe.weights[columns, 0]
+    return Probe(tuple(columns.tolist()), tuple(weights.tolist()), probe.bias.item())

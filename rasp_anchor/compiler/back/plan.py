@@ -109,6 +109,8 @@ def _stage_of_check(check: Check, stages: dict[Node, int]) -> int:
 
 
 class _Planner:
+    """Fills in a `ModelPlan`, and keeps track of what is wanted of the nodes that are not planned yet."""
+
     def __init__(self, plan: ModelPlan, compact: bool) -> None:
         self.plan = plan
         self.compact = compact

@@ -220,7 +220,9 @@ class Builder:
             if fused := _fused_grid(a, a_parts, b, b_parts):
                 return fused
         self.limits.check("cells", len(a.values) * len(b.values), origin, FEWER_VALUES)
-        return _OperandGrid(a, b, np.arange(len(a.values))[:, None], np.arange(len(b.values))[None, :])
+        a_by_row = np.arange(len(a.values))[:, None]
+        b_by_column = np.arange(len(b.values))[None, :]
+        return _OperandGrid(a, b, a_by_row, b_by_column)
 
     def _table(
         self, grid: _OperandGrid, cells: Ints, values: Sequence[Value], origin: Origin, part: str = ""

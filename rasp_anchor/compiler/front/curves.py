@@ -76,6 +76,8 @@ class _Fitter:
         count = 2 * math.ceil(math.sqrt(size / tolerance) / 2)  # a chord of x²/4 over h is off by h²/16
         self._check_count(count)
 
+        x_centre = (x.low + x.high) / 2 / x_radius
+        y_centre = (y.low + y.high) / 2 / y_radius
         # The scaled operands, less their centres, at the four corners of their ranges.
         x_at_corners = np.array([1, 1, -1, -1])
         y_at_corners = np.array([1, -1, 1, -1])
@@ -83,7 +85,7 @@ class _Fitter:
         ends = []
         for sign in (1, -1):
             source = added(scaled(a, 1 / x_radius), scaled(b, sign / y_radius))
-            centre = (x.low + x.high) / 2 / x_radius + sign * (y.low + y.high) / 2 / y_radius
+            centre = x_centre + sign * y_centre
             knots = centre + np.linspace(-2, 2, count + 1)
             squares = sign * size * knots**2 / 4
             curves.append(self._curve(source, knots, squares, anchor=count // 2))
@@ -116,7 +118,8 @@ class _Fitter:
         knots = [highest]
         while len(knots) < 2 or knots[-1] > lowest:
             # A chord over h is above the curve by at most f'' h² / 8; lowering it by half of that centres it.
-            step = 4 * math.sqrt(self.tolerance) * math.exp(min(-knots[-1] / 2, 300))
+            flatness = math.exp(min(-knots[-1] / 2, 300))  # 1 / sqrt(f''), kept from overflowing
+            step = 4 * math.sqrt(self.tolerance) * flatness
             knots.append(max(knots[-1] - step, last_knot))
         points = np.array(knots[::-1])
         bounds = Bounds(math.exp(x.low), math.exp(x.high), self.tolerance, math.expm1(x.worst))

@@ -74,5 +74,7 @@ def _error_of_sum(linear: Linear, errors: dict[Real, float]) -> float:
 
 def _off_by(error: float, allowed: float) -> str:
     """Both numbers, with enough digits to differ."""
-    digits = next((digits for digits in range(2, 17) if f"{error:.{digits}g}" != f"{allowed:.{digits}g}"), 17)
+    digits = 2
+    while digits < 17 and f"{error:.{digits}g}" == f"{allowed:.{digits}g}":
+        digits += 1
     return f"the output may be off by {error:.{digits}g}, and {allowed:.{digits}g} is allowed"

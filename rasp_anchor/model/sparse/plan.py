@@ -60,10 +60,13 @@ class LookupPlan:
         self._write(list(zip(self.inputs, used, used, strict=True)), None, stage=0)
         for block in range(network.blocks):
             prefix = f"blocks.{block}."
-            self._write(self._heads(block), self._weights.get(prefix + "attn.b_O"), 2 * block + 1)
-            self._write(self._mlp(prefix + "mlp."), self._weights.get(prefix + "mlp.b_out"), 2 * block + 2)
+            from_heads = self._heads(block)
+            self._write(from_heads, self._weights.get(prefix + "attn.b_O"), stage=2 * block + 1)
+            from_neurons = self._mlp(prefix + "mlp.")
+            self._write(from_neurons, self._weights.get(prefix + "mlp.b_out"), stage=2 * block + 2)
         unembed = self._weights["W_U"]
-        self.logits = self._affine(unembed, self._bias("b_U", unembed.shape[1]), np.arange(unembed.shape[1]))
+        logit_count = unembed.shape[1]
+        self.logits = self._affine(unembed, self._bias("b_U", logit_count), np.arange(logit_count))
 
     def _bias(self, name: str, *shape: int) -> Array:
         return self._weights.get(name, np.zeros(shape, np.float32))

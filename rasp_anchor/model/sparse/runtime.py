@@ -127,6 +127,7 @@ def runtime(network: Network, readout: Readout, guards: Sequence[Guard]) -> Dens
 
 
 def _suits_lookups(network: Network) -> bool:
+    """Whether this is a plain ReLU network with sparse weights, as an edited compiled model is."""
     weights = network.weights
     architecture = network.architecture
     form = architecture.norm, architecture.activation, architecture.rotary_base
