@@ -23,8 +23,6 @@ from rasp_anchor.compiler.graph import Copy, Mean
 _PYTHON_ROUNDING = 2.0**-52
 
 
-
-
 def attend(
     meaning: Meaning, nodes: Sequence[Copy | Mean], widths: Sequence[int], head: Mapping[str, Projection]
 ) -> Numbers:
@@ -46,22 +44,6 @@ def attend(
             moved = _mean(meaning, node, values) if isinstance(node, Mean) else _copy(meaning, node, values)
         parts.append((places, moved))
     return Numbers.gathered(parts, start)
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 
 
 def _copy(meaning: Meaning, node: Copy, values: Projection) -> Numbers:

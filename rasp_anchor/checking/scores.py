@@ -27,6 +27,7 @@ _GAP = 104  # exp(-104) is 0 in float32
 _SCORES_AT_ONCE = 1 << 22
 _NOTHING = Choices(ONE, np.zeros(1, np.intp))
 
+
 @dataclass(frozen=True)
 class Projection:
     """A head's queries, keys or values."""
@@ -37,6 +38,7 @@ class Projection:
     def __getitem__(self, places: Ints) -> "Projection":
         return Projection(self.usual[places], self.bos[places])
 
+
 @dataclass(frozen=True)
 class _Share:
     """What some dimensions add to a score."""
@@ -44,6 +46,7 @@ class _Share:
     top: float  # on the pairs that their clause selects
     drop: float  # the least by which other pairs fall short. 0 if it selects none
     size: float  # at least the sum of the products' sizes
+
 
 class _ClauseScores:
     """A head's queries and keys, with a row for each value of one clause's operands."""
@@ -81,6 +84,7 @@ class _ClauseScores:
             return _Share(top=highest_selected, drop=highest_selected - highest_other, size=self.size(part))
         return None
 
+
 def _splits(clauses: Sequence[_ClauseScores], start: int) -> Iterator[tuple[list[_Share], slice]]:
     """Ways to give each clause but the last its share of the next dimensions. The last gets the rest.
 
@@ -101,6 +105,7 @@ def _splits(clauses: Sequence[_ClauseScores], start: int) -> Iterator[tuple[list
             for shares, rest in _splits(later, stop):
                 yield [share, *shares], rest
 
+
 @dataclass(frozen=True)
 class _BosScores:
     """The scores that involve BOS, before they are scaled."""
@@ -113,6 +118,7 @@ class _BosScores:
     def size(self) -> float:
         return float(max(abs(scores).high.item() for scores in (self.to_bos, self.from_bos, self.own)))
 
+
 @dataclass(frozen=True)
 class _TokenScores:
     """The scores between positions other than BOS, before they are scaled. Each also gets its key's bonus."""
@@ -121,6 +127,7 @@ class _TokenScores:
     drop: float  # the least by which other pairs fall short. 0 if none is ever selected
     bonus: Floats  # by the key's index, if the head breaks ties
     size: float  # at least the sum of the products' sizes
+
 
 def check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys: Projection) -> None:
     """Show that BOS attends to itself, and others evenly to what the node takes: all other weights are 0."""
@@ -151,6 +158,7 @@ def check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys:
     else:
         require(selected - bos >= gap, "BOS may take attention from a selected position")
 
+
 def _bos_scores(queries: Projection, keys: Projection) -> _BosScores:
     bos_query = value_of(queries.bos)[:, None]
     bos_key = value_of(keys.bos)[:, None]
@@ -161,6 +169,7 @@ def _bos_scores(queries: Projection, keys: Projection) -> _BosScores:
     require(to_bos.exact and from_bos.exact and own.exact, "its scores with BOS are not exact in float32")
     require(not to_bos.value.unknowns, "the score of BOS depends on the query")
     return _BosScores(to_bos.value, from_bos.value, own.value)
+
 
 def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: Numbers) -> _TokenScores:
     """Show that a score is an exact sum: a share for each of the selector's clauses, and the key's bonus."""

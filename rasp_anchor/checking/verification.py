@@ -28,6 +28,7 @@ class Difference:
     def __str__(self) -> str:
         return f"{self.origin} is {show(self.found)} at position {self.position}, not {show(self.expected)}"
 
+
 @dataclass(frozen=True)
 class Counterexample:
     """An input on which the model differs from the program, shortened as far as it still does.
@@ -59,6 +60,7 @@ class Counterexample:
         if self.variable:
             lines.append(f"First difference: {self.variable}.")
         return "\n".join(lines)
+
 
 @dataclass(frozen=True)
 class Verification:

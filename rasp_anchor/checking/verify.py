@@ -41,12 +41,6 @@ _FEW = 100_000  # up to this many inputs, all are run
 _INTERPRETED_PAIRS = 100_000  # a batch's share for tracr's own interpreter, over all expressions
 
 
-
-
-
-
-
-
 def verify(
     model: Model,
     expr: Expr,
