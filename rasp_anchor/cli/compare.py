@@ -1,9 +1,9 @@
-"""The command `compare`."""
+"""The commands that ask which program a model runs: `compare`, and `patch` for a first look."""
 
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +11,39 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from rasp_anchor.analysis.causal.comparison import choose_recipes, compare
-from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignments, finish
-from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.interop.pretrained import load_pretrained
-from rasp_anchor.model.model import load
+from rasp_anchor.analysis.causal.comparison import SAMPLES, compare
+from rasp_anchor.analysis.causal.patching_map import map_of_pairs, map_of_task
+from rasp_anchor.analysis.causal.trained import choose_recipes
+from rasp_anchor.atomic import write_atomically
+from rasp_anchor.cli.common import (
+    AsJson,
+    Bos,
+    Force,
+    Layout,
+    ModelName,
+    Parameters,
+    TaskName,
+    assignments,
+    finish,
+    open_model,
+)
+from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.catalogue import load_program, program_of
+from rasp_anchor.files.reading import read_lines, read_sequences
+from rasp_anchor.files.results import check_file, result_folder, same_command
+from rasp_anchor.interop.pretrained import text_inputs, tokenizer_of
+from rasp_anchor.language.values import Value
+from rasp_anchor.names import names_model, resolve_model
+from rasp_anchor.report import comparison as views
+from rasp_anchor.report import patching_map as map_views
+from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.task import Task
+from rasp_anchor.training.plan import load_trainable
+
+PairsFile = Annotated[
+    Path | None,
+    typer.Option("--pairs", metavar="FILE", help="Inputs of your own, one a line: a base, then its source."),
+]
 
 
 def compare_command(
@@ -31,44 +59,70 @@ def compare_command(
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the recipes.")
     ] = None,
     model: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Judge this model file or exported folder, and train nothing."),
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="MODEL", help="Judge this file, folder or hub model, and train nothing."
+        ),
+    ] = None,
+    bos: Bos = None,
+    rival: Annotated[
+        list[str] | None, typer.Option(metavar="PROGRAM", help="A further program to test. May be repeated.")
     ] = None,
     split: Annotated[str | None, typer.Option(metavar="RULE", help="Default: the task's first.")] = None,
+    pairs: PairsFile = None,
+    samples: Annotated[int, typer.Option(metavar="N", help="Patches for each agreement.")] = SAMPLES,
+    sample_seed: Annotated[int, typer.Option(metavar="N", help="Draws the inputs and the patches.")] = 0,
+    threshold: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Change accuracy, agreement, sharpness or mixed."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: reports/TASK.")] = None,
     parameters: Parameters = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Train models on a task, and say whether they learned its compiled algorithm."""
-    from rasp_anchor.report import comparison as views
-
-    task, changes = load_task(name, **assignments(parameters)), assignments(settings)
+    """Say whether trained models run a task's program. After Ctrl-C or a kill, the same command goes on."""
+    task = _with_rivals(load_trainable(name, assignments(parameters)), rival or [])
     recipes = None
-    if recipe or changes:
+    if recipe or settings:
+        changes = assignments(settings)
         recipes = {label: chosen.changed(changes) for label, chosen in choose_recipes(task, recipe).items()}
-    models = {str(path): (load_pretrained if path.is_dir() else load)(path) for path in model or []}
+    if bos is not None and not model:
+        raise RaspAnchorError("--bos is for a checkpoint. Give one with --model, or leave it out.")
+    given_pairs = _in_twos(read_sequences(pairs, task.vocabulary, task.max_len), pairs) if pairs else []
     options: dict[str, Sequence[object]] = {
         "--param": parameters or [],
         "--recipe": recipe or [],
         "--set": settings or [],
         "--seeds": [] if seeds is None else [seeds],
         "--model": model or [],
+        "--bos": [] if bos is None else [bos],
+        "--rival": rival or [],
         "--split": [split] if split else [],
+        "--pairs": [pairs] if pairs else [],
+        "--samples": [] if samples == SAMPLES else [samples],
+        "--sample-seed": [sample_seed] if sample_seed else [],
+        "--threshold": threshold or [],
     }
-    words = [str(word) for flag, values in options.items() for value in values for word in (flag, value)]
-    command = shlex.join(["rasp-anchor", "compare", name, *words])
-    if out is None:  # beside earlier reports, never over them
-        stem = re.sub(r"[^\w-]+", "-", task.name)
-        folders = (Path("reports", f"{stem}-{number}" if number > 1 else stem) for number in count(1))
-        out = next(
-            folder for folder in folders if force or not folder.exists() or views.repeats(folder, command)
-        )
-    views.check_folder(out, command, force)
+    command = command_line("compare", name, options)
+    out = out or free_folder(task.name, command, force)
 
-    comparison = compare(task, models or None, recipes=recipes, seeds=seeds, split=split, progress=True)
-    comparison = replace(comparison, command=command)
-    comparison.save(out, force=force)
+    with result_folder(out, views.FILES, force=force, is_repeat=same_command(command)) as folder:
+        comparison = compare(
+            task,
+            {path: resolve_model(path, bos=bos) for path in model or []} or None,
+            recipes=recipes,
+            seeds=seeds,
+            split=split,
+            progress=True,
+            samples=samples,
+            sample_seed=sample_seed,
+            thresholds=assignments(threshold),
+            pairs=given_pairs,
+            keep=out / "models",
+        )
+        comparison = replace(comparison, command=command)
+        folder.write(views.files(comparison))
     report = out / "report.html"
 
     def view(console: Console) -> None:
@@ -78,4 +132,88 @@ def compare_command(
     finish({**views.record(comparison), "report": str(report)}, as_json, view)
 
 
-COMMANDS = {"compare": compare_command}
+def patch_command(
+    name: ModelName,
+    task: Annotated[
+        str | None,
+        typer.Option("--task", metavar="TASK", help="Draw pairs from it. Default: the model's own."),
+    ] = None,
+    pairs: PairsFile = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Pairs to average over. Default: by the model's size."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Draw the map on a page too.")] = None,
+    parameters: Parameters = None,
+    layout: Layout = None,
+    bos: Bos = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the head-by-position patching map: which heads carry the answer, and at which positions."""
+    if out:
+        check_file(out, force=force)
+    if task and pairs:
+        raise RaspAnchorError("The pairs come from a task or from a file. Give --task or --pairs, not both.")
+    model, program = open_model(name, None if task and names_model(name) else parameters, layout, bos)
+    if pairs and tokenizer_of(model):
+        model, inputs = text_inputs(model, read_lines(pairs))
+        found = map_of_pairs(model, _in_twos(inputs, pairs), samples, None)
+    elif pairs:
+        inputs = read_sequences(pairs, model.vocabulary, model.max_len)
+        if program is None and model.architecture.position_ids:
+            program = program_of(model, "Its position IDs are unknown, so draw the pairs with --task")
+        found = map_of_pairs(model, _in_twos(inputs, pairs), samples, program)
+    else:
+        source = load_trainable(task, assignments(parameters)) if task else program
+        source = source or program_of(model, "Say where the inputs come from, with --task or --pairs")
+        if not isinstance(source, Task | PromptTask):
+            raise RaspAnchorError(f"{source.name} has no sampler. Give inputs with --task or --pairs.")
+        found = map_of_task(model, source, samples)
+    if out:
+        write_atomically(out, map_views.page(name, found))
+    finish({"model": name, **asdict(found)}, as_json, lambda console: map_views.print_map(console, found))
+
+
+def command_line(command: str, name: str, options: Mapping[str, Sequence[object]]) -> str:
+    """What to type to repeat a command. An option with no value is left out."""
+    words = [str(word) for flag, values in options.items() for value in values for word in (flag, value)]
+    return shlex.join(["rasp-anchor", command, name, *words])
+
+
+def free_folder(title: str, command: str, force: bool) -> Path:
+    """A folder under reports/ that holds no other command's result: beside earlier ones, never over them."""
+    stem = re.sub(r"[^\w-]+", "-", title)[:100]
+    for number in count(1):
+        folder = Path("reports", f"{stem}-{number}" if number > 1 else stem)
+        is_taken = any((folder / file).exists() for file in views.FILES)
+        if force or not is_taken or same_command(command)(folder):
+            break
+    return folder
+
+
+def _with_rivals(task: Task | PromptTask, names: Sequence[str]) -> Task | PromptTask:
+    if not names:
+        return task
+    if not isinstance(task, Task):
+        raise RaspAnchorError(
+            f"{task.name} answers prompts, and such a task has no rivals. Leave out --rival."
+        )
+    rivals = dict(task.rivals)
+    for name in names:
+        program = load_program(name)
+        is_taken = program.name in rivals or program.name == task.name
+        rivals[name if is_taken else program.name] = program.expr
+    return replace(task, rivals=rivals)
+
+
+def _in_twos(inputs: Sequence[list[Value]], file: Path) -> list[tuple[list[Value], list[Value]]]:
+    if len(inputs) % 2:
+        raise RaspAnchorError(
+            f"{file} holds {len(inputs)} inputs, an odd number. "
+            "Write each base, and then its source on the next line."
+        )
+    return list(zip(inputs[::2], inputs[1::2], strict=True))
+
+
+COMMANDS = {"compare": compare_command, "patch": patch_command}

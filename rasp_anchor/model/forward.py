@@ -16,7 +16,7 @@ from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture, Array, Weights, count_blocks
 from rasp_anchor.model.sites import Site
 
-Hooks = Mapping[Any, Callable[[Array], Array | None]]
+Hooks = Mapping[Site, Callable[[Array], Array | None]]
 # By layer, the keys and the values of earlier positions: each is [inputs, heads, positions, d_head].
 Past = Mapping[int, tuple[Array, Array]]
 
@@ -77,7 +77,7 @@ def _times_past(x: Array, past: Array) -> Array:
 
 
 def _visit(hooks: Hooks, site: Site, array: Array) -> Array:
-    hook = hooks.get(site) or hooks.get(site.name)
+    hook = hooks.get(site)
     replaced = hook(array) if hook else None
     return array if replaced is None else replaced
 

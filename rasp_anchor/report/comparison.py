@@ -4,9 +4,7 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -16,8 +14,10 @@ from rich.text import Text
 
 from rasp_anchor import display
 from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, Evidence, Judgement, Pattern
-from rasp_anchor.interop.folder import check_free, write_folder
+from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.files.results import result_folder, same_command
 from rasp_anchor.language.values import show
+from rasp_anchor.report import patching_map
 from rasp_anchor.report.page import render
 
 FILES = ("result.json", "report.html")
@@ -25,8 +25,9 @@ _BADGES = {"match": "good", "diffuse": "partial", "rival": "other"}
 _STYLES = {"match": "bold blue", "diffuse": "blue", "rival": "bold dark_orange3"}
 _MEANINGS = {
     "match": "found the compiled algorithm, with heads like the compiled ones",
-    "diffuse": "found the compiled algorithm, but with heads that look different",
+    "diffuse": "found the compiled algorithm, but not in the compiled form",
     "rival": "found another algorithm, {}",
+    "inconclusive": "learned the task, but the evidence does not decide how",
     "unexplained": "learned the task in a way that no listed program explains",
     "not-learned": "did not learn the task well enough to be judged",
 }
@@ -53,7 +54,8 @@ class Cohort:
     def sentence(self) -> str:
         def clause(runs: list[Judgement]) -> str:
             who = f"{len(runs)} of {len(self.runs)} seeds" if len(self.runs) > 1 else "The model"
-            return f"{who} {_MEANINGS[runs[0].verdict].format(runs[0].hypothesis)}."
+            mixed = f", and held parts of {' and '.join(runs[0].mixed)}" if runs[0].mixed else ""
+            return f"{who} {_MEANINGS[runs[0].verdict].format(runs[0].hypothesis)}{mixed}."
 
         return " ".join(map(clause, self.by_outcome))
 
@@ -80,22 +82,14 @@ def record(comparison: Comparison) -> dict[str, Any]:
     return plain
 
 
-def repeats(folder: Path, command: str | None) -> bool:
-    """Whether the folder holds the result of this very command, which may be replaced unasked."""
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        return command is not None and json.loads((folder / FILES[0]).read_bytes())["command"] == command
-    return False
-
-
-def check_folder(folder: Path, command: str | None, force: bool) -> None:
-    check_free(folder, FILES, force or repeats(folder, command))
+def files(comparison: Comparison) -> dict[str, str]:
+    return {"report.html": page(comparison), "result.json": json.dumps(record(comparison)) + "\n"}
 
 
 @display.save.register
 def save(comparison: Comparison, folder: str | os.PathLike[str], force: bool) -> None:
-    contents = json.dumps(record(comparison)) + "\n", page(comparison)
-    force = force or repeats(Path(folder), comparison.command)
-    write_folder(Path(folder), dict(zip(FILES, contents, strict=True)), force)
+    with result_folder(folder, FILES, force=force, is_repeat=same_command(comparison.command)) as claimed:
+        claimed.write(files(comparison))
 
 
 def page(comparison: Comparison, template: str = "comparison.html") -> str:
@@ -108,6 +102,7 @@ def page(comparison: Comparison, template: str = "comparison.html") -> str:
             panels=list(_panels(comparison, [runs[0] for cohort in groups for runs in cohort.by_outcome])),
             charts=_charts,
             badges=_BADGES,
+            patching_map=patching_map,
         )
     )
 
@@ -122,30 +117,37 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     table.add_column("run", overflow="fold")
     table.add_column("accuracy", justify="right")
     table.add_column("verdict", overflow="fold")
-    table.add_column("pattern", justify="right")
-    for hypothesis in comparison.hypotheses:
-        table.add_column(Text(hypothesis.name), justify="right", overflow="fold")
+    table.add_column("program", overflow="fold")
+    table.add_column("weakest test", no_wrap=True)
     for run in comparison.runs:
-        likeness = [like.similarity for e in run.evidence[:1] for step in e.steps for like in step.likeness]
-        table.add_row(
+        cells = [
             Text(run.model or f"{run.recipe} {run.seed}"),
-            "diverged" if run.test_accuracy is None else f"{run.test_accuracy:.1%}",
+            Text("diverged" if run.test_accuracy is None else f"{run.test_accuracy:.1%}"),
             Text(run.label, _STYLES.get(run.verdict, "")),
-            f"{min(likeness):.2f}" if likeness else "",
-            *map(_agreement, run.evidence),
-        )
+        ]
+        tested = [(evidence, share) for evidence in run.evidence if (share := weakest_share(evidence))]
+        names = [Text(evidence.hypothesis, "bold" if evidence.holds else "dim") for evidence, _ in tested]
+        shares = [Text(str(share), "bold" if evidence.holds else "dim") for evidence, share in tested]
+        table.add_row(*cells, Text("\n").join(names), Text("\n").join(shares))
     console.print(table, soft_wrap=False)
-    console.print("\npattern: how alike the compiled and the closest learned heads look, at worst.")
-    console.print("Each program: how often patched heads give the answer it predicts, at worst.\n")
+    console.print("\nweakest test: the lowest agreement with that program, its count, and a 95% interval.\n")
     for cohort in cohorts(comparison):
         console.print(f"{cohort.name}: {cohort.sentence}")
-        if len(cohort.runs) == 1:
-            console.print(f"  {cohort.typical.reason}")
+        for run, *_ in cohort.by_outcome:
+            is_open = run.verdict not in ("match", "rival")
+            if is_open or len(cohort.runs) == 1:
+                console.print(f"  {f'Seed {run.seed}: ' if len(cohort.runs) > 1 else ''}{run.reason}")
+            if is_open and run.next_step:
+                console.print(f"  Next: {run.next_step}")
 
 
-def _agreement(evidence: Evidence) -> Text:
-    shares = [step.effect.agreement for step in evidence.steps if step.effect]
-    return Text(f"{min(shares):.2f}" if shares else "-", "bold" if evidence.holds else "dim")
+def weakest_share(evidence: Evidence) -> Share | None:
+    """The lowest agreement among the tests that decide whether a program holds."""
+    shares = [step.effect.worst for step in evidence.steps if step.effect]
+    shares += [v.reading for v in evidence.variables if v.reading and v.made_by == "attention"]
+    if evidence.completeness:
+        shares.append(evidence.completeness.kept)
+    return min(shares, key=lambda share: share.value, default=None)
 
 
 def _panels(comparison: Comparison, runs: Sequence[Judgement]) -> Iterator[Panel]:

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
 
-import numpy as np
 from markupsafe import Markup
 
-from rasp_anchor.analysis.causal.response_heads import HeadMatch, match_heads, patterns
+from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.causal.patterns import pattern_of
+from rasp_anchor.analysis.causal.records import Comparison
 from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.page import heat_map
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.recordings import record_examples
 from rasp_anchor.tasks.scoring import score_model
 from rasp_anchor.training.trainer import Run
 
@@ -109,23 +111,22 @@ def _sentence(experiment: Experiment, outcomes: dict[str, list[Outcome]]) -> str
     return f"{experiment.title}: median exact match at {experiment.sizes[-1]} is {', '.join(medians)}."
 
 
-def _head_table(compiled: Model, matches: dict[int, list[HeadMatch]], size: int) -> Table:
-    assert compiled.circuit
-    jobs = {(head.layer, head.index): ", ".join(head.writes) for head in compiled.circuit.heads}
+def _head_table(comparison: Comparison) -> Table:
     rows = [
         [
-            seed,
-            jobs[match.compiled],
-            [f"{layer}.{index}" for layer, index in match.learned] or "none",
-            match.attention,
-            match.interchange,
-            match.trials,
+            run.name,
+            run.label,
+            variable.name,
+            variable.tried or "none",
+            str(variable.change),
+            str(variable.reading),
         ]
-        for seed, found in matches.items()
-        for match in found
+        for run in comparison.runs
+        for variable in run.evidence[0].variables
+        if variable.made_by == "attention"
     ]
-    columns = ["seed", "compiled head", "learned heads", "attention on its keys", "interchange", "patches"]
-    return Table(f"The learned adder's heads against the compiled ones, at {size} digits", columns, rows)
+    columns = ["model", "verdict", "compiled head", "learned heads", "interchange", "reading"]
+    return Table("The learned adders' heads against the compiled ones", columns, rows)
 
 
 def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> Markup:
@@ -134,10 +135,11 @@ def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> Markup:
     first = len(task.prompt_of_size(size).tokens) - 1
     assert transcripts.positions is not None
     ids = transcripts.positions[0, 0].tolist()
+    runs = {name: record_examples(model, transcripts) for name, model in models.items()}
     figures = [
-        Markup('<figure class="card">{}<figcaption>{}, head {}.{}</figcaption></figure>').format(
+        Markup('<figure class="card">{}<figcaption>{}, head {}</figcaption></figure>').format(
             heat_map(
-                np.mean(pattern[:, first:], axis=0),
+                runs[name][pattern_of(head)][:, first:].mean(axis=0),
                 ids[first:],
                 ids,
                 title=name,
@@ -145,10 +147,10 @@ def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> Markup:
                 column_title="IDs of a, +, b, = and the sum",
             ),
             name,
-            *head,
+            head,
         )
         for name, model in models.items()
-        for head, pattern in patterns(model, transcripts).items()
+        for head in model.network.heads
     ]
     page = Markup('<h2>Mean attention on sums of {} digits</h2><div class="row">{}</div>')
     return page.format(size, Markup().join(figures))
@@ -168,21 +170,20 @@ def run(lab: Lab) -> Findings:
     columns = ["task and sizes", "positions", "layers", "steps", "fit", "at training size", "at test size"]
     results = Table("Exact match, by seed", columns, rows)
 
-    compiled = task.compile(layout="readable")
-    learned = {outcome.run.seed: outcome.run.model for outcome in outcomes["coupled"] if outcome.run.model}
-    longest = task_data(task).held_out
-    matches = {seed: match_heads(model, compiled, longest) for seed, model in learned.items()}
-    if agreements := [match.interchange or 0.0 for found in matches.values() for match in found]:
+    runs = [outcome.run for outcome in outcomes["coupled"]]
+    learned = {f"Learned, seed {run.seed}": run.model for run in runs if run.model}
+    shown = {"Compiled": task.compile(layout="readable")} | dict(list(learned.items())[:1])
+    sections: list[Plot | Table | Markup] = [*plots, results, _pictures(task, shown, 4)]
+    heads = {}
+    if learned:
+        # Judged just past the training size, so that an adder which generalises badly is still looked into.
+        comparison = compare(replace(task, test_size=task.train_size + 1), learned)
         summary.append(
-            f"With one head's output taken from another sum, the learned adders give the compiled adder's "
-            f"digit in {min(agreements):.0%} to {max(agreements):.0%} of the patches that change it."
+            f"Against the compiled adder, the verdicts are {', '.join(r.label for r in comparison.runs)}."
         )
-    shown = {"Compiled": compiled} | {f"Learned, seed {seed}": learned[seed] for seed in list(learned)[:1]}
-    return Findings(
-        summary,
-        [*plots, results, _head_table(compiled, matches, task.test_size), _pictures(task, shown, 4)],
-        {"heads": {seed: list(map(asdict, found)) for seed, found in matches.items()}},
-    )
+        sections.insert(-1, _head_table(comparison))
+        heads = {run.seed: list(map(asdict, run.evidence[0].variables)) for run in comparison.runs}
+    return Findings(summary, sections, {"heads": heads})
 
 
 STUDY = Study(title="Position coupling", source="Cho et al. 2024, arXiv:2405.20671", run=run)

@@ -9,18 +9,21 @@ from hypothesis import strategies as st
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
-from rasp_anchor.analysis.causal.bench import Bench
-from rasp_anchor.analysis.causal.judge import judge
-from rasp_anchor.analysis.causal.patching import NO_LABEL, Patch
+from rasp_anchor.analysis.causal.comparison import prepare
+from rasp_anchor.analysis.causal.hypothesis import KEEP, NO_ANSWER
 
 KEYS = (20, 35)
 TASK = ra.load_program("identity", keys=KEYS)
 COMPILED = TASK.compile()
 
 
+def judge(model):
+    return ra.compare(TASK, model).runs[0]
+
+
 @pytest.fixture(scope="module")
-def bench():
-    return Bench(TASK)
+def experiment():
+    return prepare(TASK, None, 300, 0, (), ())
 
 
 def rival(name):
@@ -79,33 +82,33 @@ def as_wide_as(other, head):
 
 
 @pytest.mark.parametrize("layout", ["readable", "compact"])
-def test_the_compiled_model_matches(bench, layout):
-    assert outcome(judge(bench, TASK.compile(layout=layout))) == ("match", "identity")
+def test_the_compiled_model_matches(layout):
+    assert outcome(judge(TASK.compile(layout=layout))) == ("match", "identity")
 
 
 @settings(max_examples=3)
 @given(st.permutations(range(3)), st.integers(0, 99))
-def test_permuted_heads_in_a_rotated_basis_match(bench, order, seed):
+def test_permuted_heads_in_a_rotated_basis_match(order, seed):
     model = COMPILED
     for layer in (0, 1):
         heads = [head_of(model, layer), head_of(model, layer, W_O=0), head_of(model, layer, W_O=0, W_Q=0)]
         model = with_heads(model, layer, *(heads[place] for place in order))
-    run = judge(bench, rotated(model, seed))
+    run = judge(rotated(model, seed))
     assert outcome(run) == ("match", "identity")
     assert [step.effect.group for step in run.evidence[0].steps] == [
         [f"L{n}H{order.index(0)}"] for n in (0, 1)
     ]
 
 
-def test_a_step_shared_by_two_heads_is_found_as_a_group(bench):
+def test_a_step_shared_by_two_heads_is_found_as_a_group():
     half = head_of(COMPILED, 0, W_O=0.5)
-    run = judge(bench, with_heads(COMPILED, 0, half, head_of(COMPILED, 0, W_O=0), half))
+    run = judge(with_heads(COMPILED, 0, half, head_of(COMPILED, 0, W_O=0), half))
     assert (run.verdict, run.evidence[0].steps[0].effect.group) == ("match", ["L0H0", "L0H2"])
 
 
 @pytest.mark.parametrize("name", ["prefix", "pointer"])
-def test_a_compiled_rival_is_named(bench, name):
-    run = judge(bench, rival(name))
+def test_a_compiled_rival_is_named(name):
+    run = judge(rival(name))
     assert outcome(run) == ("rival", name) and not run.evidence[0].holds
 
 
@@ -115,58 +118,64 @@ def test_a_rival_that_is_not_listed_is_unexplained(name):
     assert outcome(run) == ("unexplained", None) and "after_anchor" in run.reason
 
 
-def test_an_untrained_model_is_not_learned(bench):
+def test_an_untrained_model_is_not_learned():
     rng = np.random.default_rng(0)
     noise = {name: rng.normal(0, 0.1, array.shape) for name, array in COMPILED.weights.items()}
-    run = judge(bench, COMPILED.with_weights(noise))
+    run = judge(COMPILED.with_weights(noise))
     assert outcome(run) == ("not-learned", None)
     assert not any(step.effect for evidence in run.evidence for step in evidence.steps)
 
 
-def test_a_disconnected_shift_head_gets_no_credit(bench):
+def test_a_disconnected_shift_head_gets_no_credit():
     model = rival("prefix")
     decoy = shift_head(model)  # it has no values and no output
-    run = judge(bench, with_heads(model, 0, as_wide_as(decoy, head_of(model, 0)), decoy))
+    run = judge(with_heads(model, 0, as_wide_as(decoy, head_of(model, 0)), decoy))
     [like] = run.evidence[0].steps[0].likeness
     assert (like.closest, like.similarity, like.credited) == ("L0H1", 1, None)
     assert outcome(run) == ("rival", "prefix")
 
 
-def test_a_disconnected_sharp_head_does_not_make_a_blurred_one_a_match(bench):
+def test_a_disconnected_sharp_head_does_not_make_a_blurred_one_a_match():
     blurred = shift_head(COMPILED, on_itself=0.35)
     sharp = as_wide_as(blurred, head_of(COMPILED, 0, W_O=0))
     blurred |= {part: array for part, array in head_of(COMPILED, 0, W_O=2).items() if part[-1] in "VO"}
-    run = judge(bench, with_heads(COMPILED, 0, sharp, blurred))
+    run = judge(with_heads(COMPILED, 0, sharp, blurred))
     [like] = run.evidence[0].steps[0].likeness
     assert (run.verdict, like.closest, like.credited) == ("diffuse", "L0H0", "L0H1")
 
 
-def test_groups_are_chosen_and_scored_on_different_pairs(bench):
-    for case in bench.cases:
-        for trial in case.trials.values():
-            seen = [
-                {row.tobytes() for row in np.hstack([p.pairs.base, p.pairs.source])}
-                for p in (trial.choosing, trial.scoring)
-            ]
-            assert len(seen[0]) > 15 and len(seen[1]) > 30 and not seen[0] & seen[1]
+def test_groups_are_chosen_and_scored_on_different_pairs(experiment):
+    for hypothesis in experiment.hypotheses:
+        for step in hypothesis.steps:
+            test = experiment.test(hypothesis, step)
+            choosing, scoring = (
+                {row.tobytes() for row in np.hstack([p.pairs.base.tokens, p.pairs.source_tokens])}
+                for p in (test.choosing, test.scoring)
+            )
+            assert len(choosing) > 60 and len(scoring) > 250 and not choosing & scoring
 
 
-def test_the_shift_is_tested_by_moving_the_anchor_and_keeping_the_fillers(bench):
-    patches = next(iter(bench.cases[0].trials.values())).scoring
-    base, source = patches.pairs.base, patches.pairs.source
+def shift_patches(experiment):
+    program = experiment.hypotheses[0]
+    return experiment.test(program, program.steps[0]).scoring
+
+
+def test_the_shift_is_tested_by_moving_the_anchor_and_keeping_the_fillers(experiment):
+    patches = shift_patches(experiment)
+    base, source = patches.pairs.base.tokens, patches.pairs.source_tokens
     assert ((base != source) == ((base == 3) | (source == 3))).all()
     assert (patches.at == np.roll(base != source, 1, axis=1)).all()
     new_key = base[np.roll(source == 3, 1, axis=1)].tolist()
-    assert list(map(bench.terms.label, patches.predicted)) == new_key
+    assert [experiment.labels.values[answer] for answer in patches.predicted] == new_key
 
 
-def test_a_patch_that_marks_two_keys_predicts_nothing(bench):
-    case = bench.cases[0]
-    step, trial = next(iter(case.trials.items()))
-    pairs = trial.scoring.pairs
-    only_the_new_key = np.roll(pairs.source == 3, 1, axis=1)
-    patch = Patch(case.hypothesis.run(pairs.source), step.places, only_the_new_key)
-    assert (case.hypothesis.predict(pairs.base, patch) == NO_LABEL).all()
+def test_a_patch_that_marks_two_keys_predicts_nothing(experiment):
+    patches = shift_patches(experiment)
+    [(variable, new)] = patches.new.items()
+    only_the_new_key = np.roll(patches.pairs.source_tokens == 3, 1, axis=1)
+    run = experiment.hypotheses[0].run(patches.pairs.base, {variable: np.where(only_the_new_key, new, KEEP)})
+    are_different = np.ptp(patches.pairs.base.tokens[patches.at].reshape(-1, 2), axis=1) > 0
+    assert (run.answers[are_different, -1] == NO_ANSWER).all()
 
 
 def test_a_model_that_answers_like_a_rival_is_named_although_it_fails_the_task():
@@ -224,7 +233,7 @@ def test_a_program_without_attention_has_nothing_to_compare():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"models": ra.load_program("identity", keys=(20, 25)).compile()}, "uses the token"),
+        ({"models": ra.load_program("identity", keys=(20, 25)).compile()}, "Unknown token"),
         ({"models": ra.load_program("identity", keys=KEYS, length=5).compile()}, "at most 5"),
         (
             {"models": COMPILED.with_weights({k: w * np.nan for k, w in COMPILED.weights.items()})},

@@ -56,7 +56,8 @@ def test_only_the_same_command_replaces_a_report_unasked(cli, model):
     [
         (("identiy",), "Did you mean 'identity'"),
         (("modular-residue",), "no sampler"),
-        (("addition",), "answers token by token"),
+        (("identity", "--threshold", "agreemnt=0.9"), "Did you mean 'agreement'"),
+        (("identity", "--samples", "3"), "from 10"),
         (("identity", "--model", "missing.safetensors"), "missing.safetensors"),
         (("identity", "--set", "layer=3"), "Did you mean 'layers'"),
         (("identity", "--split", "odd"), "Unknown split"),
@@ -77,4 +78,5 @@ def test_an_unseen_task_gets_a_verdict_once_its_rival_is_written(cli):
     assert not run["evidence"][0]["holds"]  # nothing in it counts the anchors
     assert cli("compile", "second.py", "-o", "second.safetensors").status == 0
     [compiled] = cli("compare", "with_rival.py", "--model", "second.safetensors", "--json").json["runs"]
-    assert compiled["verdict"] == "match" and "No minimal pair tests anchors_so_far" in compiled["reason"]
+    assert compiled["verdict"] == "match"
+    assert {variable["name"] for variable in compiled["variables"] if variable["found"]} >= {"anchors_so_far"}

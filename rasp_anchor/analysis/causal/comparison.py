@@ -1,100 +1,161 @@
-"""`compare`: train or take models, and say which of a task's programs each one follows."""
+"""`compare`: train or take models, and say which of a task's programs each one runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from importlib.metadata import version
-from numbers import Integral
+from numbers import Integral, Real
+from pathlib import Path
 
-from rasp_anchor.analysis.causal.bench import Bench
+from rasp_anchor.analysis.causal.description import describe, label_of
+from rasp_anchor.analysis.causal.experiment import Experiment
+from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.judge import judge
-from rasp_anchor.analysis.causal.patching import Terms
-from rasp_anchor.analysis.causal.records import THRESHOLDS, Comparison, Judgement
-from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.interop.pretrained import tokenizer_of
-from rasp_anchor.language.values import Vocabulary, show
+from rasp_anchor.analysis.causal.pairs import InputPairs
+from rasp_anchor.analysis.causal.records import Comparison, Judgement, Thresholds
+from rasp_anchor.analysis.causal.samples import Samples, sized_for
+from rasp_anchor.analysis.causal.trained import Recipes, choose_recipes, choose_seeds, train_with_checkpoints
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
+from rasp_anchor.files.datasets import load_data
+from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
-from rasp_anchor.tasks.recipe import Recipe, find_recipe, recipes_of
+from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.recipe import recipes_of
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.trainer import train
+from rasp_anchor.training.plan import load_trainable
 
-_SEEDS = 5
-_CHECKPOINTS = 12
-_bench = lru_cache(maxsize=2)(Bench)  # so that judging one model after another is quick
+SAMPLES = 300
+_SAMPLE_RANGE = range(10, 20_001)
 
 
 def compare(
-    task: Task | str,
+    task: Task | PromptTask | str,
     models: Model | Mapping[str, Model] | None = None,
     *,
-    recipes: str | Recipe | Sequence[str] | Mapping[str, Recipe] | None = None,
+    recipes: Recipes | None = None,
     seeds: int | Iterable[int] | None = None,
     split: str | None = None,
     progress: bool = False,
+    samples: int = SAMPLES,
+    sample_seed: int = 0,
+    thresholds: Mapping[str, float] | None = None,
+    pairs: InputPairs = (),
+    keep: str | os.PathLike[str] | None = None,
 ) -> Comparison:
-    """Give a verdict on each of `models`, or else on a model trained with each recipe and seed.
+    """Say of each model whether it runs the task's program, one of its rivals, or neither.
 
-    The default is the task's own recipes, and seeds 0 to 4.
+    Args:
+        task: A task, or its name in the catalogue.
+        models: A model, or a dict of models by name. Without it, one is trained for each recipe and seed.
+        recipes: Names of recipes, or a dict of `ra.Recipe`. The default is the task's own.
+        seeds: How many seeds to train, or a list of them. The default is 0 to 4.
+        split: Which inputs are held out. The default is the task's first split.
+        progress: Show progress on standard error.
+        samples: How many patches, or inputs, each agreement should rest on.
+        sample_seed: Draws them.
+        thresholds: Changes to `accuracy`, `agreement`, `sharpness` or `mixed`, each from 0 to 1.
+        pairs: Pairs of a base and a source input of your own, patched beside those that are found.
+        keep: A folder for the trained models and their checkpoints. A call that finds them there goes on.
     """
-    task = load_task(task) if isinstance(task, str) else task
-    if not isinstance(task, Task):
+    task = load_trainable(task, {}) if isinstance(task, str) else task
+    if not isinstance(task, Task | PromptTask):
         raise RaspAnchorError(
             f"Cannot compare on a {type(task).__name__}. Give an ra.Task, or a task's name."
         )
-    if models is None:
-        chosen, numbers = choose_recipes(task, recipes), _seeds(seeds)
-        bench = _bench(task, split)
-        runs = [_trained(bench, name, chosen[name], seed, progress) for name in chosen for seed in numbers]
-    else:
-        if recipes is not None or seeds is not None:
-            raise RaspAnchorError("A given model is already trained. Leave out the recipes and the seeds.")
-        given, chosen, bench = _models(models), {}, _bench(task, split)
-        runs = [_given(bench, name, model) for name, model in given.items()]
+    if models is not None and (recipes is not None or seeds is not None):
+        raise RaspAnchorError("A given model is already trained. Leave out the recipes and the seeds.")
+    limits = _thresholds(thresholds or {})
+    given = {} if models is None else _models(models)
+    chosen = choose_recipes(task, recipes) if models is None else {}
+    numbers = choose_seeds(seeds)
+    experiment = prepare(task, split, samples, sample_seed, pairs, given.values())
+
+    runs = [_given(experiment, name, model, limits) for name, model in given.items()]
+    judged = dict(given)
+    checkpoints = {}
+    for name, recipe in chosen.items():
+        for seed in numbers:
+            label = f"{name}, seed {seed}"
+            folder = None if keep is None else Path(keep)
+            trained = train_with_checkpoints(task, name, recipe, seed, split, progress, folder)
+            if trained.model is None:
+                reason = f"Training diverged at step {trained.diverged}. Lower the rate."
+                run = Judgement(test_accuracy=None, verdict="not-learned", reason=reason)
+            else:
+                judged[label] = trained.model
+                checkpoints[label] = trained.checkpoints
+                run = replace(
+                    judge(experiment, trained.model, limits, trained.checkpoints), curve=trained.curve
+                )
+            runs.append(replace(run, recipe=name, seed=seed))
+
+    tested = {step.name for run in runs for each in run.evidence for step in each.steps if step.effect}
+    hypotheses = [describe(experiment, hypothesis, tested) for hypothesis in experiment.hypotheses]
+    if (program := hypotheses[0]).refused.count:
+        warnings.warn(
+            f"The compiled {program.name} refuses {program.refused.count} of {program.refused.total} sampled "
+            f"inputs, so no patch is made of such inputs. {program.refusal}",
+            RaspAnchorWarning,
+            stacklevel=2,
+        )
+    on_watched = experiment.live_run(experiment.hypotheses[0], experiment.watched).run
     return Comparison(
-        task=bench.name,
+        task=experiment.name,
         description=task.description,
-        split=bench.data.split,
+        split=experiment.data.split,
         runs=runs,
-        hypotheses=[bench.describe(case) for case in bench.cases],
-        example=bench.terms.tokens(bench.example),
-        answer=bench.terms.label(bench.cases[0].hypothesis.answers(bench.example[None])[0]),
-        thresholds=THRESHOLDS,
+        hypotheses=hypotheses,
+        example=experiment.watched[:1].inputs()[0],
+        answer=label_of(experiment, on_watched.answers[experiment.example_target][0]),
+        thresholds=limits,
         recipes={name: asdict(recipe) for name, recipe in chosen.items()},
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
+        samples=samples,
+        seed=sample_seed,
+        models=judged,
+        checkpoints=checkpoints,
     )
 
 
-def choose_recipes(
-    task: Task, recipes: str | Recipe | Sequence[str] | Mapping[str, Recipe] | None
-) -> dict[str, Recipe]:
-    if isinstance(recipes, Recipe):
-        recipes = {"custom": recipes}
-    if recipes is None:
-        recipes = [name for name, own in task.recipes.items() if own.network == "transformer"] or ["standard"]
-    if not isinstance(recipes, Mapping):
-        names = [recipes] if isinstance(recipes, str) else recipes
-        recipes = {name: find_recipe(task, name) if isinstance(name, str) else name for name in names}
-    if not recipes or not all(isinstance(n, str) and isinstance(r, Recipe) for n, r in recipes.items()):
-        raise RaspAnchorError('Give `recipes` as names, or as a dict: {"wide": ra.Recipe(width=64)}.')
-    for name, recipe in recipes.items():
-        if recipe.network != "transformer":
-            raise RaspAnchorError(
-                f"The recipe {name!r} trains an {recipe.network.upper()}, which has no heads to compare. "
-                "Use `train` for its accuracy."
-            )
-    return dict(recipes)
+def prepare(
+    task: Task | PromptTask,
+    split: str | None,
+    size: int,
+    seed: int,
+    pairs: InputPairs,
+    models: Iterable[Model],
+) -> Experiment:
+    """The experiment for these settings. Without `pairs` it is remembered, so the next model is quick."""
+    if not isinstance(size, Integral) or size not in _SAMPLE_RANGE:
+        raise RaspAnchorError(f"samples is {size!r}. Give a whole number from 10 to {_SAMPLE_RANGE[-1]:,}.")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise RaspAnchorError(f"The sample seed is {seed!r}. Give a whole number, 0 or more.")
+    task = sized_for(task, min((model.max_len for model in models), default=None))
+    if len(pairs):
+        return _experiment(task, split, int(size), int(seed), pairs)
+    return _remembered(task, split, int(size), int(seed))
 
 
-def _seeds(seeds: int | Iterable[int] | None) -> list[int]:
-    chosen = _SEEDS if seeds is None else seeds
-    numbers = (
-        list(chosen) if isinstance(chosen, Iterable) else range(chosen) if isinstance(chosen, int) else []
-    )
-    if not numbers or not all(isinstance(seed, Integral) and seed >= 0 for seed in numbers):
-        raise RaspAnchorError(f"seeds is {seeds!r}. Give how many to train, 1 or more.")
-    return list(dict.fromkeys(map(int, numbers)))
+def _experiment(
+    task: Task | PromptTask, split: str | None, size: int, seed: int, pairs: InputPairs = ()
+) -> Experiment:
+    data = load_data(task, split)
+    return Experiment(data, Samples.draw(data, size, seed), size, seed, pairs)
+
+
+_remembered = lru_cache(maxsize=2)(_experiment)
+
+
+def _thresholds(changes: Mapping[str, float]) -> Thresholds:
+    known = [field.name for field in fields(Thresholds)]
+    for name, value in changes.items():
+        if name not in known:
+            raise unknown("threshold", name, known)
+        if not isinstance(value, Real) or not 0 < value <= 1:
+            raise RaspAnchorError(f"The threshold {name} is {value!r}. Give a number above 0, and up to 1.")
+    return Thresholds(**changes)
 
 
 def _models(models: Model | Mapping[str, Model]) -> Mapping[str, Model]:
@@ -106,30 +167,12 @@ def _models(models: Model | Mapping[str, Model]) -> Mapping[str, Model]:
     return given
 
 
-def _trained(bench: Bench, name: str, recipe: Recipe, seed: int, progress: bool) -> Judgement:
-    # Heads form early, so the checkpoints crowd towards the start.
-    steps = {round(recipe.steps * (point / _CHECKPOINTS) ** 2) for point in range(_CHECKPOINTS + 1)}
-    label = f"{name}, seed {seed}" if progress else None
-    run = train(bench.task, recipe, seed, split=bench.data.split, checkpoints=steps, progress=label)
-    if run.model is None:
-        reason = f"Training diverged at step {run.diverged}. Lower the rate."
-        judgement = Judgement(test_accuracy=None, verdict="not-learned", reason=reason)
-    else:
-        judgement = judge(bench, run.model, run.checkpoints)
-    return replace(judgement, recipe=name, seed=seed, curve=[] if run.model is None else run.curve)
-
-
-def _given(bench: Bench, name: str, model: Model) -> Judgement:
-    known = recipes_of(bench.task).items()
+def _given(experiment: Experiment, name: str, model: Model, thresholds: Thresholds) -> Judgement:
+    task = experiment.data.task
+    known = recipes_of(task).items() if isinstance(task, Task | PromptTask) else ()
     recipe = next((label for label, own in known if asdict(own) == model.info.get("recipe")), None)
-    model = _respelt(model, bench.terms) if tokenizer_of(model) else model
-    return replace(judge(bench, model), model=name, recipe=recipe, seed=model.info.get("seed"))
-
-
-def _respelt(model: Model, terms: Terms) -> Model:
-    """A checkpoint's tokens are text. Give it those of the task that they spell, and BOS if `export` did."""
-    spelt = {show(value): value for value in (*terms.labels, *terms.vocabulary.tokens)}
-    values = tuple(spelt.get(piece, piece) for piece in model.vocab)
-    bos = model.vocab[0] == "<bos>"
-    architecture = replace(model.architecture, bos=bos, max_len=model.max_len - bos)
-    return Model(model.weights, architecture, Vocabulary(values[bos:]), Readout(values), info=model.info)
+    model = in_tokens_of(model, task.vocabulary.tokens, experiment.data.outputs)
+    warn_if_start_token_is_missing(model, experiment.samples.choosing.inputs())
+    return replace(
+        judge(experiment, model, thresholds), model=name, recipe=recipe, seed=model.info.get("seed")
+    )

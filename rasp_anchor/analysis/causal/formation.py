@@ -4,43 +4,58 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.bench import Bench, Case, head_name
-from rasp_anchor.analysis.causal.hypothesis import Step
-from rasp_anchor.analysis.causal.interchange import Group, Interchange
-from rasp_anchor.analysis.causal.patching import Subject
-from rasp_anchor.analysis.causal.records import THRESHOLDS, Formation
+from rasp_anchor.analysis.causal.alignment import Alignment
+from rasp_anchor.analysis.causal.answers import TaskModel
+from rasp_anchor.analysis.causal.interchange import RealInterchange
+from rasp_anchor.analysis.causal.patterns import CompiledPattern
+from rasp_anchor.analysis.causal.records import Formation
+from rasp_anchor.analysis.causal.variables import name_of
 from rasp_anchor.model.model import Model
 
 _PATCHES = 64
 
 
-def formation(
-    bench: Bench, case: Case, groups: Mapping[Step, Group], checkpoints: Mapping[int, Model]
-) -> list[Formation]:
+def formation(alignment: Alignment, checkpoints: Mapping[int, Model]) -> list[Formation]:
     """Agreement is taken over the pairs that the last checkpoint answers rightly; early ones get few."""
+    experiment = alignment.codebook.experiment
+    hypothesis = alignment.hypothesis
     times = sorted(checkpoints)
-    subjects = [Subject(checkpoints[time], bench.terms) for time in times]
-    patterns = [subject.run(bench.watched).patterns for subject in subjects]
+    models = [TaskModel(checkpoints[time], experiment.labels) for time in times]
+    watched = [model.record(experiment.watched) for model in models]
+    on_watched = experiment.live_run(hypothesis, experiment.watched)
+
     records = []
-    for step, group in groups.items():
-        patches, targets = case.trials[step].scoring, [case.targets[place] for place in step.places]
-        last = Interchange(subjects[-1], patches, step.depth == 0)
-        some = patches[np.argsort(~last.answered, kind="stable")[: np.clip(last.answered.sum(), 1, _PATCHES)]]
-        agreement = [float(Interchange(s, some, step.depth == 0).follows(group).mean()) for s in subjects]
-        similarity = [
-            min(max(t.similarity(seen[head]) for head in group) for t in targets) for seen in patterns
+    for step, group in alignment.groups.items():
+        test = experiment.test(hypothesis, step)
+        if not (times and group and test and test.has_sources):
+            continue
+        place = {"is_first": step[0].depth == 1, "is_last": test.is_last}
+        answered = RealInterchange(models[-1], test.scoring, **place).answered
+        patches = test.scoring[np.flatnonzero(answered)[:_PATCHES]] if answered.any() else test.scoring[:1]
+        agreement = [
+            float(RealInterchange(model, patches, **place).follows(group).mean()) for model in models
         ]
-        stays = np.minimum.accumulate(agreement[::-1])[::-1] >= THRESHOLDS.agreement
-        holds = last.agreement(group) >= THRESHOLDS.agreement  # on all patches, as in the verdict
-        stays[-1] = True
+
+        compiled = [CompiledPattern.of(variable, on_watched) for variable in step]
+        similarity = []
+        for run in watched:
+            by_compiled_head = [pattern.similarities(run) for pattern in compiled]
+            similarity.append(min(max(scores[head] for head in group) for scores in by_compiled_head))
+
+        formed_at = None
+        if alignment.effects[step].holds:
+            dips = [
+                place for place, value in enumerate(agreement[:-1]) if value < alignment.thresholds.agreement
+            ]
+            formed_at = times[dips[-1] + 1 if dips else 0]
         records.append(
             Formation(
-                name=step.name,
-                group=list(map(head_name, group)),
+                name=name_of(step),
+                group=list(map(str, group)),
                 steps=times,
                 similarity=[round(value, 3) for value in similarity],
                 agreement=[round(value, 3) for value in agreement],
-                formed_at=times[stays.argmax()] if holds else None,
+                formed_at=formed_at,
             )
         )
     return records

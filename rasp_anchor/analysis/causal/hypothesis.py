@@ -1,152 +1,269 @@
-"""`Hypothesis`: a compiled program, seen as steps of attention that a trained model may share."""
+"""`Hypothesis`: a program that a model may be running, ready to be run with some of its variables changed."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.patching import NO_LABEL, Patch, Place, Subject, Terms, Trace
-from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Ints, agree, as_objects
-from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.circuit import Circuit, Guard, Head
-from rasp_anchor.model.forward import Hooks
-from rasp_anchor.model.model import Model, stage_site
-from rasp_anchor.model.sparse.guards import broken, too_wide
-from rasp_anchor.tasks.examples import Labels
+from rasp_anchor.analysis.causal.dependence import is_settled
+from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables, steps_of, variables_of
+from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.evaluate import Evaluation, evaluate_all
+from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, by_length
+from rasp_anchor.tasks.program import Program
 
-SELECTED = 1e-3  # a compiled head gives a position that it does not select no weight at all
-
-
-@dataclass(frozen=True)
-class Step:
-    """The heads that have equally many heads before them. One trained head may do the work of all."""
-
-    heads: tuple[Head, ...]
-    depth: int  # how many rounds of attention come before
-    final: bool
-
-    @property
-    def places(self) -> list[Place]:
-        return [place_of(head) for head in self.heads]
-
-    @property
-    def name(self) -> str:
-        return " + ".join(map(variable_of, self.heads))
+NO_ANSWER = -1
+KEEP = -1  # in a change, a position that keeps its value
+Changes = Mapping[ProgramVariable, Ints]  # new values as [inputs, length] codes, or KEEP
 
 
-def place_of(head: Head) -> Place:
-    return head.layer, head.index
+@dataclass(frozen=True, eq=False)
+class ProgramRun:
+    """A program on some examples. Arrays are [inputs, length]."""
+
+    examples: Examples
+    values: Mapping[ProgramVariable, Ints]  # codes, in the hypothesis's numbering of each variable's values
+    selected: Mapping[ProgramVariable, Bools]  # [inputs, queries, keys], for those that attention computes
+    undefined: Mapping[ProgramVariable, Bools]  # where the program raises, or a copy has several sources
+    answers: Ints  # the task's labels, or NO_ANSWER
 
 
-def variable_of(head: Head) -> str:
-    """What the head writes, as the author named it. A count passes through a column of the compiler's."""
-    return ", ".join(name.removesuffix(".share") for name in head.writes)
+class Hypothesis:
+    """`labels` numbers the answers of all of a task's hypotheses. `sample` shows what inputs are like."""
 
+    def __init__(self, name: str, program: Program, labels: Labels, sample: Examples) -> None:
+        self.name = name
+        self.program = program
+        self.compiled = _compiled(program)
+        assert self.compiled.circuit
+        self.variables = variables_of(program.expr, self.compiled.circuit)
+        self.output = self.variables[-1]
+        self._numberings = {variable: Labels() for variable in self.variables}
+        self._numberings[self.output] = labels
 
-def steps_of(circuit: Circuit) -> list[Step]:
-    """In order. A head whose variable's name starts with an underscore makes no claim, and is left out."""
-    writers = {name: head for head in circuit.heads for name in head.writes}
-    rounds: dict[str, int] = {}
-    for variable in sorted(circuit.variables, key=lambda variable: variable.written):
-        before = max((rounds.get(name, 0) for name in variable.reads), default=0)
-        rounds[variable.name] = before + (variable.name in writers)
-    by_depth = defaultdict(list)
-    for head in circuit.heads:
-        if not all(name.startswith("_") for name in head.writes):
-            by_depth[max(rounds[name] for name in head.writes) - 1].append(head)
-    return [Step(tuple(by_depth[depth]), depth, depth == max(by_depth)) for depth in sorted(by_depth)]
+        # By an input's length, the positions that each head ever selects on the way to an answer.
+        self._contenders: dict[ProgramVariable, Bools] = {}
+        self._own: dict[Hypothesis, list[ProgramVariable]] = {self: []}
+        self.on_sample = self.run(sample)
+        self.live_on_sample = self.live(self.on_sample, sample.scored)
 
+    @cached_property
+    def claimed(self) -> list[ProgramVariable]:
+        """The variables that matter, and that the token and the position do not settle."""
+        return [
+            variable
+            for variable in self.variables
+            if not variable.optional and self.live_on_sample[variable].any() and not self.is_given(variable)
+        ]
 
-class _Guards:
-    """Sees which inputs of a hooked run keep the assumptions, as `Model.run` does for a plain one."""
+    @cached_property
+    def steps(self) -> list[Variables]:
+        return steps_of(self.claimed)
 
-    def __init__(self, guards: Sequence[Guard]) -> None:
-        self.guards = guards
-        self.kept: list[Bools] = []  # one array a batch
-        self._seen: dict[str, Array] = {}
-        sites = {site for guard in guards for site in (stage_site(guard.stage), _scores_site(guard))}
-        self.hooks: Hooks = {
-            **{site: partial(self._seen.__setitem__, site) for site in sites},
-            "final": self._check,
-        }
+    @cached_property
+    def unvaried(self) -> list[ProgramVariable]:
+        """The heads that matter, but have nothing to find out on the sample: a length, if it is fixed."""
+        heads = (variable for variable in self.variables if variable.by_attention and not variable.optional)
+        return [head for head in heads if self.live_on_sample[head].any() and head not in self.claimed]
 
-    def _check(self, final: Array) -> None:
-        kept = np.ones(len(final), bool)
-        for guard in self.guards:
-            readings = [probe.read(self._seen[stage_site(guard.stage)]).T for probe in guard.probes]
-            if guard.kind == "width":
-                scores = self._seen[_scores_site(guard)][:, guard.head, 1:]
-                kept &= ~too_wide(guard, readings, scores.transpose(1, 2, 0))
+    def is_given(self, variable: ProgramVariable) -> bool:
+        """Whether, on the sample, the token and the position alone settle the variable where it matters."""
+        return is_settled(self.on_sample.examples, self._cells(variable), self.on_sample.values[variable])
+
+    def settles(self, variable: ProgramVariable, other: "Hypothesis", theirs: ProgramVariable) -> bool:
+        """Whether `variable`, with the token and the position, settles `theirs` where that matters."""
+        ours = np.where(self._cells(variable), self.on_sample.values[variable], PAD)
+        return is_settled(
+            self.on_sample.examples, other._cells(theirs), other.on_sample.values[theirs], [ours]
+        )
+
+    def is_relabelling(self, variable: ProgramVariable, of: ProgramVariable) -> bool:
+        """Whether, wherever `variable` matters, it and `of` settle each other."""
+        run = self.on_sample
+        is_settled_by_it = is_settled(
+            run.examples, self._cells(variable), run.values[of], [run.values[variable]]
+        )
+        return is_settled_by_it and self.settles(of, self, variable)
+
+    def alike_in(self, step: Variables) -> list[Variables]:
+        """A step's variables, grouped so that those which are one another relabelled stand together."""
+        groups: list[Variables] = []
+        for variable in step:
+            if not any(variable in group for group in groups):
+                alike = (
+                    v for v in step if self.is_relabelling(v, variable) and self.is_relabelling(variable, v)
+                )
+                groups.append(tuple(alike))
+        return groups
+
+    def own_variables(self, other: "Hypothesis") -> list[ProgramVariable]:
+        """The claimed variables that no single variable of `other` settles."""
+        if other not in self._own:
+            self._own[other] = [
+                variable
+                for variable in self.claimed
+                if not any(other.settles(theirs, self, variable) for theirs in other.claimed)
+            ]
+        return self._own[other]
+
+    def values_of(self, variable: ProgramVariable) -> Sequence[object]:
+        """What the variable's codes stand for."""
+        return self._numberings[variable].values
+
+    def run(self, examples: Examples, changes: Changes | None = None, *, usual: bool = False) -> ProgramRun:
+        """With `usual`, there is no answer if a head looks where it never does on the sample.
+
+        Training has not taught any model what to do there, so it would be an unfair test.
+        """
+        count, longest = examples.tokens.shape
+        values = {variable: np.full((count, longest), PAD, np.int32) for variable in self.variables}
+        selected = {v: np.zeros((count, longest, longest), bool) for v in self.variables if v.by_attention}
+        failed = np.zeros(count, bool)
+        for length, rows in by_length(examples.tokens):
+            overrides = {
+                id(variable.expr): Evaluation(
+                    tuple(self.values_of(variable)), codes[rows, :length], failed[rows]
+                )
+                for variable, codes in (changes or {}).items()
+            }
+            results = evaluate_all(
+                self.program.expr,
+                examples.vocabulary.tokens,
+                examples.tokens[rows, :length],
+                causal=self.program.causal,
+                positions=None if examples.positions is None else examples.positions[rows, :, :length],
+                overrides=overrides,
+            )
+            failed[rows] = results.failed
+            for variable in self.variables:
+                values[variable][rows, :length] = self._numbered(variable, results.sops[id(variable.expr)])
+            for variable, matrices in selected.items():
+                matrices[rows, :length, :length] = results.selectors[id(variable.expr.selector)]
+
+        undefined = self._undefined(examples, values, selected, failed, changes or {}, usual)
+        answers = np.where(undefined[self.output], NO_ANSWER, values[self.output])
+        return ProgramRun(examples, values, selected, undefined, answers)
+
+    def live(self, run: ProgramRun, wanted: Bools, *, all_keys: bool = False) -> dict[ProgramVariable, Bools]:
+        """For each variable, the positions whose value the answers at `wanted` depend on.
+
+        A key matters by losing too, but only at a position where some input of the sample lets it win.
+        With `all_keys`, every key in view counts.
+        """
+        live = {variable: np.zeros_like(wanted) for variable in self.variables}
+        live[self.output] |= wanted
+        for variable in reversed(self.variables):
+            readers = live[variable]
+            if not variable.by_attention:
+                for operand in variable.reads:
+                    live[operand] |= readers
+                continue
+            winners = np.asarray((run.selected[variable] & readers[:, :, None]).any(axis=1))
+            if variable not in self._contenders:
+                self._contenders[variable] = _by_length(winners, run.examples.lengths, self.program.max_len)
+            in_view = np.logical_or.accumulate(readers[:, ::-1], axis=1)[:, ::-1]
+            if not self.program.causal:
+                in_view = in_view[:, :1]
+            may_win = run.examples.tokens != PAD if all_keys else self._contending(variable, run.examples)
+            contending = winners | (in_view & may_win)
+            for operands, needed in ((variable.queries, readers), (variable.keys, contending)):
+                for operand in operands:
+                    live[operand] |= needed
+            for operand in variable.reads:
+                live[operand] |= winners
+        return live
+
+    def _cells(self, variable: ProgramVariable) -> Bools:
+        cells: Bools = self.live_on_sample[variable] & ~self.on_sample.undefined[variable]
+        return cells
+
+    def _numbered(self, variable: ProgramVariable, result: Evaluation) -> Ints:
+        occurring = np.flatnonzero(np.bincount(result.codes.ravel()))
+        renumbered = np.zeros(len(result.values), np.int32)
+        renumbered[occurring] = self._numberings[variable].codes(result.values[code] for code in occurring)
+        return renumbered[result.codes]
+
+    def _contending(self, variable: ProgramVariable, examples: Examples) -> Bools:
+        present: Bools = examples.tokens != PAD
+        if variable not in self._contenders:
+            return present
+        table = self._contenders[variable]
+        lengths = np.minimum(examples.lengths, len(table) - 1)
+        positions = np.minimum(np.arange(present.shape[1]), table.shape[1] - 1)
+        present &= table[lengths][:, positions]
+        return present
+
+    def _undefined(
+        self,
+        examples: Examples,
+        values: Mapping[ProgramVariable, Ints],
+        selected: Mapping[ProgramVariable, Bools],
+        failed: Bools,
+        changes: Changes,
+        usual: bool,
+    ) -> dict[ProgramVariable, Bools]:
+        """Where each variable means nothing. That spreads to whatever reads it."""
+        nothing_there = (examples.tokens == PAD) | failed[:, None]
+        undefined: dict[ProgramVariable, Bools] = {}
+        for variable in self.variables:
+            here = nothing_there.copy()
+            if variable.by_attention:
+                contending = self._contending(variable, examples)
+                bad_if_selected = _any(undefined, (*variable.reads, *variable.keys), here.shape)
+                if usual:
+                    bad_if_selected |= ~contending
+                if (bad_if_selected & ~nothing_there).any():
+                    here |= (selected[variable] & bad_if_selected[:, None]).any(axis=2)
+                bad_keys = _any(undefined, variable.keys, here.shape) & contending
+                in_view = np.logical_or.accumulate(bad_keys, axis=1)
+                here |= in_view if self.program.causal else in_view[:, -1:]
+                here |= _any(undefined, variable.queries, here.shape)
+                if variable.copies:
+                    here |= _ambiguous(selected[variable], values[variable.reads[0]])
             else:
-                kept &= ~broken(guard, readings)
-        self.kept.append(kept)
+                here |= _any(undefined, variable.reads, here.shape)
+            if variable in changes:
+                here &= (changes[variable] == KEEP) | nothing_there
+            undefined[variable] = here
+        return undefined
 
 
-def _scores_site(guard: Guard) -> str:
-    return f"blocks.{guard.stage // 2}.attn.scores"
+def restricted(examples: Examples, labels: Ints, at: Bools) -> Examples:
+    """The same inputs, scored only `at` these positions, where their labels are `labels`."""
+    return replace(examples, labels=np.where(at, labels, PAD), outcomes=None, chances=(1.0,))
 
 
-class Hypothesis(Subject):
-    def __init__(self, name: str, model: Model, terms: Terms) -> None:
-        super().__init__(model, terms)
-        assert model.circuit is not None
-        self.name, self.circuit, self.steps = name, model.circuit, steps_of(model.circuit)
+def _compiled(program: Program) -> Model:
+    """It names the program's heads. The compact layout does so too, if the readable one is too large."""
+    try:
+        return program.compile(layout="readable")
+    except RaspAnchorError:
+        return program.compile(layout="compact")
 
-    def answers(self, tokens: Ints) -> Ints:
-        """The model's answers, or NO_LABEL for an input that the program refuses."""
-        inputs = as_objects(self.terms.vocabulary.tokens)[tokens].tolist()
-        positions = None if self.terms.positions is None else [self.terms.positions.tolist()] * len(inputs)
-        outputs, refusals = self.model.attempt(inputs, positions)
-        found = Labels()
-        codes = found.codes(output[-1] for output in outputs)
-        answers = np.array([self._label_of(value) for value in found.values])[codes]
-        answers[list(refusals)] = NO_LABEL
-        return answers
 
-    def live_rows(self, trace: Trace, contenders: bool = False) -> dict[Place, Bools]:
-        """For each head, the positions [inputs, length] whose output the answer depends on.
+def _any(masks: Mapping[ProgramVariable, Bools], variables: Variables, shape: tuple[int, ...]) -> Bools:
+    union = np.zeros(shape, bool)
+    for variable in variables:
+        union |= masks[variable]
+    return union
 
-        A key matters by losing, too. With `contenders`, it does so only where some input lets it win.
-        """
-        count, length = len(trace.scores), next(iter(trace.patterns.values())).shape[1]
-        live: dict[str, Bools] = defaultdict(lambda: np.zeros((count, length), bool))
-        for name in self.circuit.output:
-            live[name][:, -1] = True
-        writers = {name: head for head in self.circuit.heads for name in head.writes}
-        for variable in sorted(self.circuit.variables, key=lambda variable: variable.written)[::-1]:
-            rows, head = live[variable.name], writers.get(variable.name)
-            needs: list[tuple[Sequence[str], Bools]] = [(variable.reads, rows)]
-            if head is not None:
-                selected = (trace.patterns[place_of(head)] > SELECTED) & rows[:, :, None]
-                later = np.logical_or.accumulate(rows[:, ::-1], axis=1)[:, ::-1]
-                keys = later if self.model.causal else later[:, :1]
-                keys = keys & selected.any(axis=(0, 1)) if contenders else keys
-                needs = [(head.queries, rows), (head.keys, keys), (head.values, selected.max(axis=1))]
-            for names, needed in needs:
-                for name in names:
-                    live[name] |= needed
-        return {
-            place_of(head): np.logical_or.reduce([live[name] for name in head.writes])
-            for head in self.circuit.heads
-        }
 
-    def predict(self, tokens: Ints, patch: Patch, usual: Mapping[Place, Bools] | None = None) -> Ints:
-        """The answers under a patch, or NO_LABEL where it breaks an assumption or leaves a tie.
+def _by_length(winners: Bools, lengths: Ints, max_len: int) -> Bools:
+    """[length, position]: whether it wins in any input of that length. True for a length that none has."""
+    table = np.ones((min(max_len, lengths.max() + 1) + 1, winners.shape[1]), bool)
+    for length in np.unique(lengths[lengths < len(table)]):
+        table[length] = winners[lengths == length].any(axis=0)
+    return table
 
-        `usual` holds the positions that some heads ever look at from the last one. A patch that sends them
-        elsewhere gives NO_LABEL too: training has not taught any model what to do there.
-        """
-        guards = _Guards(self.circuit.guards)
-        trace = self.run(tokens, patch, watch=usual is not None, also=guards.hooks)
-        second, first = np.sort(trace.scores, axis=1)[:, -2:].T
-        clear = ((first - second > 0.75) | self.model.readout.numerical) & np.concatenate(guards.kept)
-        for head, positions in (usual or {}).items():
-            clear &= (trace.patterns[head][:, -1, ~positions] <= SELECTED).all(axis=1)
-        return np.where(clear, trace.answers, NO_LABEL)
 
-    def _label_of(self, value: object) -> int:
-        tolerance = NUMERICAL_TOLERANCE if self.model.readout.numerical else 1e-9
-        equal = (code for code, label in enumerate(self.terms.labels) if agree(value, label, tolerance))
-        return next(equal, NO_LABEL)
+def _ambiguous(selected: Bools, copied: Ints) -> Bools:
+    """Where a copy selects positions that hold different values. A compiled model refuses such an input."""
+    ambiguous = np.zeros(copied.shape, bool)
+    rows, queries = np.nonzero(np.count_nonzero(selected, axis=2) > 1)
+    chosen = selected[rows, queries]
+    first = copied[rows, chosen.argmax(axis=1)]
+    ambiguous[rows, queries] = (chosen & (copied[rows] != first[:, None])).any(axis=1)
+    return ambiguous

@@ -1,202 +1,238 @@
-"""From the evidence on one model to its verdict."""
+"""Gathering the evidence on one model, and reaching its verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.bench import Bench, Case, as_record, head_name
+from rasp_anchor.analysis.causal import wording
+from rasp_anchor.analysis.causal.alignment import Alignment, Similarities
+from rasp_anchor.analysis.causal.answers import TaskModel
+from rasp_anchor.analysis.causal.codebook import Codebook
+from rasp_anchor.analysis.causal.description import as_record
+from rasp_anchor.analysis.causal.experiment import Experiment
 from rasp_anchor.analysis.causal.formation import formation
-from rasp_anchor.analysis.causal.hypothesis import Step, variable_of
-from rasp_anchor.analysis.causal.interchange import Group, Interchange
-from rasp_anchor.analysis.causal.patching import Place, Subject
+from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, Hypothesis, restricted
+from rasp_anchor.analysis.causal.patching_map import affordable_pairs, minimal_pairs, patching_map
+from rasp_anchor.analysis.causal.patterns import CompiledPattern, pattern_of
 from rasp_anchor.analysis.causal.records import (
-    THRESHOLDS,
-    Effect,
     Evidence,
     Judgement,
-    Likeness,
+    PatternSimilarity,
     StepEvidence,
+    Thresholds,
     Verdict,
 )
-from rasp_anchor.analysis.causal.trials import family_of
+from rasp_anchor.analysis.causal.samples import with_labels
+from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.causal.ties import SHOWN_INPUTS, TieBreak, break_tie, mixture
+from rasp_anchor.analysis.causal.variables import ProgramVariable, name_of
+from rasp_anchor.language.values import Bools
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.scoring import score_model
+from rasp_anchor.model.recording import Recording
 
-_HEAD_START = 0.05
+_FEWEST_AT_A_POSITION = 30
 
 
-def judge(bench: Bench, model: Model, checkpoints: Mapping[int, Model] | None = None) -> Judgement:
+def judge(
+    experiment: Experiment,
+    model: Model,
+    thresholds: Thresholds,
+    checkpoints: Mapping[int, Model] | None = None,
+) -> Judgement:
     """`checkpoints` are the same model during training, by step."""
-    return _Hearing(bench, model, checkpoints or {}).judgement()
+    judged = Judge(experiment, model, thresholds, checkpoints or {})
+    judgement = judged.judgement()
+    if judgement.verdict == "inconclusive" and any(alignment.untestable for alignment in judged.alignments):
+        judgement = _on_wider_inputs(judged, judgement)
+    if judgement.verdict == "match":
+        return judgement
+    count = affordable_pairs(model, int(experiment.watched.lengths[0]))
+    return replace(judgement, patching_map=patching_map(model, minimal_pairs(experiment.pairs, count), count))
 
 
-class _Hearing:
-    def __init__(self, bench: Bench, model: Model, checkpoints: Mapping[int, Model]) -> None:
-        self.bench, self.subject, self.checkpoints = bench, Subject(model, bench.terms), checkpoints
-        self.watched = self.subject.run(bench.watched)
-        self.untrained = Subject(checkpoints.get(0) or _untrained(model), bench.terms).run(bench.watched)
-        self.answers = self.subject.run(bench.held_out, watch=False).answers
-        self.accuracy = score_model(model, bench.data.held_out, bench.data.accuracy_rule).accuracy
-        self.groups: dict[str, dict[Step, Group]] = {case.hypothesis.name: {} for case in bench.cases}
+def _on_wider_inputs(first: "Judge", judgement: Judgement) -> Judgement:
+    """Before giving up on a step that the sampler's inputs cannot test, try inputs that it does not draw."""
+    wider = first.experiment.widened
+    if wider is None or wider.longest > first.model.model.max_len:
+        return judgement
+    second = Judge(wider, first.model.model, first.thresholds, {})
+    retried = second.judgement()
+    if retried.verdict not in ("match", "diffuse", "rival"):
+        held_out = wider.samples.held_out
+        missed = with_labels(held_out.scored_at(~second.is_right))
+        reason = judgement.reason + wording.on_unusual_inputs(retried)
+        return replace(judgement, reason=reason, deciding_inputs=missed[:SHOWN_INPUTS].inputs())
+    # The pictures stay those of the comparison's own example.
+    return replace(
+        judgement,
+        verdict=retried.verdict,
+        hypothesis=retried.hypothesis,
+        reason=retried.reason + " This rests in part on inputs that the sampler does not draw.",
+        next_step=retried.next_step,
+        variables=retried.variables,
+        evidence=[
+            replace(theirs, steps=ours.steps)
+            for ours, theirs in zip(judgement.evidence, retried.evidence, strict=True)
+        ],
+    )
+
+
+class Judge:
+    def __init__(
+        self, experiment: Experiment, model: Model, thresholds: Thresholds, checkpoints: Mapping[int, Model]
+    ) -> None:
+        self.experiment = experiment
+        self.thresholds = thresholds
+        self.model = TaskModel(model, experiment.labels)
+        self._checkpoints = checkpoints
+        self._watched = self.model.record(experiment.watched)
+        self.is_right = self.model.is_right(experiment.samples.held_out)
+        codebook = Codebook(experiment, self.model)
+        self.alignments = [
+            Alignment(codebook, hypothesis, thresholds) for hypothesis in experiment.hypotheses
+        ]
 
     def judgement(self) -> Judgement:
-        evidence = [self._evidence(case) for case in self.bench.cases]
-        winner = _best_supported(evidence)
-        verdict = self._verdict(evidence, winner)
-        likenesses = [like for e in evidence for step in e.steps for like in step.likeness]
-        named = {name for like in likenesses for name in (like.closest, like.credited)}
-        followed = self.bench.cases[evidence.index(winner) if winner else 0]
-        groups = self.groups[followed.hypothesis.name] if self.checkpoints else {}
-        return Judgement(
-            test_accuracy=self.accuracy,
+        accuracy = Share.of(self.is_right[self.experiment.samples.held_out.scored])
+        same_answers = {}
+        tested = []
+        for alignment in self.alignments:
+            same_answers[alignment], is_close = self._same_answers(alignment.hypothesis)
+            if is_close:
+                alignment.test(self._similarities(alignment.hypothesis, self._watched))
+                tested.append(alignment)
+
+        program = self.alignments[0]
+        holders = [alignment for alignment in tested if alignment.finding == "holds"]
+        tie = break_tie(holders) if holders else TieBreak([])
+        winner = tie.left[0] if len(tie.left) == 1 else None
+        leader = tie.left[0] if tie.left else program
+        mixed = mixture(leader, [alignment for alignment in tested if alignment is not leader])
+        verdict = self._verdict(tested, tie, bool(mixed))
+
+        evidence = [self._evidence(alignment, same_answers[alignment]) for alignment in self.alignments]
+        followed = winner or program
+        judgement = Judgement(
+            test_accuracy=accuracy.count / accuracy.total,
+            accuracy=accuracy,
             verdict=verdict,
-            hypothesis=winner.hypothesis if winner else None,
-            reason=_reason(verdict, winner or evidence[0], evidence),
-            answer=self.bench.terms.label(self.watched.answers[0]),
+            hypothesis=winner.hypothesis.name if winner else None,
+            reason="",
+            answer=self.model.decode(self._watched.logits_at(self.experiment.example_target)),
             evidence=evidence,
-            patterns={
-                head_name(head): as_record(pattern[0])
-                for head, pattern in self.watched.patterns.items()
-                if head_name(head) in named
-            },
-            formation=formation(self.bench, followed, groups, self.checkpoints),
+            variables=[followed.test_variable(v) for v in followed.hypothesis.variables if v.named],
+            mixed=mixed,
+            patterns=self._patterns(evidence),
+            formation=formation(followed, self._checkpoints),
+            deciding_inputs=list(tie.inputs),
         )
+        weak_position = self._weak_position(self.is_right)
+        reason = wording.reason(judgement, self.thresholds, tie.how, weak_position)
+        return replace(judgement, reason=reason, next_step=wording.next_step(judgement))
 
-    def _verdict(self, evidence: Sequence[Evidence], winner: Evidence | None) -> Verdict:
-        if winner is None:
-            return "unexplained" if self.accuracy >= THRESHOLDS.accuracy else "not-learned"
-        if winner is not evidence[0]:
+    def _verdict(self, tested: list[Alignment], tie: TieBreak, is_mixed: bool) -> Verdict:
+        program = self.alignments[0]
+        if tie.left == [program]:
+            return "match" if program.is_sharp and not program.missing and not is_mixed else "diffuse"
+        if len(tie.left) == 1:
             return "rival"
-        return "match" if winner.sharp else "diffuse"
+        if tie.left:
+            return "inconclusive"
+        if program not in tested:
+            return "not-learned"
+        is_open = any(alignment.finding == "undecided" for alignment in tested)
+        return "inconclusive" if is_open else "unexplained"
 
-    def _evidence(self, case: Case) -> Evidence:
-        is_program = case is self.bench.cases[0]
-        same = self.accuracy if is_program else float((self.answers == case.answers).mean())
-        eligible = same >= THRESHOLDS.accuracy
-        steps = [self._step(case, step, eligible and step in case.trials) for step in case.hypothesis.steps]
-        effects = [step.effect for step in steps if step.effect]
-        groups = list(self.groups[case.hypothesis.name].values())
-        by_looks = [
-            found
-            for step, found in zip(case.hypothesis.steps, steps, strict=True)
-            if step in case.unpatchable
-        ]
-        holds = bool(effects) and all(effect.holds for effect in effects) and _in_order(groups)
-        holds = holds and all(map(_looks_alike, by_looks))
-        sharp = holds and all(effect.sharp for effect in effects)
+    def _same_answers(self, hypothesis: Hypothesis) -> tuple[float, bool]:
+        """The share of held-out answers that are the program's, and whether that is enough to test it."""
+        held_out = self.experiment.samples.held_out
+        is_same = self.is_right
+        if hypothesis is not self.experiment.hypotheses[0]:
+            answers = self.experiment.held_out_answers(hypothesis)
+            differs = held_out.scored & (
+                answers != self.experiment.held_out_answers(self.experiment.hypotheses[0])
+            )
+            is_same = is_same & ~differs
+            theirs = restricted(held_out, answers, differs & (answers != NO_ANSWER))
+            if theirs.scored.any():
+                is_same |= self.model.is_right(theirs)
+        share = float(is_same[held_out.scored].mean())
+        return share, share >= self.thresholds.accuracy and self._weak_position(is_same) is None
+
+    def _weak_position(self, is_right: Bools) -> tuple[int, Share] | None:
+        """A scored position at which the model is clearly unreliable. An average could hide it."""
+        scored = self.experiment.samples.held_out.scored
+        least = min(self.thresholds.agreement, self.thresholds.accuracy)
+        for position in range(scored.shape[1]):
+            share = Share.of(is_right[scored[:, position], position])
+            if share.total >= _FEWEST_AT_A_POSITION and share.against(least) == "fails":
+                return position, share
+        return None
+
+    def _similarities(self, hypothesis: Hypothesis, run: Recording) -> Similarities:
+        on_watched = self.experiment.live_run(hypothesis, self.experiment.watched)
+        heads = [variable for step in hypothesis.steps for variable in step]
+        return {variable: CompiledPattern.of(variable, on_watched).similarities(run) for variable in heads}
+
+    @cached_property
+    def _untrained(self) -> Recording:
+        model = self._checkpoints.get(0) or _with_fresh_weights(self.model.model)
+        return TaskModel(model, self.experiment.labels).record(self.experiment.watched)
+
+    def _evidence(self, alignment: Alignment, same_answers: float) -> Evidence:
+        hypothesis = alignment.hypothesis
+        now = self._similarities(hypothesis, self._watched)
+        before = self._similarities(hypothesis, self._untrained)
+
+        def likeness(variable: ProgramVariable, holding: tuple[object, ...]) -> PatternSimilarity:
+            scores = now[variable]
+            closest = max(scores, key=scores.__getitem__, default=None)
+            credited = max((head for head in scores if head in holding), key=scores.__getitem__, default=None)
+            return PatternSimilarity(
+                variable=variable.name,
+                closest=str(closest) if closest else None,
+                similarity=round(max(scores.values(), default=0), 3),
+                untrained=round(max(before[variable].values(), default=0), 3),
+                credited=str(credited) if credited else None,
+                credited_similarity=round(scores[credited], 3) if credited else None,
+            )
+
+        steps = []
+        for step in hypothesis.steps:
+            effect = alignment.effects.get(step)
+            holding = alignment.groups[step] if effect and effect.holds else ()
+            looks = [likeness(variable, holding) for variable in step]
+            steps.append(StepEvidence(name=name_of(step), likeness=looks, effect=effect))
+        listed = [v for v in hypothesis.variables if v in alignment.variables and (v.named or v.by_attention)]
         return Evidence(
-            hypothesis=case.hypothesis.name,
-            same_answers=round(same, 4),
-            holds=sharp if case.by_pattern_only else holds,
-            sharp=sharp,
+            hypothesis=hypothesis.name,
+            same_answers=round(same_answers, 4),
+            holds=alignment.finding == "holds",
+            sharp=alignment.is_sharp,
             steps=steps,
+            finding=alignment.finding,
+            variables=[alignment.variables[variable] for variable in listed],
+            completeness=alignment.completeness,
         )
 
-    def _step(self, case: Case, step: Step, tested: bool) -> StepEvidence:
-        similar = [case.targets[place].similarities(self.watched.patterns) for place in step.places]
-        effect = self._effect(case, step, similar) if tested else None
-        group = self.groups[case.hypothesis.name][step] if effect and effect.holds else ()
-        likeness = []
-        for head, place, scores in zip(step.heads, step.places, similar, strict=True):
-            closest, credited = (
-                max(heads, key=scores.__getitem__, default=None) for heads in (scores, group)
-            )
-            before = case.targets[place].similarities(self.untrained.patterns)
-            likeness.append(
-                Likeness(
-                    variable=variable_of(head),
-                    closest=closest and head_name(closest),
-                    similarity=round(max(scores.values(), default=0), 3),
-                    untrained=round(max(before.values(), default=0), 3),
-                    credited=credited and head_name(credited),
-                    credited_similarity=credited and round(scores[credited], 3),
-                )
-            )
-        return StepEvidence(name=step.name, likeness=likeness, effect=effect)
-
-    def _effect(self, case: Case, step: Step, similar: Sequence[Mapping[Place, float]]) -> Effect:
-        trial = case.trials[step]
-        choosing, scoring = (
-            Interchange(self.subject, p, step.depth == 0) for p in (trial.choosing, trial.scoring)
-        )
-        sharp_for = [{head for head, s in scores.items() if s >= THRESHOLDS.sharpness} for scores in similar]
-        needed = [
-            heads
-            for head, heads in zip(step.heads, sharp_for, strict=True)
-            if len(step.heads) == 1 or family_of(head) in trial.scoring.families
-        ]
-        # Sharp heads get credit only if they pass with no help from the others.
-        group = choosing.find_group(sorted(set().union(*sharp_for)))
-        sharp = (
-            all(heads.intersection(group) for heads in needed)
-            and min(choosing.agreement(group), scoring.agreement(group)) >= THRESHOLDS.agreement
-        )
-        if not sharp:
-            group = choosing.find_group(self.subject.heads)
-        self.groups[case.hypothesis.name][step] = group
-        return Effect(
-            group=list(map(head_name, group)),
-            agreement=round(scoring.agreement(group), 3),
-            shares={name: round(share, 3) for name, share in scoring.shares(group).items()},
-            patches=int(scoring.answered.sum()),
-            holds=scoring.agreement(group) >= THRESHOLDS.agreement,
-            sharp=sharp,
-            shown_answer=self.bench.terms.label(scoring.patched(group).answers[0]),
-        )
+    def _patterns(self, evidence: list[Evidence]) -> dict[str, list[list[float]]]:
+        looks = [look for each in evidence for step in each.steps for look in step.likeness]
+        named = {name for look in looks for name in (look.closest, look.credited)}
+        length = self.experiment.watched.lengths[0]
+        heads = [head for head in self.model.heads if str(head) in named]
+        return {str(head): as_record(self._watched[pattern_of(head)][0], length) for head in heads}
 
 
-def _best_supported(evidence: Sequence[Evidence]) -> Evidence | None:
-    """Of several that hold, a sharp one says most. Noise must not lift a rival over the program."""
-
-    def support(candidate: Evidence) -> tuple[bool, float]:
-        weakest = min(step.effect.agreement for step in candidate.steps if step.effect)
-        return candidate.sharp, weakest + _HEAD_START * (candidate is evidence[0])
-
-    return max((candidate for candidate in evidence if candidate.holds), key=support, default=None)
-
-
-def _looks_alike(step: StepEvidence) -> bool:
-    return all(like.similarity >= THRESHOLDS.sharpness for like in step.likeness)
-
-
-def _in_order(groups: Sequence[Group]) -> bool:
-    """Whether each step has a head in a later layer than one of the step before."""
-    reached: float = -1
-    for group in groups:
-        reached = min((layer for layer, _ in group if layer > reached), default=np.inf)
-    return reached < np.inf
-
-
-def _untrained(model: Model) -> Model:
-    """The same network with fresh matrices, for a model whose own start is unknown."""
-    rng, weights = np.random.default_rng(0), model.weights
+def _with_fresh_weights(model: Model) -> Model:
+    """The same network with random matrices, for a model whose own start is unknown."""
+    rng = np.random.default_rng(0)
+    weights = model.weights
     for name, array in weights.items():
-        if array.ndim > 1 and not name.rpartition(".")[2].startswith("b_"):
-            scale = 1 if name.startswith(("W_E", "W_pos")) else (3 * array.shape[-2]) ** -0.5
+        is_bias = name.rpartition(".")[2].startswith("b_")
+        if array.ndim > 1 and not is_bias:
+            is_embedding = name.startswith(("W_E", "W_pos"))
+            scale = 1 if is_embedding else (3 * array.shape[-2]) ** -0.5
             weights[name] = rng.standard_normal(array.shape, np.float32) * scale
     return model.with_weights(weights)
-
-
-def _reason(verdict: Verdict, chief: Evidence, evidence: Sequence[Evidence]) -> str:
-    if verdict == "not-learned":
-        return f"It is under {THRESHOLDS.accuracy:.0%} on held-out inputs, so no claim is made."
-    effects = {step.name: step.effect for step in chief.steps if step.effect}
-    if verdict == "unexplained":
-        if failed := [f"{name} (agreement {e.agreement:.2f})" for name, e in effects.items() if not e.holds]:
-            return f"No group of heads follows {' or '.join(failed)}."
-        if not effects:
-            return "The program has no attention step that a minimal pair can test."
-        if absent := [step.name for step in chief.steps if not step.effect and not _looks_alike(step)]:
-            return f"No head looks like {' or '.join(absent)}, which no minimal pair tests."
-        if len(effects) > 1:
-            return "Heads follow every step, but their layers are not in the program's order."
-        return "The program's only test is one that any accurate model passes, and the heads are not sharp."
-    found = [
-        f"{' + '.join(e.group)} for {name} ({e.agreement:.2f}{'' if e.sharp else ', not sharp'})"
-        for name, e in effects.items()
-    ]
-    others = [e.hypothesis for e in evidence if e.holds and e is not chief]
-    also = f" It also follows {' and '.join(others)}." if others else ""
-    skipped = [step.name for step in chief.steps if not step.effect]
-    untested = f" No minimal pair tests {' or '.join(skipped)}." if skipped else ""
-    return f"It follows {chief.hypothesis}: {', then '.join(found)}.{untested}{also}"

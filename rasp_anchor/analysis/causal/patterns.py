@@ -1,27 +1,31 @@
-"""How alike two heads look. This is never evidence that a head is used."""
+"""How alike a compiled head and a learned one look. This is never evidence that a head is used."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.hypothesis import SELECTED
-from rasp_anchor.analysis.causal.patching import Place
+from rasp_anchor.analysis.causal.experiment import LiveRun
+from rasp_anchor.analysis.causal.variables import ProgramVariable
 from rasp_anchor.language.values import Bools, Floats
-from rasp_anchor.model.architecture import Array
+from rasp_anchor.model import sites
+from rasp_anchor.model.recording import Recording
+from rasp_anchor.model.sites import Site
+from rasp_anchor.tasks.examples import PAD
 
 
 @dataclass(frozen=True)
-class Target:
-    """A compiled head's pattern on the rows that reach the answer and select something."""
+class CompiledPattern:
+    """A compiled head's attention on the rows that reach an answer and select something."""
 
     rows: Bools  # [inputs, length]
     weights: Floats  # [rows, length]
+    present: Bools  # [inputs, length]
 
     @classmethod
-    def of(cls, pattern: Array, live: Bools) -> "Target":
-        rows = live & (pattern.max(axis=2) > SELECTED)
-        return cls(rows, _without_bos(pattern[rows]))
+    def of(cls, variable: ProgramVariable, watched: LiveRun) -> "CompiledPattern":
+        selected = watched.run.selected[variable]
+        rows = watched.live[variable] & selected.any(axis=2)
+        return cls(rows, _without_bos(selected[rows].astype(float)), watched.run.examples.tokens != PAD)
 
     def similarity(self, pattern: Floats) -> float:
         """The weight that the two heads share: 1 for equal patterns, and 0 for disjoint ones."""
@@ -30,14 +34,21 @@ class Target:
         shared = np.minimum(self.weights, _without_bos(pattern[self.rows]))
         return float(shared.sum(axis=1).mean())
 
-    def similarities(self, patterns: Mapping[Place, Array]) -> dict[Place, float]:
-        return {head: self.similarity(pattern) for head, pattern in patterns.items()}
+    def similarities(self, run: Recording) -> dict[Site, float]:
+        """That of each head of a model, recorded on the same inputs."""
+        heads = run.model.network.heads
+        run.keep(*{sites.pattern(head.layer) for head in heads})
+        return {head: self.similarity(run[pattern_of(head)]) for head in heads}
 
     def uniform_similarity(self, causal: bool) -> float:
         """That of a head which attends evenly to all that it can see."""
-        count, length = self.rows.shape
+        length = self.rows.shape[1]
         visible = np.tri(length) if causal else np.ones((length, length))
-        return self.similarity(np.broadcast_to(visible, (count, length, length)))
+        return self.similarity(visible * self.present[:, None])
+
+
+def pattern_of(head: Site) -> Site:
+    return sites.pattern(head.layer, head.index)
 
 
 def _without_bos(rows: Floats) -> Floats:

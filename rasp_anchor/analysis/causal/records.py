@@ -4,24 +4,26 @@ A head is named like L0H1, for layer 0 and index 1. Positions count from 0 and l
 """
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass, field
 from typing import Any, Literal
 
+from rasp_anchor.analysis.causal.shares import Finding, Share
 from rasp_anchor.display import Drawable, save
 from rasp_anchor.language.values import Value
+from rasp_anchor.model.model import Model
 
-Verdict = Literal["match", "diffuse", "rival", "unexplained", "not-learned"]
+Verdict = Literal["match", "diffuse", "rival", "inconclusive", "unexplained", "not-learned"]
+Method = Literal["real activations", "fitted codes"]
 Pattern = list[list[float]]  # [reader][position], on the comparison's example
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    accuracy: float = 0.95
-    agreement: float = 0.8
-    sharpness: float = 0.7
-
-
-THRESHOLDS = Thresholds()
+    accuracy: float = 0.95  # on held-out inputs, for a model to be judged
+    agreement: float = 0.8  # for changing a variable, reading it, and keeping the answers without the rest
+    sharpness: float = 0.7  # the similarity at which a head looks like a compiled one
+    mixed: float = 0.2  # the strength at which a program's own variables count as present
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +44,14 @@ class ShownPatch:
     positions: list[int]
     unpatched: Value
     predictions: dict[str, Value]  # by hypothesis; None if it gives no label
+    target: int  # where the answer is read
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompiledStep:
     name: str
     heads: list[CompiledHead]
-    patch: ShownPatch | None  # None if no minimal pair tests the step
+    patch: ShownPatch | None  # None if no pair of inputs tests the step, or no model got that far
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +60,14 @@ class CompiledHypothesis:
     idea: str  # in the author's words, from `.annotated(idea=...)`
     parameters: int
     steps: list[CompiledStep]
-    by_pattern_only: bool  # any accurate model would pass its interchange, so its patterns must be sharp
+    by_pattern_only: bool  # its patches only show that the finished answer reaches the scored position
+    refused: Share  # the sampled inputs that break an assumption of the compiled model
+    refusal: str  # why the first of them does
+    edges: list[tuple[str, str]]  # which of its heads and named variables feeds which
 
 
 @dataclass(frozen=True, kw_only=True)
-class Likeness:
+class PatternSimilarity:
     """Pattern evidence about one compiled head."""
 
     variable: str
@@ -74,7 +80,7 @@ class Likeness:
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    """Causal evidence about one step."""
+    """The interchange interventions on one step."""
 
     group: list[str]
     agreement: float  # the lowest of `shares`
@@ -83,22 +89,57 @@ class Effect:
     holds: bool
     sharp: bool  # it holds with sharp heads alone
     shown_answer: Value  # under the step's shown patch
+    finding: Finding
+    method: Method
+    worst: Share  # `agreement`, with its count and interval
+    families: dict[str, Share]  # `shares`, likewise
+    control: Share  # how often a random change of the same size gives the predicted answer
 
 
 @dataclass(frozen=True, kw_only=True)
 class StepEvidence:
     name: str
-    likeness: list[Likeness]
+    likeness: list[PatternSimilarity]
     effect: Effect | None  # None if it was not tested
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariableEvidence:
+    """Whether a model holds one of a program's variables, and where."""
+
+    name: str
+    found: bool  # it can be read at `site`, and changing it there has the predicted effect
+    site: str | None = None  # None unless it is found
+    made_by: Literal["attention", "mlp", "embedding"]  # in the program
+    finding: Finding
+    note: str = ""  # why it has no figures, if it has none
+    tried: str | None = None  # the site that the figures are for
+    method: Method | None = None
+    change: Share | None = None
+    control: Share | None = None
+    reading: Share | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completeness:
+    """Whether the model needs anything but the program's variables."""
+
+    kept: Share  # the answers that stay when every other head is held at its mean
+    finding: Finding
+    helpers: dict[str, list[str]]  # by step, further heads that are needed, and carry that step's variables
+    unexplained: list[str]  # heads that are needed, but that no step accounts for
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     hypothesis: str
-    same_answers: float  # the share of held-out inputs that the model answers as the hypothesis does
+    same_answers: float  # the share of held-out labels that the model answers as the hypothesis does
     holds: bool
     sharp: bool
     steps: list[StepEvidence]
+    finding: Finding
+    variables: list[VariableEvidence]  # its heads, and its other named variables
+    completeness: Completeness | None  # None if an earlier test fails
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,13 +155,24 @@ class Formation:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PatchingMap:
+    """How far one head's output at one position, taken from a source, moves the answer to the source's."""
+
+    heads: list[str]
+    effects: list[list[float]]  # [head][position]: 0 leaves the logit difference, and 1 makes it the source's
+    pairs: int
+    base: list[Value]  # the first pair
+    source: list[Value]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Judgement:
     """The verdict on one model: one that was trained for the comparison, or the given `model`."""
 
     recipe: str | None = None
     seed: int | None = None
     model: str | None = None
-    test_accuracy: float | None  # None if training diverged
+    test_accuracy: float | None  # over every scored position; None if training diverged
     verdict: Verdict
     hypothesis: str | None = None  # the one that it follows
     reason: str
@@ -129,6 +181,14 @@ class Judgement:
     patterns: dict[str, Pattern] = field(default_factory=dict)  # of the heads that the evidence names
     formation: list[Formation] = field(default_factory=list)
     curve: list[dict[str, float]] = field(default_factory=list)
+    accuracy: Share | None = None  # `test_accuracy`, with its count and interval
+    variables: list[VariableEvidence] = field(default_factory=list)  # the named ones of `followed`
+    mixed: dict[str, float] = field(
+        default_factory=dict
+    )  # if it holds several programs' variables: strengths
+    next_step: str = ""  # what to try, unless the verdict is `match`
+    deciding_inputs: list[list[Value]] = field(default_factory=list)  # for an `inconclusive` verdict
+    patching_map: PatchingMap | None = None  # unless the verdict is `match`
 
     @property
     def name(self) -> str:
@@ -136,7 +196,8 @@ class Judgement:
 
     @property
     def label(self) -> str:
-        return f"rival ({self.hypothesis})" if self.verdict == "rival" else self.verdict
+        label = f"rival ({self.hypothesis})" if self.verdict == "rival" else self.verdict
+        return f"{label}, mixed" if self.mixed else label
 
     @property
     def followed(self) -> Evidence | None:
@@ -147,6 +208,12 @@ class Judgement:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison(Drawable):
+    """The result of `compare`.
+
+    Besides its fields, it has the `models` that were judged and their `checkpoints` by step, each under the
+    `name` of its run. Those two are not in `result.json`.
+    """
+
     format: int = 1
     task: str
     description: str
@@ -159,9 +226,19 @@ class Comparison(Drawable):
     recipes: dict[str, dict[str, Any]]
     command: str | None = None  # that repeats it
     versions: dict[str, str]
+    samples: int  # how many patches, or inputs, each agreement was meant to rest on
+    seed: int  # that drew them
+    models: InitVar[Mapping[str, Model] | None] = None
+    checkpoints: InitVar[Mapping[str, Mapping[int, Model]] | None] = None
+
+    def __post_init__(
+        self, models: Mapping[str, Model] | None, checkpoints: Mapping[str, Mapping[int, Model]] | None
+    ) -> None:
+        object.__setattr__(self, "models", dict(models or {}))
+        object.__setattr__(self, "checkpoints", dict(checkpoints or {}))
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write `result.json` and `report.html` there. `force` replaces those of another comparison."""
+        """Write `result.json` and `report.html` in `folder`. `force` replaces those of another comparison."""
         save(self, folder, force)
 
     def __repr__(self) -> str:

@@ -1,0 +1,155 @@
+"""`Experiment`: all that is prepared once for a task, before any model is seen."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from rasp_anchor.analysis.causal.codes import Regression
+from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, Hypothesis, ProgramRun, restricted
+from rasp_anchor.analysis.causal.pairs import InputPairs, Pairs, bases_and_sources, edited_pairs, joined
+from rasp_anchor.analysis.causal.patches import InterchangeTest, PatchDesigner
+from rasp_anchor.analysis.causal.samples import Samples, unusual_inputs, with_labels
+from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables
+from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.origin import Expr
+from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.tasks.examples import PAD, Examples, Labels
+from rasp_anchor.tasks.labelling import TaskData
+from rasp_anchor.tasks.program import Program
+
+_WATCHED = 128  # inputs on which attention patterns are compared
+
+
+@dataclass(frozen=True, eq=False)
+class LiveRun:
+    """A program's run, and where each of its variables matters."""
+
+    run: ProgramRun
+    live: dict[ProgramVariable, Bools]
+
+
+class Experiment:
+    """`size` is how many patches, or inputs, each agreement should rest on. `given` are the user's pairs."""
+
+    def __init__(
+        self, data: TaskData, samples: Samples, size: int, seed: int, given: InputPairs = ()
+    ) -> None:
+        self.data = data
+        self.size = size
+        self.seed = seed
+        self.name = data.task.name or "program"
+        self.labels = Labels(data.outputs)
+        self.samples = samples.renumbered(self.labels)
+        self._given = given
+        self._is_widened = False
+        self._known_labels = len(self.labels.values)
+
+        rivals = getattr(data.task, "rivals", {})
+        if self.name in rivals:
+            raise RaspAnchorError(
+                f"The task and one of its rivals are both called {self.name!r}. Rename one."
+            )
+        self.hypotheses = [
+            Hypothesis(name, _with_expr(data.task, expr), self.labels, self.samples.fitting)
+            for name, expr in {self.name: data.task.expr, **rivals}.items()
+        ]
+        rng = np.random.default_rng([seed, 1])
+        self.pairs = edited_pairs(self.samples.fitting, rng, self._pairs_of(given) if given else None)
+        self._designers = {
+            hypothesis: PatchDesigner(hypothesis, self.pairs, self._known_labels, size, seed)
+            for hypothesis in self.hypotheses
+        }
+        self.test = cache(self._test)
+        self.regression = cache(self._regression)
+        self.live_run = cache(self._live_run)
+        self.held_out_answers = cache(self._held_out_answers)
+
+    @cached_property
+    def watched(self) -> Examples:
+        """Inputs to compare patterns on. The first is the example that reports show."""
+        program = self.hypotheses[0]
+        others = self.samples.testing[: min(_WATCHED, self.size // 2)]
+        tests = (self.test(program, step) for step in program.steps[:1])
+        shown = next((test.scoring.pairs.source[:1] for test in tests if test and test.has_sources), None)
+        if shown is None:
+            return others
+        return joined(shown, others)
+
+    @cached_property
+    def example_target(self) -> Bools:
+        """Where in `watched` the example's answer is read: at its last scored position."""
+        target = np.zeros(self.watched.tokens.shape, bool)
+        target[0, np.flatnonzero(self.watched.scored[0])[-1]] = True
+        return target
+
+    @property
+    def longest(self) -> int:
+        return max(int(sample.lengths.max()) for sample in self.samples)
+
+    @cached_property
+    def unusual(self) -> Examples:
+        """Inputs that the sampler would not draw, scored as the task scores them."""
+        rng = np.random.default_rng([self.seed, 2])
+        return unusual_inputs(self.data, self.samples.fitting, rng).renumbered(self.labels)
+
+    @cached_property
+    def widened(self) -> "Experiment | None":
+        """The same on the sampler's inputs and unusual ones together, for a step that the sampler hides."""
+        answers = self.hypotheses[0].run(self.unusual).answers
+        defined = restricted(self.unusual, answers, self.unusual.scored & (answers != NO_ANSWER))
+        defined = with_labels(defined)
+        if len(defined) < self.size:
+            return None
+        wider = Experiment(self.data, self.samples.mixed_with(defined), self.size, self.seed, self._given)
+        wider._is_widened = True
+        return wider
+
+    def varies_elsewhere(self, hypothesis: Hypothesis, variable: ProgramVariable) -> bool:
+        """Whether a head that the sample leaves nothing to find out has work to do on unusual inputs."""
+        wider = None if self._is_widened else self.widened
+        if wider is None:
+            return False
+        theirs = wider.hypotheses[self.hypotheses.index(hypothesis)]
+        return theirs.variables[hypothesis.variables.index(variable)] in theirs.claimed
+
+    def _held_out_answers(self, hypothesis: Hypothesis) -> Ints:
+        return hypothesis.run(self.samples.held_out).answers
+
+    def _test(self, hypothesis: Hypothesis, variables: Variables) -> InterchangeTest | None:
+        rivals = [other for other in self.hypotheses if other is not hypothesis]
+        return self._designers[hypothesis].test(variables, rivals)
+
+    def _regression(self, hypothesis: Hypothesis, variables: Variables, live: bool = True) -> Regression:
+        """For the code of `variables` where they matter. Otherwise for a site's mean in all other cells."""
+        cells = where_live(hypothesis.live_on_sample, variables, self.samples.fitting)
+        if live:
+            return Regression(hypothesis, variables, cells)
+        return Regression(hypothesis, (), (self.samples.fitting.tokens != PAD) & ~cells)
+
+    def _live_run(self, hypothesis: Hypothesis, examples: Examples) -> LiveRun:
+        run = hypothesis.run(examples)
+        return LiveRun(run, hypothesis.live(run, examples.scored))
+
+    def _pairs_of(self, given: InputPairs) -> Pairs:
+        bases, sources = bases_and_sources(given)
+        return Pairs.given(self.data.label(bases).renumbered(self.labels), sources)
+
+
+def _with_expr(task: Program, expr: Expr) -> Program:
+    """Another program on the task's inputs."""
+    return Program(
+        expr=expr,
+        vocab=task.vocabulary.given,
+        max_len=task.max_len,
+        causal=task.causal,
+        position_ids=task.position_ids,
+    )
+
+
+def where_live(live: dict[ProgramVariable, Bools], variables: Variables, examples: Examples) -> Bools:
+    """The cells in which any of `variables` matters."""
+    cells = np.zeros(examples.tokens.shape, bool)
+    for variable in variables:
+        cells |= live[variable]
+    return cells

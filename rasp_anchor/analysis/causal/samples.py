@@ -1,0 +1,100 @@
+"""The inputs of a comparison. Whatever is fitted or chosen on one set is scored on another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from rasp_anchor.analysis.causal.pairs import joined
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, widen
+from rasp_anchor.tasks.labelling import TaskData
+from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.task import Task
+
+_INPUTS_A_PATCH = 8
+_TOKENS_A_PATCH = 160  # long inputs have more positions each, so fewer of them are needed
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    fitting: Examples  # fits codes and means, and gives the bases of pairs
+    choosing: Examples  # chooses which further heads a model needs
+    testing: Examples  # scores reading and completeness
+    held_out: Examples  # scores accuracy. Only these are from the test side of the split
+
+    @classmethod
+    def draw(cls, data: TaskData, size: int, seed: int) -> "Samples":
+        """`size` is how many patches, or inputs, each agreement should rest on."""
+        rng = np.random.default_rng([seed, 0])
+        testing = data.draw(rng, 2 * size, "train")
+        choosing = data.draw(rng, size // 2, "train")
+        inputs_a_patch = np.clip(_TOKENS_A_PATCH / testing.lengths.mean(), 3, _INPUTS_A_PATCH)
+        fitting = data.draw(rng, int(size * inputs_a_patch), "train")
+        samples = (fitting, choosing, testing, data.held_out[: _INPUTS_A_PATCH * size])
+        return cls(*(with_labels(sample) for sample in samples))
+
+    def __iter__(self) -> Iterator[Examples]:
+        return iter((self.fitting, self.choosing, self.testing, self.held_out))
+
+    def renumbered(self, labels: Labels) -> "Samples":
+        return Samples(*(sample.renumbered(labels) for sample in self))
+
+    def mixed_with(self, others: Examples) -> "Samples":
+        """Half of each sample replaced by some of `others`, which accuracy is then scored on."""
+        tenth = len(others) // 10
+        fitting, choosing, testing = others[4 * tenth :], others[:tenth], others[tenth : 4 * tenth]
+        return Samples(
+            joined(self.fitting[: len(fitting)], fitting),
+            joined(self.choosing[::2], choosing[: len(self.choosing)]),
+            joined(self.testing[::2], testing[: len(self.testing)]),
+            testing,
+        )
+
+
+def with_labels(examples: Examples) -> Examples:
+    """Those that have a scored position."""
+    return examples[np.flatnonzero(examples.scored.any(axis=1))]
+
+
+@lru_cache(maxsize=2)
+def sized_for(task: Task | PromptTask, room: int | None) -> Task | PromptTask:
+    """The task on prompts up to its `max_size`, if only those fit in a model of `room` tokens."""
+    if not isinstance(task, PromptTask) or room is None or not 1 < task.max_size < task.test_size:
+        return task
+    if task.prompt_of_size(task.test_size).length <= room:
+        return task
+    return replace(task, train_size=min(task.train_size, task.max_size - 1), test_size=task.max_size)
+
+
+def unusual_inputs(data: TaskData, sample: Examples, rng: np.random.Generator) -> Examples:
+    """Inputs a little or far outside the sampler's range, less those that the task cannot label."""
+    tokens = sample.tokens
+    is_token = tokens != PAD
+    at_random = rng.choice(np.unique(tokens[is_token]), tokens.shape)
+    is_replaced = rng.random(tokens.shape) < rng.choice([0.1, 0.3, 1], (len(tokens), 1))
+    edited = np.where(is_token & is_replaced, at_random, tokens)
+
+    longest = min(data.task.max_len, tokens.shape[1] + 2)
+    resized = np.full((len(tokens), max(longest, tokens.shape[1])), PAD)
+    for row, (given, length) in enumerate(zip(tokens, sample.lengths, strict=True)):
+        changed = _resized(given[:length].tolist(), longest, rng)
+        resized[row, : len(changed)] = changed
+
+    candidates = np.vstack([widen(edited, resized.shape[1]), resized])
+    examples, _ = data.try_label(candidates[rng.permutation(len(candidates))])
+    examples = replace(examples, outcomes=None, chances=(1.0,))
+    return with_labels(examples)
+
+
+def _resized(tokens: list[int], longest: int, rng: np.random.Generator) -> list[int]:
+    """With a few tokens dropped, or a token or a whole symbol dropped, or one repeated."""
+    chosen = tokens[rng.integers(len(tokens))]
+    way = rng.integers(3)
+    if way == 0 and len(tokens) < longest:
+        place = rng.integers(len(tokens) + 1)
+        return [*tokens[:place], chosen, *tokens[place:]]
+    if way == 1:  # this keeps a repeated sequence repeated
+        return [token for token in tokens if token != chosen] or tokens
+    dropped = rng.choice(len(tokens), rng.integers(1, 4))
+    return [token for place, token in enumerate(tokens) if place not in dropped] or tokens
