@@ -169,6 +169,8 @@ class Hypothesis:
                 in_view = in_view[:, :1]
             may_win = run.examples.tokens != PAD if all_keys else self._contending(variable, run.examples)
             contending = winners | (in_view & may_win)
+            if variable.optional and not all_keys:  # it ranks the contenders of another head, and no others
+                contending &= readers
             for operands, needed in ((variable.queries, readers), (variable.keys, contending)):
                 for operand in operands:
                     live[operand] |= needed
