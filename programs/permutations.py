@@ -97,6 +97,14 @@ def parallel(identity: str, max_len: int) -> SOp:
     return rasp.SequenceMap(_swap_if, odd, rotation).named("state")
 
 
+_ALGORITHMS = {
+    sequential: "s3-sequential",
+    parallel: "s3-parallel",
+    associative: "s3-associative",
+    parity_associative: "s3-parity-associative",
+}
+
+
 def _task(
     size: int, algorithm: Callable[[str, int], SOp], how: str, /, max_len: int, length: int | None = None
 ) -> ra.Task:
@@ -108,6 +116,8 @@ def _task(
     if length > max_len:
         raise ra.RaspAnchorError(f"length is {length}, but max_len is {max_len}. Raise max_len too.")
     vocab = group(size)
+    # In S5 a product is a table of 14,400 neurons, so the other algorithms are too large to be rivals.
+    others = [other for other in _ALGORITHMS if other is not algorithm] if size == 3 else []
     return ra.Task(
         expr=algorithm(vocab[0], max_len),
         vocab=vocab,
@@ -118,6 +128,7 @@ def _task(
         layout="readable" if size == 3 else "compact",
         sampler=lambda rng, count: rng.choice(vocab, size=(count, length)),
         every_position=True,
+        rivals={_ALGORITHMS[other]: partial(other, vocab[0], length) for other in others},
         recipes={"curriculum": _RECIPE},
     )
 

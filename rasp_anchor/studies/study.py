@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.results import result_folder, same_command
+from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.findings import Plot, Series, Table, over_training, picture
 from rasp_anchor.report.page import render
@@ -54,9 +55,10 @@ class Lab:
         split: str | None = None,
         checkpoints: Iterable[int] = (),
         start: Model | None = None,
+        follow: Expr | None = None,
     ) -> Run:
         """`train`, with its state kept under a hash of its settings, so that no run is done twice."""
-        training = Training(task, recipe, seed, split, checkpoints, start)
+        training = Training(task, recipe, seed, split, checkpoints, start, follow)
         label = f"{len(self.log) + 1:3}  {training.data.name}, seed {seed}"
         state = self.folder / "runs" / f"{training.key}.state"
         if state.exists():

@@ -117,6 +117,8 @@ class Alignment:
             if any(f"needing {variable.name}" in test.scoring.families for variable in alike):
                 # It may resist change alone, if it shares a head. The step's patches have tested it, though.
                 own = self._within(own_test, step, whole) if own_test else whole
+                if own_test and not own_test.has_sources and self._change(own) != "holds":
+                    own = whole  # no input has such values, so the model owes them nothing
             elif own_test:
                 own, is_sharp = self._find_heads(own_test, step, candidates, similarities)
                 findings.append(self._change(own))

@@ -1,0 +1,88 @@
+"""A real language model against a RASP program: GPT-2 on repeated random tokens, and two-step induction."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from tracr.rasp import rasp
+
+from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.interop.pretrained import load_pretrained
+from rasp_anchor.language.blocks import shift
+from rasp_anchor.language.values import Value
+from rasp_anchor.report import patching_map
+from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.tasks.task import Task
+
+_MODEL, _START = "openai-community/gpt2", "<|endoftext|>"
+_TOKENS = 60  # drawn from the model's vocabulary, past its commonest pieces
+_PIECES = range(1000, 20_000)
+_FIRST, _REPEATED = 12, 8  # tokens in the first copy, and how many of them come again
+_UNSCORED = 4  # of those. A language model needs a few to see that the text repeats
+_SAMPLES = 60
+# A language model was never trained on this task, so it is judged at a lower accuracy than one that was.
+_ACCURACY = 0.8
+
+
+def repeated_tokens(vocab: Sequence[Value]) -> Task:
+    """Different tokens, and then the first of them again. The label is the token that came next before."""
+    previous = shift(rasp.tokens).named("previous")
+    after_this_token = rasp.Select(previous, rasp.tokens, lambda key, query: key == query)
+
+    def sampler(rng: np.random.Generator, count: int) -> Any:
+        first = rng.permuted(np.tile(np.array(vocab, object), (count, 1)), axis=1)[:, :_FIRST]
+        return np.hstack([first, first[:, :_REPEATED]])
+
+    return Task(
+        name="induction",
+        expr=rasp.Aggregate(after_this_token, rasp.tokens).named("next"),
+        vocab=vocab,
+        max_len=_FIRST + _REPEATED,
+        causal=True,
+        sampler=sampler,
+        scored=rasp.indices >= _FIRST + _UNSCORED,
+    )
+
+
+def run(lab: Lab) -> Findings:
+    if lab.small:
+        name, task = "the compiled program", repeated_tokens(range(_TOKENS))
+        model = task.compile()
+    else:
+        name, model = "GPT-2", load_pretrained(_MODEL, bos=_START)
+        chosen = np.random.default_rng(0).choice(_PIECES, _TOKENS, replace=False)
+        task = repeated_tokens([model.vocab[place] for place in chosen])
+    [judged] = compare(task, {name: model}, samples=_SAMPLES, thresholds={"accuracy": _ACCURACY}).runs
+    [evidence] = judged.evidence
+
+    summary = [f"The accuracy of {name} is {judged.accuracy}. The verdict is {judged.label}.", judged.reason]
+    rows = [
+        [variable.name, variable.tried, str(variable.change), str(variable.control), str(variable.reading)]
+        for variable in evidence.variables
+    ]
+    tests = {f"changing {v.name}": v.change for v in evidence.variables}
+    tests |= {f"reading {v.name}": v.reading for v in evidence.variables}
+    if evidence.completeness:
+        tests["answers kept"] = evidence.completeness.kept
+        summary.append(
+            f"With all other heads at their mean, the answers kept are {evidence.completeness.kept}."
+        )
+    measured = {title: [share.value] for title, share in tests.items() if share}
+    sections: list[Plot | Table | Markup] = [
+        Table("The program's variables", ["variable", "heads", "change", "control", "reading"], rows),
+        Plot("The tests", "test", "agreement", [Series(name, list(measured), list(measured.values()))]),
+    ]
+    if judged.patching_map:
+        heading = Markup('<h2>Patching map</h2><div class="card scroll">{}</div>')
+        sections.append(heading.format(patching_map.figure(judged.patching_map)))
+    return Findings(summary, sections, {"run": asdict(judged)})
+
+
+STUDY = Study(
+    title="Induction in GPT-2, judged against a RASP program",
+    source="Olsson et al. 2022, arXiv:2209.11895",
+    run=run,
+    seeds=1,
+)
