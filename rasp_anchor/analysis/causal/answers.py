@@ -3,7 +3,7 @@
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Floats, Ints, Value, is_number
+from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Floats, Ints, Value, identity, is_number
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.recording import Recording
@@ -32,6 +32,15 @@ class TaskModel:
             return record_examples(self.model, examples)
         except RaspAnchorError as error:
             raise RaspAnchorError(f"The model does not take the task's inputs. {error}") from error
+
+    def takes(self, examples: Examples) -> Bools:
+        """Which inputs are short enough for the model, and made of tokens that it has."""
+        known = set(map(identity, self.model.vocab))
+        is_known = np.array([*(identity(token) in known for token in examples.vocabulary.tokens), True])
+        fits = is_known[examples.tokens].all(axis=1) & (examples.lengths <= self.model.max_len)  # PAD is last
+        if examples.positions is not None and self.model.architecture.position_ids:
+            fits &= (examples.positions.max(axis=2) < self.model.architecture.position_ids).all(axis=1)
+        return np.asarray(fits)
 
     def decode(self, logits: Array) -> Value:
         """The answer in the first row."""

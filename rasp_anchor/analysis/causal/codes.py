@@ -81,6 +81,8 @@ class Regression:
         singles: list[Factor] = [TOKEN, PLACE, *coded]
         self._main = [_Term.of((factor,), self.sample) for factor in singles]
         contexts = [(PLACE,), (TOKEN,), (TOKEN, PLACE)]
+        if any(map(hypothesis.is_unfinished, variables)):
+            contexts = [(PLACE,)]
         candidates: list[tuple[Factor, ...]] = [(TOKEN, PLACE)]
         candidates += [(variable, *context) for variable in coded for context in contexts]
         terms = (_Term.of(factors, self.sample) for factors in candidates)

@@ -28,9 +28,8 @@ def combined(factors: Sequence[Ints]) -> Ints:
     return total
 
 
-def is_settled(examples: Examples, cells: Bools, values: Ints, by: Sequence[Ints] = ()) -> bool:
-    """Whether `values` are equal in all of the `cells` that have the same token, position and `by`."""
-    factors = [examples.tokens, places_of(examples), *by]
-    situations = combined([factor[cells] for factor in factors])
+def is_settled(values: Ints, by: Sequence[Ints], cells: Bools) -> bool:
+    """Whether `values` are equal in all of the `cells` that are equal in each of `by`."""
+    situations = combined([factor[cells] for factor in by])
     _, first_alike, situation = np.unique(situations, return_index=True, return_inverse=True)
     return bool((values[cells] == values[cells][first_alike][situation]).all())

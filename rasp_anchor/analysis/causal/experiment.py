@@ -83,10 +83,6 @@ class Experiment:
         target[0, np.flatnonzero(self.watched.scored[0])[-1]] = True
         return target
 
-    @property
-    def longest(self) -> int:
-        return max(int(sample.lengths.max()) for sample in self.samples)
-
     @cached_property
     def unusual(self) -> Examples:
         """Inputs that the sampler would not draw, scored as the task scores them."""
@@ -96,8 +92,12 @@ class Experiment:
     @cached_property
     def widened(self) -> "Experiment | None":
         """The same on the sampler's inputs and unusual ones together, for a step that the sampler hides."""
-        answers = self.hypotheses[0].run(self.unusual).answers
-        defined = restricted(self.unusual, answers, self.unusual.scored & (answers != NO_ANSWER))
+        # None is longer than the sampler's: a head that only longer inputs need is no part of this task.
+        unusual = self.unusual[self.unusual.lengths <= self.samples.fitting.lengths.max()]
+        if not len(unusual):
+            return None
+        answers = self.hypotheses[0].run(unusual).answers
+        defined = restricted(unusual, answers, unusual.scored & (answers != NO_ANSWER))
         defined = with_labels(defined)
         if len(defined) < self.size:
             return None

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.dependence import is_settled
+from rasp_anchor.analysis.causal.dependence import is_settled, places_of
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables, steps_of, variables_of
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.evaluate import Evaluation, evaluate_all
@@ -46,7 +46,8 @@ class Hypothesis:
 
         # By an input's length, the positions that each head ever selects on the way to an answer.
         self._contenders: dict[ProgramVariable, Bools] = {}
-        self._own: dict[Hypothesis, list[ProgramVariable]] = {self: []}
+        self._own: dict[tuple[Hypothesis, bool], list[ProgramVariable]] = {}
+        self._context = [sample.tokens, places_of(sample)]
         self.on_sample = self.run(sample)
         self.live_on_sample = self.live(self.on_sample, sample.scored)
 
@@ -71,22 +72,31 @@ class Hypothesis:
 
     def is_given(self, variable: ProgramVariable) -> bool:
         """Whether, on the sample, the token and the position alone settle the variable where it matters."""
-        return is_settled(self.on_sample.examples, self._cells(variable), self.on_sample.values[variable])
+        return is_settled(self.on_sample.values[variable], self._context, self._cells(variable))
 
-    def settles(self, variable: ProgramVariable, other: "Hypothesis", theirs: ProgramVariable) -> bool:
-        """Whether `variable`, with the token and the position, settles `theirs` where that matters."""
+    def settles(
+        self, variable: ProgramVariable, other: "Hypothesis", theirs: ProgramVariable, *, alone: bool = False
+    ) -> bool:
+        """Whether `variable` settles `theirs` where that matters: with the token and position, or `alone`."""
         ours = np.where(self._cells(variable), self.on_sample.values[variable], PAD)
-        return is_settled(
-            self.on_sample.examples, other._cells(theirs), other.on_sample.values[theirs], [ours]
-        )
+        context = [] if alone else self._context
+        return is_settled(other.on_sample.values[theirs], [*context, ours], other._cells(theirs))
 
     def is_relabelling(self, variable: ProgramVariable, of: ProgramVariable) -> bool:
         """Whether, wherever `variable` matters, it and `of` settle each other."""
-        run = self.on_sample
-        is_settled_by_it = is_settled(
-            run.examples, self._cells(variable), run.values[of], [run.values[variable]]
-        )
-        return is_settled_by_it and self.settles(of, self, variable)
+        values = self.on_sample.values
+        settles_it = is_settled(values[of], [*self._context, values[variable]], self._cells(variable))
+        return settles_it and self.settles(of, self, variable)
+
+    def is_unfinished(self, variable: ProgramVariable) -> bool:
+        """Whether an MLP's variable is a later one but for the token: `a + b` in `a + b + token`.
+
+        A model that holds only the later one has not computed it, so here relabelling earns no credit.
+        """
+        if variable.by_attention or variable not in self.claimed:
+            return False
+        later = self.claimed[self.claimed.index(variable) + 1 :]
+        return any(self.is_relabelling(variable, other) for other in later)
 
     def alike_in(self, step: Variables) -> list[Variables]:
         """A step's variables, grouped so that those which are one another relabelled stand together."""
@@ -99,15 +109,15 @@ class Hypothesis:
                 groups.append(tuple(alike))
         return groups
 
-    def own_variables(self, other: "Hypothesis") -> list[ProgramVariable]:
+    def own_variables(self, other: "Hypothesis", *, alone: bool = False) -> list[ProgramVariable]:
         """The claimed variables that no single variable of `other` settles."""
-        if other not in self._own:
-            self._own[other] = [
+        if (other, alone) not in self._own:
+            self._own[other, alone] = [
                 variable
                 for variable in self.claimed
-                if not any(other.settles(theirs, self, variable) for theirs in other.claimed)
+                if not any(other.settles(theirs, self, variable, alone=alone) for theirs in other.claimed)
             ]
-        return self._own[other]
+        return self._own[other, alone]
 
     def values_of(self, variable: ProgramVariable) -> Sequence[object]:
         """What the variable's codes stand for."""

@@ -55,7 +55,7 @@ def judge(
 def _on_wider_inputs(first: "Judge", judgement: Judgement) -> Judgement:
     """Before giving up on a step that the sampler's inputs cannot test, try inputs that it does not draw."""
     wider = first.experiment.widened
-    if wider is None or wider.longest > first.model.model.max_len:
+    if wider is None or not all(first.model.takes(sample).all() for sample in wider.samples):
         return judgement
     second = Judge(wider, first.model.model, first.thresholds, {})
     retried = second.judgement()

@@ -7,6 +7,7 @@ program then predicts the answer at one scored position, the target. A patch is 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Patches:
     predicted: Ints  # the program's answer under the patch
     on_source: Ints  # and its answer on the source, or NO_ANSWER
     families: Mapping[str, Bools]  # a model must agree on each of these sets
+    usual: bool  # under these patches, the program's heads look only where they do on the sample
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -46,6 +48,7 @@ class Patches:
             self.predicted[rows],
             self.on_source[rows],
             {name: members[rows] for name, members in self.families.items()},
+            self.usual,
         )
 
     @property
@@ -72,7 +75,7 @@ class Patches:
     def answers(self, hypothesis: Hypothesis, values: Mapping[ProgramVariable, Ints]) -> Ints:
         """What a program answers at the targets when these of its variables are patched."""
         changes = {variable: np.where(self.at, new, KEEP) for variable, new in values.items()}
-        return hypothesis.run(self.pairs.base, changes, usual=True).answers[self.targets]
+        return hypothesis.run(self.pairs.base, changes, usual=self.usual).answers[self.targets]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +106,12 @@ class PatchDesigner:
         rng = np.random.default_rng([self._seed, *map(self._hypothesis.variables.index, variables)])
         steps = self._hypothesis.steps
         is_last = not steps or variables == steps[-1] or variables == (self._hypothesis.output,)
-        for pool in self._pools:
-            patches = self._from_pairs(pool, variables, rng)
-            telling, lacks_pairs = _most_telling(patches, is_last)
-            if not lacks_pairs and len(telling) >= self._size:
+        # A patch that sends a head where it never looks on the sample is a last resort. Yet if the sampler
+        # always puts the answer in one place, only such a patch tells a search from a fixed look.
+        for usual, pool in product((True, False), self._pools):
+            telling, lacks_pairs = _most_telling(self._from_pairs(pool, variables, usual, rng), is_last)
+            is_enough = len(telling) >= self._size and not lacks_pairs
+            if is_enough or (pool is self._pools[-1] and len(telling) >= FEWEST):
                 break
         has_sources = len(telling) >= FEWEST
         if not has_sources:
@@ -128,7 +133,9 @@ class PatchDesigner:
         shown = {name: int(answers[scoring[0]]) for name, answers in predictions.items()}
         return InterchangeTest(variables, telling[choosing], telling[scoring], has_sources, is_last, shown)
 
-    def _from_pairs(self, pool: "_Pool", variables: Variables, rng: np.random.Generator) -> Patches:
+    def _from_pairs(
+        self, pool: "_Pool", variables: Variables, usual: bool, rng: np.random.Generator
+    ) -> Patches:
         at = np.zeros(pool.pairs.source_tokens.shape, bool)
         for variable in variables:
             differs = pool.base.values[variable] != pool.source.values[variable]
@@ -137,7 +144,7 @@ class PatchDesigner:
         for variable in variables:
             is_sound &= ~(at & pool.source.undefined[variable]).any(axis=1)
         new = {variable: pool.source.values[variable] for variable in variables}
-        return self._with_new_answers(pool, at & is_sound[:, None], new, pool.source.answers, rng)
+        return self._with_new_answers(pool, at & is_sound[:, None], new, pool.source.answers, usual, rng)
 
     def _invented(self, pool: "_Pool", variables: Variables, rng: np.random.Generator) -> Patches:
         """Changes that no pair need give: one position, or a few, take the values of some other input."""
@@ -148,7 +155,7 @@ class PatchDesigner:
         possible = differs & live & live[donors]
         at = one_each(possible, rng) | (possible & (rng.random(live.shape) < rng.random((len(live), 1))))
         no_source = np.full(live.shape, NO_ANSWER)
-        return self._with_new_answers(pool, at, new, no_source, rng)
+        return self._with_new_answers(pool, at, new, no_source, True, rng)
 
     def _with_new_answers(
         self,
@@ -156,6 +163,7 @@ class PatchDesigner:
         at: Bools,
         new: Mapping[ProgramVariable, Ints],
         on_source: Ints,
+        usual: bool,
         rng: np.random.Generator,
     ) -> Patches:
         """The patches that change some answer. Each gets one such position as its target."""
@@ -163,7 +171,7 @@ class PatchDesigner:
         rows = np.flatnonzero(at.any(axis=1))
         base = pool.pairs.base[rows]
         changes = {variable: np.where(at, values, KEEP)[rows] for variable, values in new.items()}
-        patched = hypothesis.run(base, changes, usual=True)
+        patched = hypothesis.run(base, changes, usual=usual)
         before = pool.base.answers[rows]
         is_new = base.scored & self._is_label(before) & self._is_label(patched.answers)
         is_new &= patched.answers != before
@@ -185,6 +193,7 @@ class PatchDesigner:
             predicted=patched.answers[kept][targets],
             on_source=on_source[rows][targets],
             families={},
+            usual=usual,
         )
 
     def _is_label(self, answers: Ints) -> Bools:

@@ -71,7 +71,9 @@ def unusual_inputs(data: TaskData, sample: Examples, rng: np.random.Generator) -
     """Inputs a little or far outside the sampler's range, less those that the task cannot label."""
     tokens = sample.tokens
     is_token = tokens != PAD
-    at_random = rng.choice(np.unique(tokens[is_token]), tokens.shape)
+    seen_tokens = rng.choice(np.unique(tokens[is_token]), tokens.shape)
+    any_tokens = rng.integers(len(sample.vocabulary), size=tokens.shape)
+    at_random = np.where(rng.random((len(tokens), 1)) < 0.5, seen_tokens, any_tokens)
     is_replaced = rng.random(tokens.shape) < rng.choice([0.1, 0.3, 1], (len(tokens), 1))
     edited = np.where(is_token & is_replaced, at_random, tokens)
 

@@ -77,11 +77,14 @@ def _by_mlps(holders: list[Alignment]) -> list[Alignment]:
     """Those with no variable of their own missing, and of these, those with one that is found."""
 
     def support(alignment: Alignment) -> tuple[bool, bool]:
-        own = {v for other in holders for v in alignment.hypothesis.own_variables(other.hypothesis)}
-        by_mlps = [v for v in alignment.hypothesis.variables if v in own and not v.by_attention]
-        findings = [alignment.test_variable(variable).finding for variable in by_mlps]
-        is_whole = "fails" not in findings
-        return is_whole, is_whole and "holds" in findings
+        hypothesis = alignment.hypothesis
+        own = {v for other in holders for v in hypothesis.own_variables(other.hypothesis, alone=True)}
+        evidence = [
+            alignment.test_variable(v) for v in hypothesis.variables if v in own and not v.by_attention
+        ]
+        is_whole = all(variable.finding != "fails" for variable in evidence)
+        has_its_own_site = any(variable.found and variable.change for variable in evidence)
+        return is_whole, is_whole and has_its_own_site
 
     supports = [support(alignment) for alignment in holders]
     return [alignment for alignment, own in zip(holders, supports, strict=True) if own == max(supports)]
@@ -91,7 +94,9 @@ def _by_unusual_inputs(holders: list[Alignment]) -> tuple[dict[Alignment, Share]
     """The one program, if any, that the model follows where they disagree, and a few such inputs."""
     codebook = holders[0].codebook
     experiment = codebook.experiment
-    examples = experiment.unusual[experiment.unusual.lengths <= codebook.model.model.max_len]
+    examples = experiment.unusual[codebook.model.takes(experiment.unusual)]
+    if not len(examples):
+        return {}, []
     answers = np.stack([alignment.hypothesis.run(examples).answers for alignment in holders])
     disagree = examples.scored & (answers != NO_ANSWER).all(axis=0) & (answers != answers[0]).any(axis=0)
     targets = one_each(disagree, np.random.default_rng(experiment.seed))
