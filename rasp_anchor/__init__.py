@@ -3,6 +3,7 @@
 These names, and the few in `programs` that docs/reference.md lists, are the public API. The rest may change.
 """
 
+from rasp_anchor import compiling
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.function_vectors.extraction import function_vectors
 from rasp_anchor.analysis.state_tracking.signatures import signature
@@ -18,6 +19,7 @@ from rasp_anchor.interop.transformer_lens import from_transformer_lens
 from rasp_anchor.language import approx
 from rasp_anchor.language.blocks import at_most, broadcast, position_ids, shift
 from rasp_anchor.language.limits import Limits
+from rasp_anchor.language.text.session import from_rasp
 from rasp_anchor.model import sites
 from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.model import Model, load
@@ -46,8 +48,10 @@ __all__ = [
     "broadcast",
     "compare",
     "compile",
+    "compiling",
     "explain",
     "export",
+    "from_rasp",
     "from_tracr",
     "from_transformer_lens",
     "function_vectors",

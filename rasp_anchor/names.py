@@ -1,6 +1,6 @@
 """What a name on the command line stands for: a program, or a model that already has its weights.
 
-    identity, mine.py, mine.py:lagged     a program, from the catalogue or a file
+    identity, mine.py, mine.rasp:lagged   a program, from the catalogue or a file
     model.safetensors                     a model file
     runs/identity-standard-0              a folder that `train` wrote
     checkpoints/tiny                      a folder in Hugging Face's format, such as an export

@@ -23,7 +23,7 @@ ROWS = [
     {"tasks"},
     {"files"},
     {"checking", "training", "interop"},
-    {"names"},
+    {"names", "compiling"},
     {"programs", "compiled"},
     {"analysis"},
     {"report"},
@@ -87,7 +87,8 @@ def test_the_wheel_lists_every_package_and_data_file():
 def test_light_commands_import_nothing_heavy(arguments, tmp_path):
     script = """if True:
         import atexit, sys
-        atexit.register(lambda: print("heavy:", {"jax", "torch", "matplotlib", "haiku"} & set(sys.modules)))
+        heavy = {"jax", "torch", "matplotlib", "haiku", "lark"}
+        atexit.register(lambda: print("heavy:", heavy & set(sys.modules)))
         from rasp_anchor.cli import main
         main()
     """

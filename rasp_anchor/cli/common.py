@@ -10,12 +10,13 @@ from rich.console import Console
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
+from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN, parse_vocab
 from rasp_anchor.interop.pretrained import tokenizer_of
 from rasp_anchor.model.model import Model
 from rasp_anchor.names import names_model, resolve, resolve_model
 from rasp_anchor.tasks.program import Program
 
-_ANY_NAME = "A catalogue name, file.py, file.py:name, a model file or folder, or a hub name (owner/model)."
+_ANY_NAME = "A catalogue name, file.py[:name], file.rasp[:name], a model file or folder, or owner/hub-model."
 ProgramName = Annotated[str, typer.Argument(metavar="PROGRAM", help=_ANY_NAME)]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help=_ANY_NAME)]
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A catalogue name, file.py or file.py:name.")]
@@ -35,6 +36,22 @@ ModelOption = Annotated[
     ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace output that already exists.")]
+Vocab = Annotated[
+    str | None,
+    typer.Option(metavar="TOKENS", help='For a .rasp file: its tokens, as abc, "cat dog" or "0..9 +".'),
+]
+MaxLen = Annotated[
+    int | None, typer.Option(min=1, help=f"For a .rasp file: the longest input. Default: {DEFAULT_MAX_LEN}.")
+]
+Causal = Annotated[bool, typer.Option("--causal", help="For a .rasp file: hide later positions.")]
+
+
+def with_settings(
+    parameters: list[str] | None, vocab: str | None, max_len: int | None, causal: bool
+) -> list[str]:
+    """The values of `--param`, and those of `--vocab`, `--max-len` and `--causal` as three more."""
+    settings = {"vocab": None if vocab is None else parse_vocab(vocab), "max_len": max_len, "causal": causal}
+    return [*(parameters or []), *(f"{name}={value!r}" for name, value in settings.items() if value)]
 
 
 def assignments(pairs: list[str] | None) -> dict[str, Any]:
@@ -66,7 +83,8 @@ def open_model(
     """
     if names_model(name) and (parameters or layout):
         raise RaspAnchorError(
-            f"{name} is not a program: it is already compiled or trained. Leave out --param and --layout."
+            f"{name} is not a program: it is already compiled or trained. "
+            "Leave out --param, --vocab, --max-len, --causal and --layout."
         )
     found = resolve(name, assignments(parameters), bos=bos)
     if isinstance(found, Model):

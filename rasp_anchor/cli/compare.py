@@ -18,17 +18,21 @@ from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import (
     AsJson,
     Bos,
+    Causal,
     Force,
     Layout,
+    MaxLen,
     ModelName,
     Parameters,
     TaskName,
+    Vocab,
     assignments,
     finish,
     open_model,
+    with_settings,
 )
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.catalogue import load_program, program_of
+from rasp_anchor.files.catalogue import load_beside, program_of
 from rasp_anchor.files.reading import read_lines, read_sequences
 from rasp_anchor.files.results import check_file, result_folder, same_command
 from rasp_anchor.interop.pretrained import text_inputs, tokenizer_of
@@ -145,12 +149,16 @@ def patch_command(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Draw the map on a page too.")] = None,
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     layout: Layout = None,
     bos: Bos = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Draw the head-by-position patching map: which heads carry the answer, and at which positions."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
     if out:
         check_file(out, force=force)
     if task and pairs:
@@ -201,7 +209,7 @@ def _with_rivals(task: Task | PromptTask, names: Sequence[str]) -> Task | Prompt
         )
     rivals = dict(task.rivals)
     for name in names:
-        program = load_program(name)
+        program = load_beside(task, name)
         is_taken = program.name in rivals or program.name == task.name
         rivals[name if is_taken else program.name] = program.expr
     return replace(task, rivals=rivals)

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from rasp_anchor.cli.common import AsJson, Force, Layout, Parameters, ProgramName, finish, open_model
+from rasp_anchor.cli.common import (
+    AsJson,
+    Causal,
+    Force,
+    Layout,
+    MaxLen,
+    Parameters,
+    ProgramName,
+    Vocab,
+    finish,
+    open_model,
+    with_settings,
+)
 from rasp_anchor.interop.export import TARGETS, export_when_ready
 from rasp_anchor.model.model import Model
 
@@ -15,11 +27,15 @@ def export_command(
     to: Annotated[str, typer.Option(metavar="|".join(TARGETS), help="The library that will load it.")],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write.")],
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     layout: Layout = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a model, with its ground truth, for Hugging Face or TransformerLens."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
 
     def make_model() -> Model:
         model, _ = open_model(program, parameters, layout)

@@ -19,12 +19,16 @@ from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import (
     AsJson,
     Bos,
+    Causal,
     Force,
     Layout,
+    MaxLen,
     ModelName,
     Parameters,
+    Vocab,
     finish,
     open_model,
+    with_settings,
 )
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_program, program_of
@@ -49,6 +53,9 @@ def scan_command(
         Path | None, typer.Option(metavar="FILE.html", help="Write maps and patterns here.")
     ] = None,
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     layout: Layout = None,
     bos: Bos = None,
     force: Force = False,
@@ -57,6 +64,7 @@ def scan_command(
     """Score every head for shift and broadcast."""
     from rasp_anchor.report.scan import print_scans, scan_page
 
+    parameters = with_settings(parameters, vocab, max_len, causal)
     if out:
         check_file(out, force=force)
     model, program = open_model(name, parameters, layout, bos)
@@ -104,6 +112,9 @@ def vectors_command(
         Path | None, typer.Option(metavar="DIR", help="Write a report and the vectors here.")
     ] = None,
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     layout: Layout = None,
     bos: Bos = None,
     force: Force = False,
@@ -112,6 +123,7 @@ def vectors_command(
     """Find the heads that carry a task, and test their function vector."""
     from rasp_anchor.report.vectors import print_vectors, vectors_page
 
+    parameters = with_settings(parameters, vocab, max_len, causal)
     shipped = importlib.import_module("rasp_anchor.programs.pair_lists")
     with result_folder(out, _VECTOR_FILES, force=force) if out else nullcontext() as folder:
         tasks = _read_tasks(pairs, shipped.pair_lists())

@@ -14,14 +14,18 @@ from rasp_anchor.checking.verify import verify_program
 from rasp_anchor.cli.common import (
     AsJson,
     Bos,
+    Causal,
     Force,
     Layout,
+    MaxLen,
     ModelOption,
     Parameters,
     ProgramName,
+    Vocab,
     assignments,
     finish,
     model_with_program,
+    with_settings,
 )
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.catalogue import catalogue, compile_program, load_program
@@ -36,7 +40,7 @@ from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
 
 SourceName = Annotated[
-    str, typer.Argument(metavar="PROGRAM", help="A catalogue name, file.py or file.py:name.")
+    str, typer.Argument(metavar="PROGRAM", help="A catalogue name, file.py[:name] or file.rasp[:name].")
 ]
 Backend = Annotated[str, typer.Option(help="native, or tracr for tracr's own weights.")]
 Raised = Annotated[
@@ -57,11 +61,18 @@ def list_programs(
     name: Annotated[
         str | None, typer.Argument(metavar="[PROGRAM]", help="Describe this one in full.")
     ] = None,
+    parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     as_json: AsJson = False,
 ) -> None:
     """List the catalogue, or describe one program."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
+    if parameters and not name:
+        raise RaspAnchorError("Those options are for one program. Name it: rasp-anchor list PROGRAM")
     names = [name] if name else sorted(catalogue())
-    rows = [_entry(each) for each in names]
+    rows = [_entry(each, assignments(parameters)) for each in names]
 
     def grid(console: Console, pairs: list[tuple[str, str]]) -> None:
         table = Table.grid(padding=(0, 2))
@@ -85,12 +96,12 @@ def list_programs(
     finish({"programs": rows}, as_json, view)
 
 
-def _entry(name: str) -> dict[str, Any]:
+def _entry(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
     if names_model(name):
         raise RaspAnchorError(
             f"{name} is a model, not a program. To see inside it: rasp-anchor explain {name}"
         )
-    program = load_program(name)
+    program = load_program(name, **parameters)
     kind = next(word for cls, (word, _) in _KINDS.items() if isinstance(program, cls))
     accepted = inspect.signature(catalogue()[name]).parameters if name in catalogue() else {}
     return {
@@ -119,13 +130,17 @@ def compile_command(
     layout: Layout = None,
     backend: Backend = "native",
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     limits: Raised = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Compile a program, and show what each layer holds and what costs most."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
     if names_model(name):
-        raise RaspAnchorError(f"{name} is already a model file. Give a catalogue name or a .py file.")
+        raise RaspAnchorError(f"{name} is already a model file. Give a catalogue name or a program's file.")
     if out:
         check_file(out, force=force, is_repeat=_is_replaceable, kind="a compiled model")
     model, program = compile_program(
@@ -174,11 +189,15 @@ def verify_command(
     layout: Layout = None,
     backend: Backend = "native",
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     limits: Raised = None,
     bos: Bos = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that a model gives its program's outputs. Exits with 1 if it does not."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
     if (model_file or names_model(name)) and (layout or backend != "native"):
         raise RaspAnchorError("A model file is already compiled. Leave out --layout and --backend.")
     model, program = model_with_program(name, model_file, parameters, bos, "rasp-anchor verify PROGRAM")

@@ -8,7 +8,20 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from rasp_anchor.cli.common import AsJson, Bos, Force, Layout, Parameters, ProgramName, finish, open_model
+from rasp_anchor.cli.common import (
+    AsJson,
+    Bos,
+    Causal,
+    Force,
+    Layout,
+    MaxLen,
+    Parameters,
+    ProgramName,
+    Vocab,
+    finish,
+    open_model,
+    with_settings,
+)
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
 from rasp_anchor.files.reading import parse_tokens, read_lines, read_sequences
@@ -33,11 +46,15 @@ def run(
     ] = None,
     traced: Annotated[bool, typer.Option("--trace", help="Show each head and variable on the way.")] = False,
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     layout: Layout = None,
     bos: Bos = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a program, a model file or a checkpoint, and print one output for each position."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
     model, source = open_model(program, parameters, layout, bos)
     model, sequences = _inputs(model, tokens or [], inputs)
     positions = _positions(model, source, sequences)
@@ -70,12 +87,16 @@ def explain(
     tokens: Tokens = None,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.html")] = Path("explain.html"),
     parameters: Parameters = None,
+    vocab: Vocab = None,
+    max_len: MaxLen = None,
+    causal: Causal = False,
     layout: Layout = None,
     bos: Bos = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write one offline page that steps through a model on an input (by default, the program's example)."""
+    parameters = with_settings(parameters, vocab, max_len, causal)
     check_file(out, force=force, is_repeat=is_explain_page, kind="an explain page")
     model, source = open_model(program, parameters, layout, bos)
     model, [sequence] = _inputs(model, tokens or [], file=None)

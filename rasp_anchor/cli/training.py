@@ -9,7 +9,7 @@ from rich.console import Console
 
 from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignments, finish
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.catalogue import load_program
+from rasp_anchor.files.catalogue import load_beside
 from rasp_anchor.files.datasets import SIDES, write_dataset
 from rasp_anchor.report.findings import Table, picture
 from rasp_anchor.report.sweep import sweep_plots, sweep_table
@@ -128,7 +128,7 @@ def _program_to_follow(task: Program, name: str | None) -> Program | str | None:
     """The task's own name and its rivals' come first, since those have the task's parameters."""
     if name is None or name == task.name or (isinstance(task, Task) and name in list(task.rivals)):
         return name
-    return load_program(name)
+    return load_beside(task, name)
 
 
 def _circuit_table(follows: dict[str, Any]) -> Table:

@@ -2,9 +2,11 @@
 
 import gc
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from numbers import Integral
+from typing import ParamSpec
 
 from rasp_anchor.compiler.back.allocate import allocate, check_size, output_classes
 from rasp_anchor.compiler.back.emit import emit
@@ -22,6 +24,9 @@ from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
 
+_P = ParamSpec("_P")
+_TRACR_ARGUMENTS = ("max_seq_len", "compiler_bos", "compiler_pad", "mlp_exactness", "program")
+
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
@@ -35,6 +40,23 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _refusing_tracr_arguments(function: Callable[_P, Model]) -> Callable[_P, Model]:
+    """Python's own TypeError would not tell someone who comes from tracr where to go."""
+
+    @wraps(function)
+    def checked(*arguments: _P.args, **options: _P.kwargs) -> Model:
+        for name in _TRACR_ARGUMENTS:
+            if name in options:
+                raise RaspAnchorError(
+                    f"{name} is tracr's argument. Write ra.compile(expr, vocab, max_len), or run a tracr "
+                    "script unchanged with `from rasp_anchor import compiling` (docs/switching.md)."
+                )
+        return function(*arguments, **options)
+
+    return checked
+
+
+@_refusing_tracr_arguments
 @_collector_paused()
 def compile(
     expr: Expr,
@@ -102,7 +124,7 @@ def compile(
 
     for warning in [*graph.warnings, refusal_warning(model, expr)]:
         if warning:
-            warnings.warn(warning, RaspAnchorWarning, stacklevel=3)
+            warnings.warn(warning, RaspAnchorWarning, stacklevel=4)
     return model
 
 

@@ -4,19 +4,23 @@ import importlib
 import inspect
 import os
 import pkgutil
+import re
 import runpy
 import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError, unknown
+from rasp_anchor.files.text_programs import text_program
+from rasp_anchor.language.text.session import Session
+from rasp_anchor.language.text.source import Source
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.storage import from_json, to_json
 from rasp_anchor.tasks.program import Program
@@ -24,6 +28,9 @@ from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
 
 Factory = Callable[..., Program]
+
+_PROGRAM_FILE = re.compile(r"(.*\.(?:py|rasp))(?::([^:]*))?", re.DOTALL)
+_SETTINGS = ("vocab", "max_len", "causal")  # what a .rasp file takes, and a plain `Program` lets one change
 
 
 @cache
@@ -44,19 +51,34 @@ def catalogue() -> Mapping[str, Factory]:
 
 
 def names_program_file(name: str) -> bool:
-    """Whether `name` has the form `file.py` or `file.py:member`."""
-    return name.endswith(".py") or ".py:" in name
+    """Whether `name` has the form `file.py` or `file.rasp`, with or without `:member`."""
+    return _PROGRAM_FILE.fullmatch(name) is not None
+
+
+def names_text_file(name: str) -> bool:
+    """Whether `name` has the form `file.rasp` or `file.rasp:name`."""
+    found = _PROGRAM_FILE.fullmatch(name)
+    return found is not None and found[1].endswith(".rasp")
 
 
 def load_program(name: str, /, **parameters: Any) -> Program:
     """The program or task called `name`.
 
     Args:
-        name: a name of the catalogue; `file.py`, if that defines one program; or `file.py:member`.
-        parameters: keyword arguments, if the name is that of a function that makes the program.
+        name: a name of the catalogue; `file.py`, if that defines one program; `file.py:member`;
+            `file.rasp`, for its last s-op; or `file.rasp:name`.
+        parameters: keyword arguments, if the name is that of a function that makes the program. A program
+            that is not a task, and any `.rasp` file, takes `vocab`, `max_len` and `causal`.
     """
-    path, member = name.rsplit(":", 1) if ".py:" in name else (name, "")
-    if path.endswith(".py"):
+    in_file = _PROGRAM_FILE.fullmatch(name)
+    path, member = in_file.groups("") if in_file else (name, "")
+    source: Any
+    if path.endswith(".rasp"):
+        session = Session()
+        session.run(Source.read(path))
+        source = partial(text_program, session, member)
+        label = Path(path).name
+    elif path.endswith(".py"):
         source = _from_file(Path(path), member)
         label = member or Path(path).stem
     elif name in catalogue():
@@ -68,6 +90,7 @@ def load_program(name: str, /, **parameters: Any) -> Program:
     # An S-op is callable too, but it is a mistake to report and not a factory.
     is_factory = callable(source) and not isinstance(source, rasp.RASPExpr)
     accepted = inspect.signature(source).parameters if is_factory else {}
+    settings = {key: parameters.pop(key) for key in _SETTINGS if key in parameters and key not in accepted}
     for parameter in parameters:
         if parameter not in accepted:
             raise unknown(f"parameter of {label}:", parameter, accepted)
@@ -77,12 +100,33 @@ def load_program(name: str, /, **parameters: Any) -> Program:
             f"{name} is a {type(program).__name__}, not a program. "
             "Wrap the expression: ra.Program(expr=..., vocab=..., max_len=...)."
         )
+    if settings:
+        if type(program) is not Program:  # its sampler draws inputs of its own tokens and length
+            raise unknown(f"parameter of {label}:", next(iter(settings)), accepted)
+        program = replace(program, **settings)
     return program if program.name else replace(program, name=label)
+
+
+def load_beside(task: Program, name: str) -> Program:
+    """A program to run on `task`'s inputs, such as a rival. A `.rasp` file gets its tokens and length."""
+    if not names_text_file(name):
+        return load_program(name)
+    return load_program(name, vocab=task.vocabulary.given, max_len=task.max_len, causal=task.causal)
+
+
+def load_for_data(name: str, /, **parameters: Any) -> Program:
+    """`load_program`, for a caller that will draw inputs, which a `.rasp` file cannot."""
+    if names_text_file(name):
+        raise RaspAnchorError(
+            f"{name} has no sampler, so it has no data. In a .py file, make it a task: "
+            "ra.Task(expr=ra.from_rasp(text)[name], vocab=..., max_len=..., sampler=...)."
+        )
+    return load_program(name, **parameters)
 
 
 def load_task(name: str, /, **parameters: Any) -> Task:
     """`load_program`, for a caller that needs a task with a sampler."""
-    program = load_program(name, **parameters)
+    program = load_for_data(name, **parameters)
     if isinstance(program, PromptTask):
         raise RaspAnchorError(
             f"{name} answers token by token, and this needs a task with one label an input. "

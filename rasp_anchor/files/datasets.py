@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.catalogue import catalogue, load_program
+from rasp_anchor.files.catalogue import catalogue, load_beside, names_program_file
 from rasp_anchor.files.results import result_folder
 from rasp_anchor.files.rows import csv_text
 from rasp_anchor.language.origin import Expr
@@ -30,12 +29,12 @@ _SUMMARY = "summary.json"
 
 def load_data(task: Task | PromptTask, split: str | None = None) -> TaskData:
     """`task_data`, where a split may also be a program of the catalogue or of a file."""
-    return task_data(task, split, _find_split)
+    return task_data(task, split, lambda name: _find_split(task, name))
 
 
-def _find_split(name: str) -> Expr | None:
-    if re.search(r"\.py(:|$)", name):
-        return load_program(name).expr
+def _find_split(task: Task | PromptTask, name: str) -> Expr | None:
+    if names_program_file(name):
+        return load_beside(task, name).expr
     program = name.partition(":")[0]
     if program not in catalogue():
         return None

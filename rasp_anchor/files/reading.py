@@ -38,11 +38,22 @@ def read_json(path: FilePath) -> Any:
 
 
 def parse_tokens(words: Sequence[str], vocabulary: Vocabulary) -> list[Value]:
-    """The input that command-line `words` spell: one token each, or all of them in one."""
+    """The input that command-line `words` spell: one token each, or all of them in one.
+
+    Where every token is one character, `hello` is five tokens.
+    """
     speller = Speller(vocabulary)
     if all(map(speller.knows, words)):
         return [speller.spelt(word) for word in words]
+    letters = "".join(words).replace(" ", "")
+    if has_only_letters(vocabulary) and set(letters) <= set(vocabulary.tokens):
+        return list(letters)
     return speller.sequence(" ".join(words))
+
+
+def has_only_letters(vocabulary: Vocabulary) -> bool:
+    """Whether each token is a string of one visible character, so that an input needs no spaces."""
+    return all(isinstance(token, str) and len(token) == 1 and token.strip() for token in vocabulary.tokens)
 
 
 def read_sequences(path: FilePath, vocabulary: Vocabulary, max_len: int | None = None) -> list[list[Value]]:

@@ -14,14 +14,20 @@ PositionIds = Sequence[Sequence[int]]  # one list of IDs a table
 
 
 def interpret(
-    root: Expr, tokens: Sequence[Value], *, causal: bool, positions: PositionIds | None = None
+    root: Expr,
+    tokens: Sequence[Value],
+    *,
+    causal: bool,
+    positions: PositionIds | None = None,
+    results: dict[int, Any] | None = None,
 ) -> dict[int, Any]:
     """The value of every expression under `root`, by `id`. Raises whatever the program raises.
 
     tracr evaluates each node. It is handed the children's results, since alone it would recurse,
-    and recompute a shared child once for every path to it.
+    and recompute a shared child once for every path to it. A caller who gives the dict of `results` can
+    see how far a program got before it raised.
     """
-    results: dict[int, Any] = {}
+    results = {} if results is None else results
     evaluator = causal_eval.CausalEvaluator() if causal else rasp.DefaultRASPEvaluator()
     evaluate_one = evaluator.evaluate
     evaluator.evaluate = lambda child, _: results[id(child)]

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -30,6 +30,21 @@ class Origin:
     def __str__(self) -> str:
         place = f" at {self.file}:{self.line}" if self.file else ""
         return f"{self.name} = {self.expression}{place}"
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it was written in `.rasp` text, whose author has no use for a remedy in Python."""
+        return self.file.endswith(".rasp")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The `.rasp` text behind an expression, which holds it as its attribute `excerpt`."""
+
+    name: str  # for one that the text gives no name, such as "key.aggregate"
+    text: str
+    statement: range = range(0)  # the numbers of its statement's lines
+    file: tuple[str, ...] = field(default=(), repr=False)  # all the lines
 
 
 @dataclass(frozen=True)
@@ -158,7 +173,8 @@ def origins(root: Expr) -> dict[int, Origin]:
     taken: set[str] = set()
     place = ("", 0)
     for expr in walk(root):
-        name = stem = str(expr.name)
+        excerpt: Excerpt | None = getattr(expr, "excerpt", None)
+        name = stem = excerpt.name if excerpt and not given_name(expr) else str(expr.name)
         while name in taken:
             uses[stem] = uses.get(stem, 1) + 1
             name = f"{stem}_{uses[stem]}"
@@ -168,6 +184,9 @@ def origins(root: Expr) -> dict[int, Origin]:
         kind = type(expr).__name__
         if kind.endswith("Type"):  # tokens, indices and length, which tracr itself builds
             found[id(expr)] = Origin(name, f"rasp.{rasp.default_name(expr)}", "", 0)
+        elif excerpt:
+            path, line = written_at(expr) or ("", 0)
+            found[id(expr)] = Origin(name, excerpt.text, Path(path).name, line)
         else:
             path, line = place
             operands = ", ".join(found[id(child)].name for child in expr.children)

@@ -260,6 +260,11 @@ class Vocabulary:
         return ", ".join(parts)
 
     def _advice(self, token: Value) -> str:
+        if isinstance(token, str) and token.strip("<>[]").lower() in ("bos", "compiler_bos"):
+            return (
+                "The model adds BOS itself, so leave it out. To run a tracr script unchanged, "
+                "write `from rasp_anchor import compiling` (docs/switching.md)."
+            )
         words = {show(known): known for known in self.tokens}
         nearest = difflib.get_close_matches(show(token), words, n=1, cutoff=0.85)
         hint = f"Did you mean {words[nearest[0]]!r}? " if nearest else ""

@@ -176,7 +176,7 @@ def trace_table(model: Model, record: dict[str, Any]) -> str:
             title = ""
     if record["outputs"]:
         rows.append(["Output", "", *map(text_of, record["outputs"])])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _table_lines(step: TraceStep, record: dict[str, Any], has_bos: bool) -> list[tuple[str, list[Any]]]:
@@ -213,7 +213,7 @@ def _places(places: Sequence[int]) -> str:
     return ",".join(map(str, places))
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     """Labels to the left and values to the right, by the width that a terminal gives each character."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.catalogue import load_program
+from rasp_anchor.files.catalogue import load_for_data
 from rasp_anchor.files.reading import read_text
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe, find_recipe, recipes_of
@@ -45,7 +45,7 @@ class Job:
 
 
 def load_trainable(name: str, parameters: Mapping[str, Any]) -> Task | PromptTask:
-    program = load_program(name, **parameters)
+    program = load_for_data(name, **parameters)
     if not isinstance(program, Task | PromptTask):
         raise RaspAnchorError(
             f"{name} has no sampler, so it has no data. Make it an ra.Task(..., sampler=...)."

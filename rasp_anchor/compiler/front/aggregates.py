@@ -293,12 +293,17 @@ def _check_promise(builder: Builder, head: Copy | Mean) -> None:
     """Have the head check, when the model runs, the width that `at_most` promised."""
     if head.selection.promised:
         most = head.selection.most
+        problem = f"selects more than the {most} that at_most promises. Change the input, or raise the count."
+        if head.origin.is_text and most == 1:  # there the promise is seldom the author's own
+            problem = (
+                "selects several positions here, and can take only one. Change the input, or narrow the "
+                "selector. Strings and bools have no mean: to average bools, write indicator(...)."
+            )
         builder.checks.append(
             Check(
                 kind="width",
                 assumption=f"{head.origin.name} selects at most {most} position{'s' * (most > 1)}",
-                message=f"{head.origin} selects more than the {most} that at_most promises. "
-                "Change the input, or raise the count.",
+                message=f"{head.origin} {problem}",
                 head=head,
                 most=most,
             )

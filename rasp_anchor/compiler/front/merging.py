@@ -202,12 +202,13 @@ class Merger:
             self._read_sum(probe)
             probes = (probe,)
         equal = ", or equal numbers" if probes else ""
+        to_average = "use tokens_int" if node.origin.is_text else "mark the Aggregate rasp.numerical"
         self.checks.append(
             Check(
                 kind="width",
                 assumption=f"{node.origin.name} selects at most one position{equal}",
                 message=f"{node.origin} selects several positions here, and was compiled to copy one. Change "
-                "the input, narrow the selector, or mark the Aggregate rasp.numerical to average numbers.",
+                f"the input, narrow the selector, or {to_average} to average numbers.",
                 probes=probes,
                 head=node,
             )
@@ -229,6 +230,8 @@ class Merger:
         else:
             cause = f"can be {below!r} or {above!r}, which its readers tell apart and float32 cannot"
             remedy = "Round it, move the threshold, lower max_len, or mark the output rasp.numerical"
+            if node.origin.is_text:
+                remedy = "Round it, move the threshold, lower max_len, or count with selector_width"
         self.problems.append(CompileProblem(node.origin, cause, remedy))
 
 

@@ -1,0 +1,1 @@
+"""The `.rasp` text language of Weiss, Goldberg and Yahav, read into tracr expressions."""
