@@ -38,9 +38,12 @@ def by_prefix(anchor: int, distance: int = 1) -> Any:
     anchors = rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key == anchor)
     seen = rasp.SelectorWidth(anchors).named("anchor_seen")
     follows = ((seen > 0) & (rasp.tokens != anchor)).named("follows_anchor")
-    # A trained head can simply prefer early positions. RASP has to count, and the underscore says so.
-    rank = rasp.SelectorWidth(rasp.Select(follows, follows, lambda key, _: key)).named("_rank")
-    key = ra.broadcast(rasp.tokens, where=follows & (rank == distance)).named("key")
+    following = rasp.Select(follows, follows, lambda key, _: key)
+    if distance == 1:
+        key = ra.first(following, rasp.tokens).named("key")
+    else:  # to take a later one RASP has to count, and the underscore says that a trained head need not
+        rank = rasp.SelectorWidth(following).named("_rank")
+        key = ra.broadcast(rasp.tokens, where=follows & (rank == distance)).named("key")
     return key.annotated(idea="one head marks all that follows the anchor, and another picks by order")
 
 

@@ -90,18 +90,14 @@ def working_memory(anchors: Sequence[int] = (1, 2), keys: Keys = KEYS, length: i
     pairs = _count_pairs(length)
     anchor = only(anchors)
     slot = ra.shift(anchor).named("slot")
-    # A trained head can simply prefer late positions. RASP has to count, and the underscores say so.
-    version = rasp.SelectorWidth(_same(slot, slot)).named("_version")
-    writes = rasp.SelectorWidth(_same(slot, anchor)).named("_writes")
-    latest = _same(slot, anchor) & _same(version, writes)
-    copies = rasp.SelectorWidth(_same(anchor, anchor)).named("_copies")
-    last_copy = _same(anchor, anchor) & _same(copies + 1, copies)
+    key = ra.last(_same(slot, anchor), rasp.tokens).named("key")
+    earlier_copy = _same(anchor, anchor) & rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.LT)
     return anchor_task(
-        expr=rasp.Aggregate(latest, rasp.tokens).named("key"),
+        expr=key,
         description="The token last written after the anchor that the last token names",
         sampler=lambda rng, n: _ask(rng, rng.choice(anchors, (n, pairs)), keys),
-        splits=residue_split(latest),
-        rivals={"pointer": _after(rasp.Aggregate(last_copy, rasp.indices).named("anchor_index"))},
+        splits=residue_split(key.selector),
+        rivals={"pointer": _after(ra.last(earlier_copy, rasp.indices).named("anchor_index"))},
         recipes={"standard": ra.Recipe(heads=2, optimizer="muon", rate=3e-3, decay=0.3, steps=2000)},
         anchors=anchors,
         keys=keys,
@@ -117,14 +113,11 @@ def classification(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, length: 
     if len(every(keys)) < 4 * pairs:
         raise ra.RaspAnchorError(f"A length of {length} needs at least {4 * pairs} keys. Widen the range.")
     key = ra.shift(only(every(keys))).named("key")
-    # A trained head can simply prefer near keys. RASP has to rank them, and the underscores say so.
+    # A trained head compares each key with its own query. RASP fetches that, and the underscore says so.
     question = ra.broadcast(only(every(keys)), where=rasp.indices == length - 1).named("_question")
     distance = rasp.SequenceMap(lambda a, b: abs(a - b), key, question).named("distance")
-    nearer = rasp.Select(
-        distance, distance, lambda other, own: other is not None and (own is None or other < own)
-    )
-    is_nearest = rasp.SelectorWidth(nearer).named("_rank") == 0
-    answer = ra.broadcast(only(anchors), where=is_nearest).named("class")
+    everywhere = rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.TRUE)
+    answer = ra.least(everywhere, only(anchors), by=distance).named("class")
 
     def sample(rng: np.random.Generator, count: int) -> Any:
         tokens = np.empty((count, length), int)

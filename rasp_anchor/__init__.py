@@ -19,6 +19,7 @@ from rasp_anchor.interop.transformer_lens import from_transformer_lens
 from rasp_anchor.language import approx
 from rasp_anchor.language.blocks import at_most, broadcast, position_ids, shift
 from rasp_anchor.language.limits import Limits
+from rasp_anchor.language.picks import first, greatest, last, least
 from rasp_anchor.language.text.session import from_rasp
 from rasp_anchor.model import sites
 from rasp_anchor.model.interventions import Intervention
@@ -51,10 +52,14 @@ __all__ = [
     "compiling",
     "explain",
     "export",
+    "first",
     "from_rasp",
     "from_tracr",
     "from_transformer_lens",
     "function_vectors",
+    "greatest",
+    "last",
+    "least",
     "load",
     "load_pretrained",
     "load_program",

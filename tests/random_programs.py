@@ -120,6 +120,7 @@ def draw_program(seed):
     vocab, max_len, causal = list(rng.choice(VOCABS)), rng.randint(1, 6), rng.random() < 0.35
     trials = [rng.choices(vocab, k=rng.randint(1, max_len)) for _ in range(3)]
     sops = [rasp.indices, rasp.tokens]
+    picking = random.Random(f"picks {seed}")
 
     def sop():
         return rng.choice(sops[-2:] if rng.random() < 0.5 else sops)
@@ -161,6 +162,10 @@ def draw_program(seed):
     logging.disable(logging.WARNING)  # tracr frowns on one S-op as both operands
     while len(sops) < wanted:
         [expr] = [make() for _, make in rng.choices(makers, [weight for weight, _ in makers])]
+        if isinstance(expr, rasp.Aggregate) and picking.random() < 0.2:
+            pick = picking.choice([ra.first, ra.last, ra.least, ra.greatest])
+            by = {"by": picking.choice(sops)} if pick in (ra.least, ra.greatest) else {}
+            expr = pick(expr.selector, expr.sop, default=expr.default, **by)
         expr = rasp.numerical(expr) if rng.random() < 0.35 else expr
         expr = expr.named(f"v{len(sops)}") if rng.random() < 0.3 else expr
         if any(reference(expr, tokens, causal) is not None for tokens in trials):

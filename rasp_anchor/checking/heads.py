@@ -34,8 +34,8 @@ def attend(
         places = start + np.arange(width)
         start += width
         counts = isinstance(node, Mean) and node.counting
-        breaks_ties = isinstance(node, Copy) and node.order is not None
-        pattern = node.selection, counts, breaks_ties
+        order = node.order if isinstance(node, Copy) else None
+        pattern = node.selection, counts, order
         with step(node.name):
             if pattern not in patterns_shown:
                 check_scores(meaning, node, head["Q"], head["K"])

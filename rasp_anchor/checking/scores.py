@@ -15,17 +15,17 @@ from rasp_anchor.checking.arithmetic import (
     ROUNDING,
     SMALLEST,
     Numbers,
+    column_grains,
     multiplier,
     value_of,
 )
 from rasp_anchor.checking.meaning import Choices, Meaning
-from rasp_anchor.checking.terms import ONE, TableSum, Unproved, require
-from rasp_anchor.compiler.graph import Copy, Input, Mean
-from rasp_anchor.language.values import Bools, Floats, Ints
+from rasp_anchor.checking.terms import TableSum, Unproved, require
+from rasp_anchor.compiler.graph import Copy, Mean
+from rasp_anchor.language.values import Bools, Ints
 
 _GAP = 104  # exp(-104) is 0 in float32
 _SCORES_AT_ONCE = 1 << 22
-_NOTHING = Choices(ONE, np.zeros(1, np.intp))
 
 
 @dataclass(frozen=True)
@@ -85,24 +85,23 @@ class _ClauseScores:
         return None
 
 
-def _splits(clauses: Sequence[_ClauseScores], start: int) -> Iterator[tuple[list[_Share], slice]]:
-    """Ways to give each clause but the last its share of the next dimensions. The last gets the rest.
+def _splits(clauses: Sequence[_ClauseScores], start: int, width: int) -> Iterator[tuple[list[_Share], slice]]:
+    """Ways to give each clause its share of the next dimensions, with the dimensions that are left over.
 
     The labels do not say which dimensions belong to which clause, so this searches, longest share first.
     """
+    if not clauses:
+        yield [], slice(start, width)
+        return
     first, *later = clauses
-    width = len(first.fits)
     reach = start  # the first dimension that does not fit this clause
     while reach < width and first.fits[reach]:
         reach += 1
-    if not later:
-        if reach == width:
-            yield [], slice(start, width)
-        return
     for stop in range(reach, start - 1, -1):
-        next_has_a_taker = stop == width or any(clause.fits[stop] for clause in later)
+        # Only the last dimension can be left over, for the bonus.
+        next_has_a_taker = stop >= width - 1 or any(clause.fits[stop] for clause in later)
         if next_has_a_taker and (share := first.share(slice(start, stop))):
-            for shares, rest in _splits(later, stop):
+            for shares, rest in _splits(later, stop, width):
                 yield [share, *shares], rest
 
 
@@ -125,7 +124,8 @@ class _TokenScores:
 
     top: float  # of a selected pair
     drop: float  # the least by which other pairs fall short. 0 if none is ever selected
-    bonus: Floats  # by the key's index, if the head breaks ties
+    bonus: TableSum  # a function of the key alone
+    preference: float  # the least by which the bonus favours a key that is earlier in the copy's order
     size: float  # at least the sum of the products' sizes
 
 
@@ -141,18 +141,15 @@ def check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys:
     # Dividing by the scale keeps ties. It rounds the scale and both scores, and their difference is rounded.
     largest = max(scores.size, with_bos.size)
     gap = (_GAP * scale + 4 * ROUNDING * largest) * ALLOWANCE
-    if isinstance(node, Copy) and node.order:
-        ordered_by = node.order.node
-        require(isinstance(ordered_by, Input) and ordered_by.source == "indices", "it has an unknown order")
-        require(-np.diff(scores.bonus) >= gap, "an earlier position does not clearly win a tie")
+    require(scores.preference >= gap, "the position that it should prefer does not clearly win")
     require(with_bos.own.low - with_bos.from_bos.high >= gap, "BOS may attend to other positions")
 
     bos = with_bos.to_bos.high.item()
-    best_unselected = scores.top - scores.drop + scores.bonus.max()
+    best_unselected = scores.top - scores.drop + scores.bonus.high
     require(bos - best_unselected >= gap, "a position that is not selected may get attention")
     if not scores.drop:
         return
-    selected = scores.top + scores.bonus
+    selected = scores.top + scores.bonus.low
     if isinstance(node, Mean) and node.counting:
         require(selected == bos, "BOS does not tie with the positions that are counted")
     else:
@@ -180,22 +177,35 @@ def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: N
         operands = meaning.choices(clause.queries), meaning.choices(clause.keys)
         clauses.append(_ClauseScores(*operands, clause.selected, q.value, k.value))
 
-    # The bonus is treated as one more clause, which selects everything and reads only the key's index.
-    indices = meaning.choices(node.order) if isinstance(node, Copy) and node.order else _NOTHING
-    everything = np.ones((1, indices.codes.max() + 1), bool)
-    ties = _ClauseScores(_NOTHING, indices, everything, q.value, k.value)
-    split = next(_splits([*clauses, ties], 0), None)
-    if split is None:
-        raise Unproved("its scores do not single out the positions that the program selects")
-    shares, tie_dimensions = split
+    order = meaning.number(node.order).value if isinstance(node, Copy) and node.order else None
+    for shares, rest in _splits(clauses, 0, len(used)):
+        if q.value[rest].unknowns:
+            continue
+        query = q.value[rest].at({}).T
+        bonus = (k.value[rest] @ query).tidied()
+        preference = _preference(bonus, order)
+        if preference is None:
+            continue
+        size = sum(share.size for share in shares) + (abs(k.value[rest]) @ abs(query)).high.item()
+        grain = (q.grain * k.grain).min(initial=math.inf)
+        is_exact = max(size * ROUNDING, SMALLEST) <= grain and size < LARGEST
+        require(is_exact, "its scores are not exact in float32")
+        return _TokenScores(
+            top=sum(share.top for share in shares),
+            drop=min((share.drop for share in shares), default=math.inf),
+            bonus=bonus,
+            preference=preference,
+            size=size,
+        )
+    raise Unproved("its scores do not single out the positions that the program selects")
 
-    size = sum(share.size for share in shares) + ties.size(tie_dimensions)
-    grain = (q.grain * k.grain).min(initial=math.inf)
-    require(max(size * ROUNDING, SMALLEST) <= grain and size < LARGEST, "its scores are not exact in float32")
-    bonus_by_code = ties.k[:, tie_dimensions] @ ties.q[0, tie_dimensions]
-    return _TokenScores(
-        top=sum(share.top for share in shares),
-        drop=min((share.drop for share in shares), default=math.inf),
-        bonus=bonus_by_code[indices.codes.searchsorted(indices.by_row)],
-        size=size,
-    )
+
+def _preference(bonus: TableSum, order: TableSum | None) -> float | None:
+    """The least that the bonus falls from one place in the order to the next. None if it follows no order."""
+    if order is None or not order.unknowns:
+        return None if bonus.unknowns else math.inf
+    slope = (bonus.high - bonus.low) / (order.high - order.low)
+    if (bonus + order * slope).unknowns:
+        return None
+    least_difference = min(column_grains(table).item() for table in order.tables.values())
+    return float(slope.item() * least_difference)

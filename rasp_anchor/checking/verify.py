@@ -24,8 +24,9 @@ from rasp_anchor.language.values import (
     is_number,
     show,
 )
+from rasp_anchor.model import sites
 from rasp_anchor.model.circuit import MERGED, UNREADABLE, Variable
-from rasp_anchor.model.model import Model, stage_site
+from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompt_data import sample_inputs
 from rasp_anchor.tasks.prompts import PromptTask
@@ -286,7 +287,7 @@ class _Checker:
         by_name = {origin.name: (origin, results[key]) for key, origin in origins(self.expr).items()}
         variables = self.model.circuit.variables if self.model.circuit else ()
         for variable in sorted(variables, key=lambda variable: variable.written):
-            residual = stages.get(stage_site(variable.written))
+            residual = stages.get(sites.residual(variable.written).name)
             if variable.name not in by_name:  # a helper of the compiler's, or another program's variable
                 continue
             if residual is None or max(variable.columns, default=0) >= residual.shape[1]:

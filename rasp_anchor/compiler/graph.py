@@ -123,6 +123,14 @@ class Selection:
         return [view for clause in self.clauses for view in (clause.keys, clause.queries)]
 
 
+@dataclass(frozen=True, eq=False)
+class Preference:
+    """A selector that keeps one position of `among`: that with the least `order`, as in a `Copy`."""
+
+    among: Selection
+    order: Linear | None  # none is needed if no row selects several
+
+
 @dataclass(eq=False, kw_only=True)
 class Input(Discrete):
     """The class is `codes[the token's place in the vocabulary, the index, or the assigned position ID]`."""
@@ -146,22 +154,21 @@ class PairTable(Discrete):
 
 @dataclass(eq=False, kw_only=True)
 class Copy(Discrete):
-    """The class is the code of `source` at the first selected position, or `default` if there is none.
+    """The class is the code of `source` at one selected position, or `default` if there is none.
 
-    Without an `order` (the index), at most one position is selected unless a check is broken.
+    That is the position with the least `order`, a number from 0 up that no two positions share. Without one,
+    at most one position is selected unless a check is broken.
     """
 
     selection: Selection
     source: View
     default: int
-    order: View | None = None
+    order: Linear | None = None
     crowding: "Crowding | None" = None  # gone once the graph is final
 
     def operands(self) -> list[Node]:
-        views = [*self.selection.views(), self.source]
-        if self.order:
-            views.append(self.order)
-        return nodes_of(*views)
+        order_views = self.order.views if self.order else ()
+        return nodes_of(*self.selection.views(), self.source, *order_views)
 
 
 @dataclass(frozen=True)

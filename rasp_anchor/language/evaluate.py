@@ -14,7 +14,8 @@ from tracr.rasp import rasp
 
 from rasp_anchor.language.blocks import check_constant_selector, declared
 from rasp_anchor.language.limits import Misuse
-from rasp_anchor.language.origin import Expr, origins, walk
+from rasp_anchor.language.origin import Expr, Pick, operands, origins, pick_of, walk
+from rasp_anchor.language.picks import UNRANKED, preference
 from rasp_anchor.language.tables import ORDERINGS, Calls, deep_calls, match, ranks
 from rasp_anchor.language.values import (
     Bools,
@@ -163,7 +164,9 @@ class _BatchEvaluator:
         return output
 
     def _compute(self, expr: Expr) -> _Column | Bools:
-        operands = [self.results[id(child)] for child in expr.children]
+        inputs = [self.results[id(child)] for child in operands(expr)]
+        if pick := pick_of(expr):
+            return self._pick(pick, *inputs)
         everywhere = np.zeros((self.length, 1), np.uint8)
         match expr:
             case rasp.TokensType():
@@ -175,19 +178,19 @@ class _BatchEvaluator:
             case rasp.Full():
                 return _Column([expr.fill], everywhere)
             case rasp.Map() | rasp.SequenceMap():
-                return self._apply(expr, operands)
+                return self._apply(expr, inputs)
             case rasp.Select():
-                return self._select(expr, *operands)
+                return self._select(expr, *inputs)
             case rasp.SelectorAnd():
-                return np.asarray(operands[0] & operands[1])
+                return np.asarray(inputs[0] & inputs[1])
             case rasp.SelectorOr():
-                return np.asarray(operands[0] | operands[1])
+                return np.asarray(inputs[0] | inputs[1])
             case rasp.SelectorNot():
-                return np.asarray(~operands[0])
+                return np.asarray(~inputs[0])
             case rasp.SelectorWidth():
-                return _Column(range(self.length + 1), self._count(self.masked(operands[0])))
+                return _Column(range(self.length + 1), self._count(self.masked(inputs[0])))
             case rasp.Aggregate():
-                return self._aggregate(self.masked(operands[0]), operands[1], expr.default)
+                return self._aggregate(self.masked(inputs[0]), inputs[1], expr.default)
             case rasp.ConstantSOp() | rasp.ConstantSelector():
                 return self._constant(expr)
         raise Misuse("is not a RASP operation", "Use those of tracr.rasp")
@@ -282,6 +285,20 @@ class _BatchEvaluator:
         table = calls.codes(key_codes.tolist(), query_codes.tolist())
         found = self._results(calls, table, cells)
         return np.array(found.values, bool).take(found.codes)
+
+    def _pick(self, pick: Pick, among: Bools, by: _Column) -> Bools:
+        """Each row keeps its selected key with the lowest cost: the rank of `by`, and then the index."""
+        occurring = np.flatnonzero(np.bincount(by.codes.ravel()))
+        rank_by_code = np.zeros(len(by.values), np.intp)
+        rank_by_code[occurring] = preference([by.values[code] for code in occurring], pick.greatest)
+        key_ranks = rank_by_code.take(by.codes)
+        never = len(occurring) * self.length  # more than any cost
+        costs = key_ranks * self.length + np.arange(self.length)[:, None]
+        merits = _small(np.where(key_ranks == UNRANKED, 0, never - costs), never)
+        selected_merits = self.masked(among) * merits[None]
+        best = selected_merits.max(axis=1, keepdims=True)
+        picked: Bools = selected_merits == np.maximum(best, 1)  # a row of zeros picks nothing
+        return picked
 
     def masked(self, selected: Bools) -> Bools:
         full = np.broadcast_to(selected, (self.length, self.length, selected.shape[2]))

@@ -32,7 +32,7 @@ def interpret(
     evaluate_one = evaluator.evaluate
     evaluator.evaluate = lambda child, _: results[id(child)]
     with deep_calls():
-        for expr in walk(root):
+        for expr in walk(root, lambda expr: expr.children):  # a pick too is run as it is spelled out
             table = declared(expr, "position_table")
             if table is not None and positions is not None:
                 results[id(expr)] = list(positions[table])

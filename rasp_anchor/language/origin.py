@@ -141,7 +141,29 @@ def written_at(expr: Expr) -> tuple[str, int] | None:
     return code.co_filename, code.co_firstlineno
 
 
-def walk(root: Expr) -> Iterator[Expr]:
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """Marks a selector that keeps one position of those that `among` selects: see `picks.py`."""
+
+    name: str
+    among: Expr
+    by: Expr
+    greatest: bool
+
+
+def pick_of(expr: Expr) -> Pick | None:
+    """What the selector picks, if `ra.first`, `ra.last`, `ra.least` or `ra.greatest` made it."""
+    pick: Pick | None = expr.annotations.get("pick") if isinstance(expr, rasp.SelectorNot) else None
+    return pick
+
+
+def operands(expr: Expr) -> list[Expr]:
+    """The expression's children as its author sees them, without the steps that spell out a pick."""
+    pick = pick_of(expr)
+    return [pick.among, pick.by] if pick else list(expr.children)
+
+
+def walk(root: Expr, children_of: Callable[[Expr], list[Expr]] = operands) -> Iterator[Expr]:
     """Every expression under `root` once, children first. S-ops are unhashable, so they go by `id`."""
     if not isinstance(root, rasp.SOp):
         remedy = "Build one from rasp.tokens and rasp.indices"
@@ -149,7 +171,7 @@ def walk(root: Expr) -> Iterator[Expr]:
             remedy = "Aggregate it or take its SelectorWidth"
         raise RaspAnchorError(f"A program is a tracr S-op, not a {type(root).__name__}. {remedy}.")
     seen = {id(root)}
-    stack = [(root, iter(root.children))]
+    stack = [(root, iter(children_of(root)))]
     while stack:
         expr, children = stack[-1]
         child = next((child for child in children if id(child) not in seen), None)
@@ -158,7 +180,7 @@ def walk(root: Expr) -> Iterator[Expr]:
             yield expr
         else:
             seen.add(id(child))
-            stack.append((child, iter(child.children)))
+            stack.append((child, iter(children_of(child))))
 
 
 def given_name(expr: Expr) -> str | None:
@@ -181,7 +203,8 @@ def origins(root: Expr) -> dict[int, Origin]:
         taken.add(name)
 
         place = written_at(expr) or place  # failing that, the expression before it is the best guess
-        kind = type(expr).__name__
+        pick = pick_of(expr)
+        kind = pick.name if pick else type(expr).__name__
         if kind.endswith("Type"):  # tokens, indices and length, which tracr itself builds
             found[id(expr)] = Origin(name, f"rasp.{rasp.default_name(expr)}", "", 0)
         elif excerpt:
@@ -189,6 +212,6 @@ def origins(root: Expr) -> dict[int, Origin]:
             found[id(expr)] = Origin(name, excerpt.text, Path(path).name, line)
         else:
             path, line = place
-            operands = ", ".join(found[id(child)].name for child in expr.children)
-            found[id(expr)] = Origin(name, f"{kind}({operands})", Path(path).name, line)
+            listed = ", ".join(found[id(child)].name for child in operands(expr))
+            found[id(expr)] = Origin(name, f"{kind}({listed})", Path(path).name, line)
     return found

@@ -275,11 +275,6 @@ class Model(Drawable):
         return ids
 
 
-def stage_site(stage: int) -> str:
-    """The site of the forward pass that holds the residual stream at a circuit's stage."""
-    return sites.residual(stage).name
-
-
 def _is_grid(sequences: object) -> bool:
     return isinstance(sequences, np.ndarray) and sequences.ndim > 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from rasp_anchor.language.origin import Expr, origins, walk, written_at
+from rasp_anchor.language.origin import Expr, operands, origins, walk, written_at
 from rasp_anchor.model.circuit import Variable
 
 _LONGEST = 15  # a statement of up to this many lines is shown whole
@@ -78,7 +78,7 @@ def _owners(root: Expr, variables: Iterable[Variable]) -> list[tuple[Expr, list[
         origin = origin_of[id(expr)].name
         if origin in variables_by_origin:
             owners[id(expr)] = variables_by_origin[origin]
-        for child in expr.children:
+        for child in operands(expr):
             owners[id(child)] |= owners[id(expr)]
     return [(expr, list(owners[id(expr)])) for expr in children_first]
 

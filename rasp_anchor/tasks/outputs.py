@@ -9,7 +9,7 @@ from tracr.rasp import rasp
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.interpreter import PositionIds, interpret
-from rasp_anchor.language.origin import Expr, origins
+from rasp_anchor.language.origin import Expr, operands, origins
 from rasp_anchor.language.values import Bools, Ints, Value, show
 from rasp_anchor.tasks.examples import PAD, by_length
 from rasp_anchor.tasks.program import Program
@@ -95,6 +95,6 @@ def _first_to_raise(
         return None
 
     culprit = root
-    while failing := [child for child in culprit.children if error_of(child)]:
+    while failing := [child for child in operands(culprit) if error_of(child)]:
         culprit = failing[0]
     return culprit, error_of(culprit)

@@ -17,7 +17,7 @@ from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.language.evaluate import Evaluation, evaluate_all
-from rasp_anchor.language.origin import Expr, origins, walk
+from rasp_anchor.language.origin import Expr, operands, origins, walk
 from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model import sites
 from rasp_anchor.model.interventions import Intervention
@@ -232,9 +232,9 @@ def _assign_heads(root: Expr, recipe: Recipe) -> list[_Assignment]:
     reads_tokens: dict[int, bool] = {}
     steps: list[_Assignment] = []
     for expr in walk(root):
-        layer = max((ready[id(child)] for child in expr.children), default=0)
+        layer = max((ready[id(child)] for child in operands(expr)), default=0)
         is_tokens = isinstance(expr, rasp.TokensType)
-        reads_tokens[id(expr)] = is_tokens or any(reads_tokens[id(child)] for child in expr.children)
+        reads_tokens[id(expr)] = is_tokens or any(reads_tokens[id(child)] for child in operands(expr))
         name = names[id(expr)].name
         attends = isinstance(expr, rasp.Aggregate | rasp.SelectorWidth)
         if attends and reads_tokens[id(expr)] and not name.startswith("_"):

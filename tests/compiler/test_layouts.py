@@ -9,7 +9,7 @@ from tracr.rasp import rasp
 from tracr.rasp.rasp import indices, tokens
 
 import rasp_anchor as ra
-from rasp_anchor.model.model import stage_site
+from rasp_anchor.model import sites
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasp_anchor.errors.RaspAnchorWarning")
 
@@ -60,7 +60,7 @@ def test_readable_keeps_each_named_variable_in_its_own_columns():
     assert {"opens", "closes_2", "any_negative", "has_neg", "length", "last_zero"} <= set(variables)
 
     def read(name):
-        return variables[name].read(stages[stage_site(variables[name].written)][1:])
+        return variables[name].read(stages[sites.residual(variables[name].written).name][1:])
 
     assert read("bools_open") == ["True", "False", "False", "False"]
     assert read("balance_()") == pytest.approx([1, 1 / 2, 0, 0], abs=1e-4)

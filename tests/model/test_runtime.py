@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import rasp_anchor as ra
 from rasp_anchor.language.values import Vocabulary
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.circuit import Circuit, Guard, Probe
-from rasp_anchor.model.model import stage_site
 from rasp_anchor.model.readout import Readout
 from rasp_anchor.model.sparse import attention, lookup, runtime
 
@@ -116,7 +116,7 @@ def test_tables_are_forgotten_beyond_their_budget():
 
 def refused_by_definition(model, guard, tokens):
     stages = model.stages(tokens)
-    readings = [probe.read(stages[stage_site(guard.stage)])[1:] for probe in guard.probes]
+    readings = [probe.read(stages[sites.residual(guard.stage).name])[1:] for probe in guard.probes]
     if guard.kind == "value":
         return readings[0].any()
     if guard.kind == "pair":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tracr.rasp import rasp
 
-from rasp_anchor.language.origin import Expr, given_name, origins, walk
+from rasp_anchor.language.origin import Expr, given_name, origins, pick_of, walk
 from rasp_anchor.model.circuit import Circuit, Head
 
 
@@ -66,26 +66,31 @@ def variables_of(root: Expr, circuit: Circuit) -> Variables:
             continue
         name = names[id(expr)].name
         reads = tuple(found[id(child)] for child in expr.children if isinstance(child, rasp.SOp))
-        selects = _selects(expr)
-        keys = tuple(found[id(select.keys)] for select in selects)
-        queries = tuple(found[id(select.queries)] for select in selects)
+        key_sops, query_sops = _keys_and_queries(expr)
+        keys = tuple(found[id(sop)] for sop in key_sops)
+        queries = tuple(found[id(sop)] for sop in query_sops)
         is_a_round = isinstance(expr, rasp.Aggregate | rasp.SelectorWidth) and not name.startswith("_")
         depth = is_a_round + max((other.depth for other in (*reads, *keys, *queries)), default=0)
         found[id(expr)] = ProgramVariable(name, expr, reads, keys, queries, heads.get(name), depth)
     return tuple(found.values())
 
 
-def _selects(expr: Expr) -> list[Expr]:
-    """The `Select`s that an S-op's selector is made of."""
-    selects = []
+def _keys_and_queries(expr: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The S-ops that an S-op's selector reads. What a pick goes by is a key."""
+    keys = []
+    queries = []
     pending = [child for child in expr.children if isinstance(child, rasp.Selector)]
     while pending:
         selector = pending.pop()
         if isinstance(selector, rasp.Select):
-            selects.append(selector)
+            keys.append(selector.keys)
+            queries.append(selector.queries)
+        elif pick := pick_of(selector):
+            keys.append(pick.by)
+            pending.append(pick.among)
         else:
             pending += selector.children
-    return selects
+    return keys, queries
 
 
 def steps_of(variables: Sequence[ProgramVariable]) -> list[Variables]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary, numbers_of
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary
 from rasp_anchor.compiler.back.stream import Affine, StreamWriter
-from rasp_anchor.compiler.graph import Clause, Copy, Mean, Real, View
+from rasp_anchor.compiler.graph import Clause, Copy, Linear, Mean, Real, View
 from rasp_anchor.language.values import Bools, Floats
 
 _GAP = 128  # exp(-104) is already 0 in float32
@@ -64,6 +64,12 @@ def _match(clause: Clause, compact: bool) -> _Match:
     return _Match(Reading(clause.keys, key_code), Reading(clause.queries, query_code), gain=2, top=2)
 
 
+def _resolution(order: Linear) -> tuple[float, int]:
+    """The least difference between two of the order's numbers, and how many of those steps they span."""
+    step = min(value for view in order.views for value in view.values if value)
+    return step, round(order.bounds().high / step) + 1
+
+
 class PlannedHead:
     """One selection, and the nodes whose values it moves."""
 
@@ -72,7 +78,7 @@ class PlannedHead:
         self.stage = stage
         self.selection = node.selection
         self.counting = isinstance(node, Mean) and node.counting
-        self.order = numbers_of(node.order) if isinstance(node, Copy) and node.order else None
+        self.order = SumReading(node.order) if isinstance(node, Copy) and node.order else None
         clauses = node.selection.clauses or [Clause(anything, anything, np.ones((1, 1), bool))]
         self.matches = [_match(clause, compact) for clause in clauses]
         self.moved: dict[Copy | Mean, Reading | SumReading] = {}
@@ -90,7 +96,7 @@ class PlannedHead:
         """Take on a node. Gives what the head reads for it."""
         readings = [reading for match in self.matches for reading in (match.keys, match.queries)]
         if self.order:
-            readings.append(self.order)
+            readings += self.order.readings
         if isinstance(node, Mean):
             total = self.moved[node] = SumReading(node.source)
             return readings + total.readings, [real for real, _ in node.source.reals]
@@ -103,7 +109,8 @@ class PlannedHead:
         width = len(keys.bias)
         # A power of two is exact in float32. This one leaves the gap after the division by sqrt(width).
         gain = 2.0 ** math.ceil(math.log2(_GAP * math.sqrt(width)))
-        unit = len(self.order.view.values) if self.order else 1  # leaves room for earlier keys to win ties
+        step, places = _resolution(self.order.linear) if self.order else (1, 1)
+        unit = places  # a match must outweigh any difference in the order
         start = 0
         for match in self.matches:
             match_width = match.keys.width
@@ -114,7 +121,7 @@ class PlannedHead:
         # In the last dimension every query is the same, so a key's entry there is a plain bonus.
         queries.bias[start] = gain
         if self.order:
-            stream.read(self.order, keys.part(start, 1), gain=-1)
+            stream.read_sum(self.order, keys.part(start, 1), np.array([-1 / step]))
         last_dimension = np.eye(1, width, start)[0]
         top = sum(match.top for match in self.matches)
         bos_score = top if self.counting else top - 1

@@ -140,11 +140,14 @@ class _Labeller:
                 written += [slot for slot, _ in self.plan.outlets[node]]
                 sources += node.source.operands()
         role, offset = self._role(head)
+        keys = [clause.keys for clause in clauses]
+        if head.order and not any(watch.check.head in head.moved for watch in self.plan.watches):
+            keys += head.order.linear.views  # it picks by them. A guarded head only breaks ties of equals
         return Head(
             layer=head.stage // 2,
             index=index,
             role=role,
-            keys=self.names_of(nodes_of(*(clause.keys for clause in clauses))),
+            keys=self.names_of(nodes_of(*keys)),
             queries=self.names_of(nodes_of(*(clause.queries for clause in clauses))),
             values=self.names_of(sources),
             writes=tuple(dict.fromkeys(self.names[slot] for slot in written)),

@@ -9,6 +9,7 @@ import numpy as np
 from rasp_anchor.compiler.back.heads import PlannedHead
 from rasp_anchor.compiler.back.neurons import CurveNeurons, NeuronGroup, StaircaseNeurons, table_neurons
 from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary, narrowest, one_hot
+from rasp_anchor.compiler.front.builder import fingerprint
 from rasp_anchor.compiler.front.merging import grid_for
 from rasp_anchor.compiler.graph import (
     Approximation,
@@ -182,8 +183,9 @@ class _Planner:
     def _head(self, node: Copy | Mean, stage: int) -> PlannedHead:
         """The head that moves this node. In the compact layout, nodes with the same scores share one."""
         counts = isinstance(node, Mean) and node.counting
-        breaks_ties = isinstance(node, Copy) and node.order is not None
-        key = (stage, node.selection, counts, breaks_ties) if self.compact else node
+        order = node.order.views if isinstance(node, Copy) and node.order else ()
+        ranking = tuple((fingerprint(view), tuple(view.values)) for view in order)
+        key = (stage, node.selection, counts, ranking) if self.compact else node
         if key not in self.shared:
             self.shared[key] = PlannedHead(node, stage, self.anything, self.compact)
             self.plan.heads[stage].append(self.shared[key])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rasp_anchor.compiler.front.arithmetic import PYTHON_ROUNDING, shifted
-from rasp_anchor.compiler.front.builder import Builder, fingerprint, whole
+from rasp_anchor.compiler.front.builder import Builder, fingerprint, numbered, whole
 from rasp_anchor.compiler.front.numbers import (
     CENTRED,
     Groups,
@@ -73,8 +73,15 @@ def _wants_mean(selection: Selection, source: View, default: Value, numerical: b
     return (means_to_average or likely_to_average) and not is_uniform(selection, source)
 
 
-def copy(builder: Builder, selection: Selection, source: View, default: Value, origin: Origin) -> View:
-    """A node that takes the source's value from one selected position."""
+def copy(
+    builder: Builder,
+    selection: Selection,
+    source: View,
+    default: Value,
+    origin: Origin,
+    order: Linear | None = None,
+) -> View:
+    """A node that takes the source's value from one selected position. An `order` says which."""
     readable = builder.setting.readable
     values = Interner()
     values.codes(source.values)
@@ -88,19 +95,20 @@ def copy(builder: Builder, selection: Selection, source: View, default: Value, o
         selection=selection,
         source=source,
         default=default_code,
+        order=order,
     )
-    if selection.most > 1:
+    if selection.most > 1 and not order:
         means: dict[int, list[int]] = {}
         # With assigned position IDs nothing can break a tie, and an even blend is not exact.
         if not builder.setting.position_ids:
             means = _means_of_equals(source.values, selection.most, values)
-            node.order = builder.indices()
+            node.order = numbered(builder.indices(), range(builder.setting.max_len))
         node.crowding = Crowding(means, is_uniform(selection, source))
         node.loose = bool(means)
 
     key = None  # the readable layout has a head for each Aggregate, and the compact one shares equal ones
     if not readable:
-        key = id(selection), fingerprint(source), tuple(map(identity, node.values)), default_code
+        key = id(selection), fingerprint(source), tuple(map(identity, node.values)), default_code, order
     node = builder.add(node, key)
     _check_promise(builder, node)
     return whole(node)

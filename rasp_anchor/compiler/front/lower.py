@@ -1,5 +1,6 @@
 """Lowering a tracr expression to a `Graph`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +19,15 @@ from rasp_anchor.compiler.front.numbers import (
     keep_number,
     linear_map,
 )
+from rasp_anchor.compiler.front.picks import as_selection, copy_preferred, prefer
 from rasp_anchor.compiler.front.precision import precision_problem
 from rasp_anchor.compiler.front.selections import COMPARISONS_PER_CALL, Selections, grouped
-from rasp_anchor.compiler.graph import Graph, Linear, Selection, View
+from rasp_anchor.compiler.graph import Graph, Linear, Preference, Selection, View
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.blocks import check_constant_selector, declared, is_plain_position_ids
-from rasp_anchor.language.limits import CompileProblem, Misuse, report
-from rasp_anchor.language.origin import Expr, Origin, given_name, origins, walk
+from rasp_anchor.language.limits import CompileProblem, Misuse, TooLarge, report
+from rasp_anchor.language.origin import Expr, Origin, given_name, origins, pick_of, walk
+from rasp_anchor.language.origin import operands as operands_of
 from rasp_anchor.language.sameness import identity
 from rasp_anchor.language.tables import deep_calls
 from rasp_anchor.language.values import Interner
@@ -91,9 +94,9 @@ class _Lowering:
         results: dict[int, Any] = {}
         problems: list[CompileProblem] = []
         for expr in walk(root):
-            if not all(id(child) in results for child in expr.children):
+            if not all(id(child) in results for child in operands_of(expr)):
                 continue  # an operand's problem is already known
-            operands = [results[id(child)] for child in expr.children]
+            operands = [results[id(child)] for child in operands_of(expr)]
             try:
                 results[id(expr)] = self._lower(expr, operands)
             except CompileProblem as problem:
@@ -103,8 +106,16 @@ class _Lowering:
         report(problems)
         return results[id(root)]
 
-    def _lower(self, expr: Expr, operands: list[Any]) -> View | Number | Selection:
+    def _lower(self, expr: Expr, operands: list[Any]) -> View | Number | Selection | Preference:
         origin = self.names[id(expr)]
+        if operands and isinstance(operands[0], Preference) and isinstance(expr, rasp.Aggregate):
+            operands = self._for_one_head(operands[0], operands[1], origin)
+        else:
+            operands = [self._plain(operand, origin) for operand in operands]
+        if pick := pick_of(expr):
+            return prefer(
+                self.selections, pick, operands[0], as_view(self.builder, operands[1], origin), origin
+            )
         if isinstance(expr, rasp.Selector):
             selection = self._selector(expr, operands, origin)
             most = declared(expr, "at_most")
@@ -117,6 +128,19 @@ class _Lowering:
         if isinstance(result, Number):
             return keep_number(self.builder, result, origin)
         return self.builder.keep(result, origin)
+
+    def _plain(self, operand: Any, origin: Origin) -> Any:
+        """A pick is one head only if an Aggregate reads it. Other readers need it as an ordinary selector."""
+        return as_selection(self.selections, operand, origin) if isinstance(operand, Preference) else operand
+
+    def _for_one_head(self, preference: Preference, source: View | Number, origin: Origin) -> list[Any]:
+        """The operands of an Aggregate under a pick. Only a discrete value can be copied."""
+        if isinstance(source, View):
+            return [preference, source]
+        if source.list_values:
+            with suppress(TooLarge):
+                return [preference, as_view(self.builder, source, origin)]
+        return [self._plain(preference, origin), source]
 
     def _selector(self, expr: Expr, operands: list[Any], origin: Origin) -> Selection:
         pairs = self.setting.max_len**2 // COMPARISONS_PER_CALL
@@ -140,7 +164,8 @@ class _Lowering:
     def _sop(self, expr: Expr, operands: list[Any], origin: Origin) -> View | Number:
         builder = self.builder
         if self.setting.causal and isinstance(expr, rasp.Aggregate | rasp.SelectorWidth):
-            self.selections.warn_if_hidden(operands[0], origin)
+            selection = operands[0].among if isinstance(operands[0], Preference) else operands[0]
+            self.selections.warn_if_hidden(selection, origin)
         match expr:
             case rasp.TokensType():
                 return builder.tokens
@@ -160,6 +185,8 @@ class _Lowering:
                 return self._map(expr, operands, origin)
             case rasp.SelectorWidth():
                 return count(builder, operands[0], origin)
+            case rasp.Aggregate() if isinstance(operands[0], Preference):
+                return copy_preferred(builder, operands[0], operands[1], expr.default, origin)
             case rasp.Aggregate():
                 selection, source = operands
                 numerical = rasp.is_numerical(expr)

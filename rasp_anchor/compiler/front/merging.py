@@ -170,7 +170,7 @@ class Merger:
         node.default = int(groups[node.default])
         self._read(node.source)
         if node.order:
-            self._read(node.order)
+            self._read_sum(node.order)
         return groups, firsts
 
     def _settle_crowding(self, node: Copy, groups: Ints) -> None:
