@@ -290,7 +290,7 @@ class _BatchEvaluator:
         """Each row keeps its selected key with the lowest cost: the rank of `by`, and then the index."""
         occurring = np.flatnonzero(np.bincount(by.codes.ravel()))
         rank_by_code = np.zeros(len(by.values), np.intp)
-        rank_by_code[occurring] = preference([by.values[code] for code in occurring], pick.greatest)
+        rank_by_code[occurring] = preference([by.values[code] for code in occurring.tolist()], pick.greatest)
         key_ranks = rank_by_code.take(by.codes)
         never = len(occurring) * self.length  # more than any cost
         costs = key_ranks * self.length + np.arange(self.length)[:, None]
