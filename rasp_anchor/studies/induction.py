@@ -21,9 +21,7 @@ _TOKENS = 60  # drawn from the model's vocabulary, past its commonest pieces
 _PIECES = range(1000, 20_000)
 _FIRST, _REPEATED = 12, 8  # tokens in the first copy, and how many of them come again
 _UNSCORED = 4  # of those. A language model needs a few to see that the text repeats
-_SAMPLES = 60
-# A language model was never trained on this task, so it is judged at a lower accuracy than one that was.
-_ACCURACY = 0.8
+_SAMPLES = 100
 
 
 def repeated_tokens(vocab: Sequence[Value]) -> Task:
@@ -54,7 +52,7 @@ def run(lab: Lab) -> Findings:
         name, model = "GPT-2", load_pretrained(_MODEL, bos=_START)
         chosen = np.random.default_rng(0).choice(_PIECES, _TOKENS, replace=False)
         task = repeated_tokens([model.vocab[place] for place in chosen])
-    [judged] = compare(task, {name: model}, samples=_SAMPLES, thresholds={"accuracy": _ACCURACY}).runs
+    [judged] = compare(task, {name: model}, samples=_SAMPLES).runs
     [evidence] = judged.evidence
 
     summary = [f"The accuracy of {name} is {judged.accuracy}. The verdict is {judged.label}.", judged.reason]

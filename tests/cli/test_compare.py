@@ -80,3 +80,32 @@ def test_an_unseen_task_gets_a_verdict_once_its_rival_is_written(cli):
     [compiled] = cli("compare", "with_rival.py", "--model", "second.safetensors", "--json").json["runs"]
     assert compiled["verdict"] == "match"
     assert {variable["name"] for variable in compiled["variables"] if variable["found"]} >= {"anchors_so_far"}
+
+
+def test_trained_models_are_kept_and_not_trained_again(cli, monkeypatch):
+    command = ("compare", "identity", *SMALL, "--recipe", "standard", "--seeds", 1, "--set", "steps=100")
+    first = cli(*command, "--samples", 40, "--json").json
+    [folder] = Path("reports/identity/models").iterdir()
+    assert ra.load(folder / "model.safetensors").info["seed"] == 0
+    assert len(list((folder / "checkpoints").iterdir())) == 13
+    Path("reports/identity/result.json").unlink()  # as if it had been interrupted
+    Path("reports/identity/report.html").unlink()
+    monkeypatch.setattr("rasp_anchor.training.trainer.Training.run", None)
+    assert cli(*command, "--samples", 40, "--json").json == first
+
+
+def test_the_patching_map_of_the_compiled_model(cli):
+    found = cli("patch", "identity", *SMALL, "--json", "--out", "map.html").json
+    shift, broadcast = found["effects"]
+    assert found["heads"] == ["L0H0", "L1H0"] and broadcast == [0, 0, 0, 0, 1]
+    assert shift[0] == 0 < min(shift[1:]) and "<svg" in Path("map.html").read_text()
+
+
+def test_the_patching_map_of_given_pairs(cli, model):
+    Path("pairs.txt").write_text("20 3 21 22 23\n20 3 25 22 23\n")
+    assert "L1H0 at position 4: 1.00" in cli("patch", model, "--pairs", "pairs.txt").out
+    Path("pairs.txt").write_text("20 3 21 22 23\n24 3 21 22 23\n")
+    assert "same answer" in cli("patch", model, "--pairs", "pairs.txt").err
+    Path("pairs.txt").write_text("20 3 21 22 23\n")
+    assert "odd number" in cli("patch", model, "--pairs", "pairs.txt").err
+    assert "--task or --pairs" in cli("patch", model).err
