@@ -6,7 +6,7 @@ replace it by returning another. `recording.py` builds the public interventions 
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from rasp_anchor.model.sites import Site
 Hooks = Mapping[Site, Callable[[Array], Array | None]]
 # By layer, the keys and the values of earlier positions: each is [inputs, heads, positions, d_head].
 Past = Mapping[int, tuple[Array, Array]]
+_SHORT_ROW = 12
 
 
 def _gelu(x: Any) -> Any:
@@ -48,10 +49,18 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def softmax(scores: Array) -> Array:
-    weights: Array = scores - scores.max(axis=-1, keepdims=True)
+    weights: Array = scores - _row_maxima(scores)
     np.exp(weights, out=weights)
     weights /= _row_sums(weights)
     return weights
+
+
+def _row_maxima(x: Array) -> Array:
+    """NumPy is slow to reduce many short rows, and quick to compare a few long columns."""
+    if x.shape[-1] > _SHORT_ROW:
+        return np.asarray(x.max(axis=-1, keepdims=True))
+    maxima: Array = reduce(np.maximum, np.moveaxis(x, -1, 0))[..., None]
+    return maxima
 
 
 def _row_sums(x: Array) -> Array:
@@ -155,11 +164,13 @@ class Network:
         past: Past | None = None,
         wanted: int | None = None,
         until: int | None = None,
+        z: Array | None = None,
     ) -> Array:
         """Take the residual stream from `stage` to the end, or to the stage `until`.
 
         With `past`, the stream continues the positions that it holds. With `wanted`, the last layer computes
-        only that many positions, from the end: no later head could read the others.
+        only that many positions, from the end: no later head could read the others. `z` saves the first
+        sublayer's attention, if its heads' outputs are known.
         """
         hooks = hooks or {}
         stream = _visit(hooks, sites.residual(stage), stream)
@@ -173,8 +184,12 @@ class Network:
                 written = self._mlp(layer, self._before(norm, readers), hooks)
                 stream = self._after(norm, readers + written)
             elif not is_mlp and self.head_count(layer):
-                earlier = past[layer] if past else None
-                written = self._attend(layer, self._before(norm, stream), readers.shape[1], hooks, earlier)
+                count = readers.shape[1]
+                if z is None or sublayer > stage:
+                    z = self._attend(
+                        layer, self._before(norm, stream), count, hooks, past[layer] if past else None
+                    )
+                written = self._write(layer, _visit(hooks, sites.head(layer), z[:, :, -count:]))
                 stream = self._after(norm, readers + written)
             stream = _visit(hooks, sites.residual(sublayer + 1), stream)
         return stream
@@ -207,8 +222,8 @@ class Network:
     def _attend(
         self, layer: int, x: Array, readers: int, hooks: Hooks, past: tuple[Array, Array] | None
     ) -> Array:
-        """What the layer's heads write at the last `readers` positions of `x`."""
-        batch, length, width = x.shape
+        """The outputs of the layer's heads at the last `readers` positions of `x`."""
+        length = x.shape[1]
         start = past[0].shape[2] if past else 0
         first_reader = start + length - readers
 
@@ -226,12 +241,16 @@ class Network:
         scores = _visit(hooks, sites.scores(layer), scores)
         pattern = _visit(hooks, sites.pattern(layer), softmax(scores))
 
-        z = pattern[..., start:] @ values
+        z: Array = pattern[..., start:] @ values
         if past:
             z += _times_past(pattern[..., :start], past[1])
-        z = _visit(hooks, sites.head(layer), z)
-        side_by_side = z.swapaxes(1, 2).reshape(batch, readers, -1)
-        output_matrix = self.weight(layer, "attn.W_O").reshape(-1, width)
+        return z
+
+    def _write(self, layer: int, z: Array) -> Array:
+        """What heads with these outputs add to the residual stream."""
+        batch, _, length, _ = z.shape
+        side_by_side = z.swapaxes(1, 2).reshape(batch, length, -1)
+        output_matrix = self.weight(layer, "attn.W_O").reshape(-1, self.width)
         return _times(side_by_side, output_matrix, self._bias(layer, "attn.b_O"))
 
     def _project(self, layer: int, letter: str, x: Array) -> Array:

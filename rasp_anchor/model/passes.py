@@ -60,6 +60,7 @@ class Passes:
         Alternatives share a batch while the inputs are too few to fill one.
         """
         finals = np.empty((len(alternatives), int(at.sum()), self.network.width), np.float32)
+        alternatives = [[edit for edit in edits if self._may_reach(edit, at)] for edits in alternatives]
         slots = np.cumsum(at).reshape(at.shape) - 1  # of each position in the result
         for rows, length in self.inputs.batches(self._tokens_at_once):
             read = at[rows, :length]
@@ -83,23 +84,31 @@ class Passes:
         """All that a pass can resume from, unedited. It is empty if that would take too much memory."""
         network = self.network
         wanted = [sites.residual(stage) for stage in range(2 * network.blocks + 1)]
+        attending = [layer for layer in range(network.blocks) if network.head_count(layer)]
+        wanted += map(sites.head, attending)
         if network.architecture.causal:
-            attending = [layer for layer in range(network.blocks) if network.head_count(layer)]
             wanted += [site(layer) for layer in attending for site in (sites.keys, sites.values)]
         floats = self.inputs.ids.size * sum(np.prod(network.shape_at(site, 1)) for site in wanted)
         return self.record(wanted) if 4 * floats <= _CHECKPOINT_BYTES else {}
 
+    @property
+    def _has_checkpoints(self) -> bool:
+        """Whether they are there already. A pass with no edit is not worth recording them for."""
+        return bool(vars(self).get("_checkpoints"))
+
     def _start(self, edits: Edits, rows: Rows, first_read: int) -> _Start:
         """The latest start that misses no effect of `edits` on the positions from `first_read` on."""
         last_stage = 2 * self.network.blocks
-        has_checkpoints = "_checkpoints" in vars(self)
-        if not (edits or has_checkpoints) or not self._checkpoints:
+        if not (edits or self._has_checkpoints) or not self._checkpoints:
             return _Start(0, 0)
         stage = min((edit.site.stage for edit in edits), default=last_stage)
         if not self.network.architecture.causal:
             return _Start(stage, 0)
         spreading = [edit.first_position(rows) for edit in edits if self._may_spread(edit)]
         return _Start(stage, self._bos + min([first_read, *spreading]))
+
+    def _may_reach(self, edit: Edit, read: Bools) -> bool:
+        return self._may_spread(edit) or bool((edit.at & read).any())
 
     def _may_spread(self, edit: Edit) -> bool:
         """Whether positions other than the edited ones can matter to it, or feel it."""
@@ -148,8 +157,18 @@ class Passes:
             steps[site.whole].append(reader)
         hooks = {site: partial(_in_turn, functions) for site, functions in steps.items()}
         copies = np.tile(stream, (len(alternatives), 1, 1))  # always new, as edits work in place
+        z = None
+        if self._starts_at_heads(start, hooks):
+            known = self._checkpoints[sites.head(start.stage // 2)]
+            z = np.tile(known[rows, :, start.position : self._bos + length], (len(alternatives), 1, 1, 1))
         with np.errstate(over="ignore", invalid="ignore"):  # the logits are checked
-            return self.network.propagate(copies, start.stage, hooks, past, wanted, until)
+            return self.network.propagate(copies, start.stage, hooks, past, wanted, until, z)
+
+    def _starts_at_heads(self, start: _Start, visited: Collection[Site]) -> bool:
+        """Whether nothing is read or changed before the first layer's heads, whose outputs are known."""
+        heads = sites.head(start.stage // 2)
+        first_visits = {site for site in visited if site.stage == start.stage}
+        return first_visits == {heads} and self._has_checkpoints
 
     def _resumed(self, rows: Rows, end: int, start: _Start) -> tuple[Array, Past]:
         """The residual stream from `start` on, and the keys and values before it."""

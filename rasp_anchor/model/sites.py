@@ -10,7 +10,7 @@ Layers, heads and positions count from 0. In every array, the positions are the 
 Without an `index`, a site of attention stands for all the heads of its layer, along a second axis.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 __all__ = ["head", "keys", "mlp", "neurons", "pattern", "resid_mid", "resid_post", "resid_pre", "values"]
@@ -46,7 +46,7 @@ class Site:
     @property
     def whole(self) -> "Site":
         """The same site, for all heads of the layer."""
-        return self if self.index is None else replace(self, index=None)
+        return self if self.index is None else Site(self.kind, self.layer)
 
     @property
     def in_attention(self) -> bool:

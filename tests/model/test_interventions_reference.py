@@ -35,7 +35,9 @@ def test_a_patch_at_one_position(both, site, hook, head):
 
     model, bridge = both
     ids = np.random.default_rng(0).integers(1, 100, size=(2, 3, 7))
-    base, source = (ra.record(model, [[model.vocab[i] for i in row] for row in side]) for side in ids.tolist())
+    base, source = (
+        ra.record(model, [[model.vocab[i] for i in row] for row in side]) for side in ids.tolist()
+    )
     ours = base.intervene(ra.Intervention(site, source, at=3)).logits
 
     def patch(activations, hook):
