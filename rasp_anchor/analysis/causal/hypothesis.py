@@ -119,6 +119,15 @@ class Hypothesis:
             ]
         return self._own[other, alone]
 
+    def first_own_step(self, other: "Hypothesis") -> Variables | None:
+        """The first step with a variable that no head of `other` holds. A last step is too near the answer."""
+        their_heads = [variable for step in other.steps for variable in step]
+        for step in self.steps[:-1]:
+            for variable in step:
+                if not any(other.settles(theirs, self, variable) for theirs in their_heads):
+                    return step
+        return None
+
     def values_of(self, variable: ProgramVariable) -> Sequence[object]:
         """What the variable's codes stand for."""
         return self._numberings[variable].values

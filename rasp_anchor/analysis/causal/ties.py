@@ -67,9 +67,8 @@ def mixture(leader: Alignment, others: Sequence[Alignment]) -> dict[str, float]:
 
 
 def _first_own_step(alignment: Alignment, other: Alignment) -> Variables | None:
-    """Its first step that the other program lacks, if that was tested. A last step is too near the answer."""
-    own = set(alignment.hypothesis.own_variables(other.hypothesis))
-    step = next((step for step in alignment.hypothesis.steps[:-1] if own.intersection(step)), None)
+    """Its first step that the other program lacks, if that was tested."""
+    step = alignment.hypothesis.first_own_step(other.hypothesis)
     return step if step in alignment.groups else None
 
 
