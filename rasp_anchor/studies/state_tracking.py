@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
 from markupsafe import Markup
 
-from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, Classification, Signature, signature
+from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, Signature, signature
 from rasp_anchor.analysis.state_tracking.states import States
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.files.catalogue import load_program, load_task
@@ -70,8 +72,9 @@ class _Learned:
     accuracy: tuple[Floats, Floats]  # of the state and of its parity, by position
     cutoffs: dict[int, tuple[int, int]]  # likewise, by training step
     signatures: dict[int, Signature]  # by length
-    verdict: Classification
+    verdict: str  # that of `compare`, with the four algorithms as each other's rivals
     verdict_length: int  # the longest of those that the model masters
+    distances: dict[str, float]  # of its signature there from each algorithm's, nearest first
 
 
 def cutoff(accuracy: Floats) -> int:
@@ -127,21 +130,30 @@ def _measure(
         states = States(model, task, is_odd)
         return states.accuracy(states.draw(np.random.default_rng(1), _TEST_INPUTS, length))
 
-    final, cutoffs = models[max(models)], {}
+    final = models[max(models)]
+    cutoffs = {}
     found = {length: signature(final, task, parity=is_odd, length=length) for length in references}
     length = max((n for n in found if found[n].accuracy >= ACCURACY_GATE), default=min(found))
     for step, model in sorted(models.items()):
         state, parity = accuracy(model, task.max_len if model is final else max(references))
         cutoffs[step] = cutoff(state), cutoff(parity)
-    return _Learned(seed, (state, parity), cutoffs, found, found[length].classify(references[length]), length)
+    [judged] = compare(_task_at(length), final).runs
+    verdict = (judged.hypothesis or judged.verdict).removeprefix("s3-")
+    distances = found[length].classify(references[length]).distances
+    return _Learned(seed, (state, parity), cutoffs, found, verdict, length, distances)
+
+
+@cache
+def _task_at(length: int) -> Task:
+    return load_task("s3-associative", length=length, max_len=length)
 
 
 def _sentence(start: str, group: Sequence[_Learned], lengths: Sequence[int], seeds: int) -> str:
     reached = [f"{sum(cutoff(one.accuracy[0]) >= n for one in group)} at length {n}" for n in sorted(lengths)]
-    counts = Counter(one.verdict.algorithm for one in group) + Counter(diverged=seeds - len(group))
+    counts = Counter(one.verdict for one in group) + Counter(diverged=seeds - len(group))
     return (
         f"{start.capitalize()}, seeds of {seeds} that reach {ACCURACY_GATE:.0%}: {', '.join(reached)}. "
-        f"Classified: {', '.join(f'{count} {name}' for name, count in counts.most_common())}."
+        f"Verdicts: {', '.join(f'{count} {name}' for name, count in counts.most_common())}."
     )
 
 
@@ -149,9 +161,9 @@ def _tables(
     references: Mapping[int, Mapping[str, Signature]], groups: Mapping[str, Sequence[_Learned]]
 ) -> list[Table]:
     def outcome(one: _Learned) -> list[object]:
-        nearest, distance = next(iter(one.verdict.distances.items()))
+        nearest, distance = next(iter(one.distances.items()))
         cutoffs = " / ".join(str(cutoff(kind)) for kind in one.accuracy)
-        return [cutoffs, f"{one.verdict.algorithm} at {one.verdict_length}", f"{nearest}, {distance:.2f}"]
+        return [cutoffs, f"{one.verdict} at {one.verdict_length}", f"{nearest}, {distance:.2f}"]
 
     def traits(length: int) -> Table:
         models = {**references[length], **{name: one.signatures[length] for name, one in trained.items()}}
@@ -164,8 +176,8 @@ def _tables(
 
     trained = {f"{start}, {one.seed}": one for start, group in groups.items() for one in group}
     outcomes = Table(
-        "Cutoff lengths of the state / of its parity, and the class at a mastered length",
-        ["start, seed", "cutoffs", "class", "nearest, distance"],
+        "Cutoff lengths of the state / of its parity, and the verdict at a mastered length",
+        ["start, seed", "cutoffs", "verdict", "nearest signature, distance"],
         [[name, *outcome(one)] for name, one in trained.items()],
     )
     return [outcomes, *map(traits, references)]
@@ -180,14 +192,13 @@ def _pictures(
         return Markup("<h2>{}</h2>{}").format(title, inline(picture, title))
 
     def labelled(seeds: Sequence[int]) -> dict[str, Signature]:
-        return {
-            f"{start}, seed {one.seed}:\naccuracy {one.signatures[length].accuracy:.2f}": one.signatures[
-                length
-            ]
-            for start, group in groups.items()
-            for one in group
-            if one.seed in seeds
-        }
+        signatures = {}
+        for start, group in groups.items():
+            for one in group:
+                if one.seed in seeds:
+                    found = one.signatures[length]
+                    signatures[f"{start}, seed {one.seed}:\naccuracy {found.accuracy:.2f}"] = found
+        return signatures
 
     length = next(iter(references.values())).length
     trained = {start: [one.signatures[length] for one in group] for start, group in groups.items()}

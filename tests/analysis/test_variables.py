@@ -92,6 +92,13 @@ def test_counting_one_bracket_is_counting_the_other():
     assert (run.verdict, found(run)) == ("diffuse", {"opens": "L0H0"})
 
 
+def test_one_head_may_stand_for_two_counts_that_settle_each_other():
+    opens, closes = (rasp.SelectorWidth(rasp.Select(T, T, lambda key, _, t=t: key == t)) for t in (1, 0))
+    task = uniform(opens.named("opens") - closes.named("closes"), tokens=2, length=8, every_position=True)
+    run = judge(task, FAMILY["bracket depth"].task("count").compile())
+    assert (run.verdict, found(run)) == ("diffuse", {"opens": "L0H0", "closes": "L0H0"})
+
+
 def test_a_written_code_is_not_enough_without_reading():
     """The model obeys a mark that is written into it, but it never makes one."""
     task = ra.load_program("identity")

@@ -58,9 +58,8 @@ class Codebook:
         truth = experiment.live_run(hypothesis, examples)
         cells = where_live(truth.live, variables, examples)
         context = factors_at(examples, {}, cells)
-        code = self.code(hypothesis, variables, group)
-        reader = code.reader(self._side_by_side(self._fitting, group, code.regression.cells))
-        read = reader.read(self._side_by_side(self._testing, group, cells), context, variables)
+        regression = experiment.regression(hypothesis, variables)
+        read = self._read(hypothesis, variables, group, cells)
 
         def spread(values: Ints) -> Ints:
             grid = np.full(cells.shape, KEEP)
@@ -74,7 +73,7 @@ class Codebook:
 
         shares = {}
         for variable in variables:
-            guessed = guess(code.regression, variable, context)
+            guessed = guess(regression, variable, context)
             needs_reading = (
                 examples.scored & (truth.run.answers != NO_ANSWER) & ~is_kept_with(variable, guessed)
             )
@@ -85,6 +84,22 @@ class Codebook:
             counted = one_each(needs_reading, np.random.default_rng(experiment.seed))
             shares[variable] = Share.of(is_right[counted])
         return shares
+
+    def _read(
+        self, hypothesis: Hypothesis, variables: Variables, group: Group, cells: Bools
+    ) -> dict[ProgramVariable, Ints]:
+        """The values that the sites hold in these cells of the testing sample."""
+        context = factors_at(self.experiment.samples.testing, {}, cells)
+        code = self.code(hypothesis, variables, group)
+        # Variables that go together, such as two counts, would keep each other at a wrong first guess.
+        start: dict[ProgramVariable, Ints] = {}
+        for variable in variables:
+            if len(variables) > 1:
+                start |= self._read(hypothesis, (variable,), group, cells)
+            else:
+                start[variable] = guess(code.regression, variable, context)
+        reader = code.reader(self._side_by_side(self._fitting, group, code.regression.cells))
+        return reader.read(self._side_by_side(self._testing, group, cells), context, start)
 
     def _side_by_side(self, recording: Recording, group: Group, cells: Bools) -> Floats:
         """[cells, the sites' widths together]."""

@@ -22,6 +22,7 @@ from rasp_anchor.tasks.examples import Examples
 
 Factor = ProgramVariable | str  # a variable, TOKEN or PLACE
 Factors = Mapping[Factor, Ints]  # each one's value in some cells. A cell is one position of one input
+Readings = Mapping[ProgramVariable, Ints]
 TOKEN, PLACE = "token", "place"
 
 _RIDGE = 1e-6
@@ -158,14 +159,14 @@ class CodeReader:
     code: Code
     whitening: Floats
 
-    def read(
-        self, activations: Floats, context: Factors, variables: Variables
-    ) -> dict[ProgramVariable, Ints]:
-        """Each variable in each cell. `context` holds the tokens and places, and nothing of the variables."""
-        values = {variable: guess(self.code.regression, variable, context) for variable in variables}
-        # Variables that share a site are read in turn, each with the others' present readings taken out.
-        for _ in range(1 if len(variables) == 1 else 3):
-            for variable in variables:
+    def read(self, activations: Floats, context: Factors, start: Readings) -> dict[ProgramVariable, Ints]:
+        """Each variable in each cell. `context` holds the tokens and places, and `start` a first reading.
+
+        Variables that share a site are read in turn, each with the others' present readings taken out.
+        """
+        values = dict(start)
+        for _ in range(1 if len(values) == 1 else _SWEEPS):
+            for variable in values:
                 cells = dict(context)
                 cells.update(values.items())
                 own_part = activations - self.code(cells) + self.code.part_of(variable, cells)

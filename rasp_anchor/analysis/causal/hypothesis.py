@@ -120,7 +120,7 @@ class Hypothesis:
         return self._own[other, alone]
 
     def first_own_step(self, other: "Hypothesis") -> Variables | None:
-        """The first step with a variable that no head of `other` holds. A last step is too near the answer."""
+        """The first step with a variable that no head of `other` holds. The last is too near the answer."""
         their_heads = [variable for step in other.steps for variable in step]
         for step in self.steps[:-1]:
             for variable in step:
