@@ -1,0 +1,371 @@
+"""Fitting a short function: a formula where one fits, a table otherwise, and a few exceptions to either."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations, count, permutations
+from typing import Any
+
+import numpy as np
+
+from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Levels, Sheet
+from rasp_anchor.analysis.decompile.encoding import partition
+from rasp_anchor.language.values import Bools, Floats, Ints, Value
+
+ENTRY_COST = 0.05  # of one entry of a table
+ERROR_COST = 100  # of getting every answer wrong. So an exception is worth writing if it mends a few in 100
+_NEARLY_ALL = 0.997
+_MOST_EXCEPTIONS = 3
+_MOST_IN_TRIPLES = 8  # columns
+_MODULI = range(2, 13)
+_UNSET = "unset"  # what the first half of a choice gives where its condition fails
+
+# Each with whether the order of its operands matters.
+_ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], bool]] = {
+    "{} + {}": (np.add, False),
+    "{} - {}": (np.subtract, True),
+    "abs({} - {})": (lambda a, b: abs(a - b), False),
+    "max({}, {})": (np.maximum, False),
+    "min({}, {})": (np.minimum, False),
+    "{} * {}": (np.multiply, False),
+}
+_table_numbers = count()
+
+
+def membership(values: Sequence[Value], is_in: Bools, is_out: Bools) -> tuple[Callable[[str], str], Bools, float]:
+    """The shortest test that parts two sets of ordered values: its text given a name, its results, its cost."""
+    places = np.arange(len(values))
+    inside = np.flatnonzero(is_in)
+    outside = np.flatnonzero(is_out)
+    is_ordered = {type(value) for value in values} in ({int}, {float}, {int, float}, {str})
+
+    def written(rest: str) -> Callable[[str], str]:
+        return lambda name: f"{name} {rest}"
+
+    if [type(value) for value in values] == [bool, bool]:
+        return (str if is_in[1] else "not {}".format), is_in, 0.9
+    if len(inside) == 1:
+        return written(f"== {values[inside[0]]!r}"), is_in, 0.9
+    if len(outside) == 1:
+        return written(f"!= {values[outside[0]]!r}"), ~is_out, 0.95
+    if is_ordered and outside[-1] < inside[0]:
+        return written(f"> {values[outside[-1]]!r}"), places > outside[-1], 1.0
+    if is_ordered and inside[-1] < outside[0]:
+        return written(f"<= {values[inside[-1]]!r}"), places <= inside[-1], 1.0
+    if is_ordered and not is_out[inside[0] : inside[-1]].any():
+        low, high = values[inside[0]], values[inside[-1]]
+        return (lambda name: f"{low!r} <= {name} <= {high!r}"), (inside[0] <= places) & (places <= inside[-1]), 1.5
+    sign, listed, holds = ("in", inside, is_in) if len(inside) <= len(outside) else ("not in", outside, ~is_out)
+    return written(f"{sign} {[values[place] for place in listed]!r}"), holds, 1 + 0.25 * len(listed)
+
+
+@dataclass(frozen=True, eq=False)
+class _Term:
+    """A formula, not yet written out, and its result in each of the cells."""
+
+    levels: Floats
+    columns: tuple[Column, ...]
+    cost: float
+    write: Callable[[], Formula]
+    memorised: Bools | None = None  # cells that a table has an entry for, for their sake alone
+
+    @cached_property
+    def codes(self) -> Ints:
+        return np.unique(self.levels, return_inverse=True)[1]
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return bool(self.levels.max() < NOT_A_NUMBER)
+
+
+class Fitter:
+    """Functions from `columns`, in some cells, to the values `wanted` there."""
+
+    def __init__(
+        self,
+        sheet: Sheet,
+        columns: Sequence[Column],
+        cells: Cells,
+        wanted: tuple[Sequence[Value], Ints],
+        price: Callable[[Sequence[Column]], float],
+    ) -> None:
+        """`wanted` is values, and an index into them for each cell."""
+        values, codes = wanted
+        self._sheet = sheet
+        self._price = price
+        self._levels = Levels([False, True, *values, *(value for each in columns for value in each.values)])
+        self._flags = self._levels.of([False, True])
+        self._wanted = self._levels.of(values)[codes]
+        plain = (self._plain(column, cells) for column in columns)
+        self._terms = [term for term in plain if term.codes.any()]
+        self._everywhere = np.ones(len(codes), bool)
+
+    def best(self) -> tuple[Formula, Bools]:
+        """The function with the least sum of length and errors, and the cells in which it is right."""
+        found = self._with_exceptions(self._best(self._simple(self._everywhere)))
+        for rules in (self._of_one, self._of_two, self._of_three):
+            is_plain = found.cost < 2.5
+            if self._is_right(found).mean() < _NEARLY_ALL or not is_plain:
+                rule = self._best([found, *rules(self._everywhere)])
+                found = self._best([found, self._with_exceptions(rule)]) if rule is not found else found
+        return found.write(), self._is_right(found)
+
+    def relabelled(self) -> Formula:
+        """A function of all the columns, one or two, that parts the cells as the wanted values do."""
+        classes = partition(self._wanted)
+        terms = self._terms if len(self._terms) == 1 else self._pairs
+        for term in [*terms, *(coarser for term in terms for coarser in self._coarser(term))]:
+            if partition(term.codes) == classes:
+                return term.write()
+        if len(self._terms) == 1 and self._wanted.max() == 1:
+            self._wanted = self._flags[(self._wanted != np.median(self._wanted)).astype(int)]
+            return self._test_of(self._terms[0], self._everywhere).write()
+        return self._table(self._terms, self._everywhere).write()
+
+    def _is_right(self, term: _Term) -> Bools:
+        is_right: Bools = abs(term.levels - self._wanted) < 1e-7
+        return is_right if term.memorised is None else is_right & ~term.memorised
+
+    def _best(self, terms: Iterator[_Term] | Sequence[_Term], where: Bools | None = None) -> _Term:
+        def loss(term: _Term) -> float:
+            is_wrong = ~self._is_right(term)
+            errors = np.count_nonzero(is_wrong if where is None else is_wrong & where) / len(is_wrong)
+            return ERROR_COST * errors + term.cost + self._price(term.columns)
+
+        return min(terms, key=loss)
+
+    def _with_exceptions(self, rule: _Term) -> _Term:
+        for _ in range(_MOST_EXCEPTIONS):
+            is_wrong = ~self._is_right(rule)
+            if 1 - is_wrong.mean() >= _NEARLY_ALL:
+                break
+            options = [rule]
+            for test in self._marking(is_wrong):
+                where = test.levels == self._flags[1]
+                options.append(self._choice(test, self._best(self._simple(where), where), rule))
+            mended = self._best(options)
+            if mended is rule:
+                break
+            rule = mended
+        return rule
+
+    def _marking(self, is_wrong: Bools) -> list[_Term]:
+        """The few tests that best single out these cells."""
+        tests = list(self._comparisons)
+        for term in self._terms:
+            commonest = _mode(term.levels[is_wrong])
+            tests.append(self._flag("{} == " + _escaped(self._literal(commonest)), [term], term.levels == commonest))
+
+        def excess(test: _Term) -> float:
+            holds = test.levels == self._flags[1]
+            return float((holds & is_wrong).sum() ** 2 / max(holds.sum(), 1))
+
+        return [test for test in sorted(tests, key=excess, reverse=True)[:5] if excess(test)]
+
+    def _simple(self, where: Bools) -> Iterator[_Term]:
+        """A constant, or a column plus a constant."""
+        yield self._constant(_mode(self._wanted[where]))
+        for term in self._terms:
+            yield term
+            offset = _mode((self._wanted - term.levels)[where].round(9))
+            if term.is_numeric and 0 < abs(offset) < NOT_A_NUMBER / 2:
+                yield self._apply(f"{{}} {self._signed(offset)}", [term], term.levels + offset, 0.5)
+
+    def _of_one(self, where: Bools) -> Iterator[_Term]:
+        for term in self._terms:
+            yield from self._functions_of(term, where)
+            for base in self._bases:
+                yield self._added(base, [term], where)
+
+    def _of_two(self, where: Bools) -> Iterator[_Term]:
+        yield from self._pairs
+        tables = [self._table([pair], where) for pair in self._pairs]
+        for place in np.argsort([-self._is_right(table).sum() for table in tables], kind="stable")[:4]:
+            yield from self._functions_of(self._pairs[place], where)
+        for pair in combinations(self._terms, 2):
+            yield self._table(pair, where)
+            for base in self._bases:
+                yield self._added(base, pair, where)
+
+    def _of_three(self, where: Bools) -> Iterator[_Term]:
+        if len(self._terms) > _MOST_IN_TRIPLES:
+            return
+        for pair in self._pairs:
+            for third in self._terms:
+                if third.columns[0] not in pair.columns:
+                    yield self._table([pair, third], where)
+                    if third in self._bases:
+                        yield self._added(third, [pair], where)
+
+    def _functions_of(self, term: _Term, where: Bools) -> Iterator[_Term]:
+        table = self._table([term], where)
+        yield table
+        if np.isin(self._wanted, self._flags).all() and len(np.unique(table.levels)) == 2:
+            yield self._test_of(term, where)
+        if not term.is_numeric or self._wanted.max() >= NOT_A_NUMBER:
+            return
+        yield from self._coarser(term)
+        modulus = int(self._wanted.max()) + 1
+        if modulus > 1:
+            offset = _mode((self._wanted - term.levels) % modulus)
+            shifted = f"({{}} {self._signed(offset)})" if offset else "{}"
+            yield self._apply(f"{shifted} % {modulus}", [term], (term.levels + offset) % modulus, 1.0)
+        slope, offset = np.polyfit(term.levels, self._wanted, 1).round(3) if term.codes.any() else (0, 0)
+        if slope:
+            line = f"{self._literal(slope)} * {{}}" + (f" {self._signed(offset)}" if offset else "")
+            yield self._apply(line, [term], slope * term.levels + offset, 0.9)
+
+    def _coarser(self, term: _Term) -> Iterator[_Term]:
+        for modulus in _MODULI if term.is_numeric else ():
+            yield self._apply(f"{{}} % {modulus}", [term], term.levels % modulus, 0.8)
+            yield self._apply(f"{{}} // {modulus}", [term], term.levels // modulus, 0.8)
+
+    @cached_property
+    def _bases(self) -> list[_Term]:
+        """The columns that the wanted values keep close to."""
+        if self._wanted.max() >= NOT_A_NUMBER:
+            return []
+        spread = {term: _entropy(self._wanted - term.levels) for term in self._terms if term.is_numeric}
+        closest = sorted(spread, key=spread.__getitem__)[:2]
+        return [term for term in closest if spread[term] < _entropy(self._wanted) - 0.3]
+
+    @cached_property
+    def _comparisons(self) -> list[_Term]:
+        tests = [
+            self._flag("{} == {}", [a, b], a.levels == b.levels) for a, b in combinations(self._terms, 2)
+        ]
+        for a, b in permutations((term for term in self._terms if term.columns[0].is_ordered), 2):
+            if a.is_numeric == b.is_numeric:
+                tests.append(self._flag("{} > {}", [a, b], a.levels > b.levels))
+        return [test for test in tests if test.levels.min() < test.levels.max()]
+
+    @cached_property
+    def _pairs(self) -> list[_Term]:
+        numeric = [term for term in self._terms if term.columns[0].is_numeric]
+        results = list(self._comparisons)
+        for template, (function, is_ordered) in _ARITHMETIC.items():
+            for a, b in (permutations if is_ordered else combinations)(numeric, 2):
+                results.append(self._apply(template, [a, b], function(a.levels, b.levels).round(9), 1.0))
+        return results
+
+    def _plain(self, column: Column, cells: Cells) -> _Term:
+        levels = self._levels.of(column.values)[column.codes[cells]]
+        return _Term(levels, (column,), 0.0, lambda: column.as_formula)
+
+    def _constant(self, level: float) -> _Term:
+        return _Term(np.full(len(self._wanted), level), (), 0.1, lambda: Formula(self._literal(level)))
+
+    def _flag(self, template: str, terms: Sequence[_Term], holds: Bools) -> _Term:
+        return self._apply(template, terms, self._flags[holds.astype(np.intp)], 0.8)
+
+    def _apply(self, template: str, terms: Sequence[_Term], levels: Floats, cost: float) -> _Term:
+        def write() -> Formula:
+            return _filled(self._sheet, template, [term.write() for term in terms], cost)
+
+        columns = tuple(dict.fromkeys(column for term in terms for column in term.columns))
+        masks = [term.memorised for term in terms if term.memorised is not None]
+        total = cost + sum(term.cost for term in terms)
+        return _Term(levels, columns, total, write, np.logical_or.reduce(masks) if masks else None)
+
+    def _choice(self, test: _Term, then: _Term, otherwise: _Term) -> _Term:
+        holds = test.levels == self._flags[1]
+        levels = np.where(holds, then.levels, otherwise.levels)
+        choice = self._apply("{1} if {0} else {2}", [test, then, otherwise], levels, 0.3)
+        if otherwise.memorised is None:
+            return choice
+        return replace(choice, memorised=otherwise.memorised & ~holds)
+
+    def _test_of(self, term: _Term, where: Bools) -> _Term:
+        """The wanted values are flags."""
+        is_true = self._table([term], where).levels == self._flags[1]
+        values = [self._levels.value(level) for level in np.unique(term.levels)]
+        is_in = np.bincount(term.codes, is_true) > 0
+        text, holds, cost = membership(values, is_in, ~is_in)
+        template = _escaped(text("\0")).replace("\0", "{0}")
+        return self._apply(template, [term], self._flags[holds.astype(np.intp)][term.codes], cost)
+
+    def _added(self, base: _Term, terms: Sequence[_Term], where: Bools) -> _Term:
+        offsets = self._table(terms, where, (self._wanted - base.levels).round(9))
+        return self._apply("{} + {}", [base, offsets], base.levels + offsets.levels, 0.3)
+
+    def _table(self, terms: Sequence[_Term], where: Bools, wanted: Floats | None = None) -> _Term:
+        """The commonest wanted value for each combination of the terms' values."""
+        results, codes = self._wanted_codes if wanted is None else np.unique(wanted, return_inverse=True)
+        entries = terms[0].codes
+        if len(terms) == 2:
+            entries = np.unique(entries * len(codes) + terms[1].codes, return_inverse=True)[1]
+        pairs, votes = np.unique((entries * len(results) + codes)[where], return_counts=True)
+        by_votes = np.argsort(votes, kind="stable")
+        table = np.zeros(entries.max() + 1, np.intp)
+        support = np.zeros(len(table), np.intp)
+        table[pairs[by_votes] // len(results)] = pairs[by_votes] % len(results)  # the last write wins
+        support[pairs[by_votes] // len(results)] = votes[by_votes]
+        default = np.bincount(table).argmax()
+        is_listed = table != default
+        cost = 1.5 + ENTRY_COST * int(is_listed.sum())
+
+        write = partial(self._write_table, terms, entries, results[table], results[default], cost)
+        columns = tuple(dict.fromkeys(column for term in terms for column in term.columns))
+        is_memorised = is_listed & (support == 1)
+        total = cost + sum(term.cost for term in terms)
+        return _Term(results[table][entries], columns, total, write, is_memorised[entries])
+
+    @cached_property
+    def _wanted_codes(self) -> tuple[Floats, Ints]:
+        results, codes = np.unique(self._wanted, return_inverse=True)
+        return results, codes
+
+    def _write_table(
+        self, terms: Sequence[_Term], entries: Ints, results: Floats, default: float, cost: float
+    ) -> Formula:
+        table = {}
+        for cell, result in zip(np.unique(entries, return_index=True)[1], results, strict=True):
+            arguments = tuple(self._levels.value(term.levels[cell]) for term in terms)
+            if result != default:
+                table[arguments if len(terms) > 1 else arguments[0]] = self._levels.value(result)
+        name = f"TABLE_{next(_table_numbers)}"
+        key = "({}, {})" if len(terms) > 1 else "{}"
+        template = f"{name}.get({key}, {_escaped(self._literal(default))})"
+        formula = _filled(self._sheet, template, [term.write() for term in terms], cost)
+        return replace(formula, lookups={**formula.lookups, name: table})
+
+    def _literal(self, level: float) -> str:
+        return repr(self._levels.value(level))
+
+    def _signed(self, offset: float) -> str:
+        return f"{'+' if offset > 0 else '-'} {self._literal(abs(offset))}"
+
+
+def _filled(sheet: Sheet, template: str, parts: Sequence[Formula], cost: float) -> Formula:
+    """A formula made of others. A RASP function has two operands at most, so parts may become columns."""
+    parts = list(parts)
+    while len(operands := _operands(parts)) > 2:
+        widest = max(parts, key=lambda part: len(part.operands))
+        if len(widest.operands) < 2:  # a choice, with three columns of its own
+            test, then, otherwise = parts
+            chosen = _filled(sheet, f"{{1}} if {{0}} else {_UNSET!r}", [test, then], cost)
+            either = f"{{1}} if {{0}} == {_UNSET!r} else {{0}}"
+            return _filled(sheet, either, [sheet.mapped(chosen).as_formula, otherwise], cost)
+        parts[parts.index(widest)] = sheet.mapped(widest).as_formula
+    text = template.format(*(f"({part.text})" for part in parts))
+    lookups = {name: table for part in parts for name, table in part.lookups.items()}
+    return Formula(text, operands, cost + sum(part.cost for part in parts), lookups)
+
+
+def _operands(parts: Sequence[Formula]) -> tuple[Column, ...]:
+    return tuple(dict.fromkeys(column for part in parts for column in part.operands))
+
+
+def _escaped(text: str) -> str:
+    """For `str.format`, since a token may be a brace."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _mode(levels: Floats) -> float:
+    distinct, counts = np.unique(levels, return_counts=True)
+    return float(distinct[counts.argmax()])
+
+
+def _entropy(levels: Floats) -> float:
+    shares = np.unique(levels, return_counts=True)[1] / len(levels)
+    return float(-shares @ np.log(shares))

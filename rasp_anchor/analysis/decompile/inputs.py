@@ -1,0 +1,147 @@
+"""The inputs of a decompilation: some to search on, and others to test on.
+
+Of a task, only the inputs, the scored positions and the position IDs get past this module.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from tracr.rasp import rasp
+
+from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.origin import Expr
+from rasp_anchor.language.values import Bools, Ints, Value, Vocabulary
+from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.data import task_data
+from rasp_anchor.tasks.examples import PAD, Examples, TokenLists, count_tokens, last_positions, pad
+from rasp_anchor.tasks.outputs import failure, outputs_of
+from rasp_anchor.tasks.program import Program
+from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.splits import RANDOM
+from rasp_anchor.tasks.task import Task
+
+Source = Task | PromptTask | TokenLists
+Scoring = Callable[[Ints, Ints | None], Bools]  # from tokens and position IDs to the scored positions
+
+_DRAWN = 8000
+_FEWEST = 40  # different inputs
+_SEARCH_SHARE = 0.45
+_SEARCH_TOKENS = 50_000
+_MOST_UNSEEN = 500  # tokens of a model that a program is written for, although no input has them
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The labels of these examples only mark the scored positions."""
+
+    frame: Program  # all of a program but its expression: the vocabulary, the length and the positions
+    scoring: Scoring
+    search: Examples
+    test: Examples  # none of them is among the search's
+
+
+def tokens_in(source: Source) -> tuple[Value, ...]:
+    if isinstance(source, Task | PromptTask):
+        return source.vocabulary.tokens
+    if isinstance(source, Program):
+        raise RaspAnchorError("A program has no sampler, and so no inputs. Give a task, or lists of tokens.")
+    try:
+        if any(isinstance(row, str) or not len(row) for row in source) or not len(source):
+            raise TypeError
+        return Vocabulary({token for row in source for token in row}).tokens
+    except TypeError as error:
+        raise RaspAnchorError(
+            "Give the inputs as an ra.Task, or as a list of inputs, each a list of one or more tokens."
+        ) from error
+
+
+def gather(model: Model, source: Source, scored: Expr | None, seed: int) -> Inputs:
+    if scored is not None and not isinstance(scored, rasp.SOp):
+        raise RaspAnchorError(
+            f"`scored` is a {type(scored).__name__}. Give a RASP expression that is true where the output "
+            "is an answer, such as scored=rasp.indices >= 4."
+        )
+    rng = np.random.default_rng([seed, 15])
+    if isinstance(source, Task | PromptTask):
+        frame, scoring, tokens, positions = _of_task(model, source, rng)
+    else:
+        frame, tokens = _of_lists(model, source)
+        scoring, positions = _by_expression(frame, None), None
+    if scored is not None:
+        scoring = _by_expression(frame, scored)
+
+    is_scored = scoring(tokens, positions)
+    if not is_scored.any():
+        raise RaspAnchorError("`scored` is false at every position. Make it true where the output counts.")
+    examples = Examples(frame.vocabulary, (None,), tokens, np.where(is_scored, 0, PAD), positions)
+    examples = examples[is_scored.any(axis=1)]
+    distinct = np.unique(examples.tokens, axis=0, return_index=True)[1]
+    if len(distinct) < _FEWEST:
+        raise RaspAnchorError(
+            f"There are only {len(distinct)} different inputs with a scored position. A program is found on "
+            f"some and tested on others, so give at least {_FEWEST}, and a few thousand if you can."
+        )
+    examples = examples[rng.permutation(distinct)]
+    count = int(min(_SEARCH_SHARE * len(examples), _SEARCH_TOKENS / examples.lengths.mean()))
+    return Inputs(frame, scoring, trimmed(examples[:count]), trimmed(examples[count:]))
+
+
+def trimmed(examples: Examples) -> Examples:
+    """With no more padding than the longest of them needs."""
+    end = int(examples.lengths.max())
+    positions = None if examples.positions is None else examples.positions[:, :, :end]
+    return replace(examples, tokens=examples.tokens[:, :end], labels=examples.labels[:, :end], positions=positions)
+
+
+def _of_lists(model: Model, inputs: TokenLists) -> tuple[Program, Ints]:
+    if model.architecture.position_ids:
+        raise RaspAnchorError("This model's task assigns position IDs. Give that task in place of the lists.")
+    model.rows_by_length(inputs)  # it refuses an input that is too long
+    occurring = tokens_in(inputs)
+    model.vocabulary.indices([occurring])  # and this a token that the model lacks
+    vocabulary = model.vocab if len(model.vocab) <= len(occurring) + _MOST_UNSEEN else occurring
+    frame = Program(expr=rasp.tokens, vocab=vocabulary, max_len=max(map(len, inputs)), causal=model.causal)
+    return frame, pad(frame.vocabulary, inputs)
+
+
+def _of_task(
+    model: Model, task: Task | PromptTask, rng: np.random.Generator
+) -> tuple[Program, Scoring, Ints, Ints | None]:
+    has_ids = bool(model.architecture.position_ids)
+    frame = Program(
+        expr=rasp.tokens,
+        vocab=task.vocabulary.given,
+        max_len=min(task.max_len, model.max_len),
+        causal=model.causal,
+        position_ids=task.position_ids if has_ids else (),
+        assign_positions=task.assign_positions if has_ids else None,
+    )
+    if isinstance(task, PromptTask):
+        prompts = task_data(task)
+        drawn = prompts.draw(rng, _DRAWN, "train")
+
+        def scoring(tokens: Ints, positions: Ints | None) -> Bools:
+            return prompts.try_label(tokens, positions)[0].scored
+
+    else:
+        blind = replace(task, expr=rasp.tokens, splits={}, rivals={}, outcomes=())
+        drawn = task_data(blind, RANDOM).draw(rng, _DRAWN, "train")
+        scoring = _by_expression(task, rasp.indices >= 0 if task.every_position else task.scored)
+    fits = count_tokens(drawn.tokens) <= model.max_len
+    if not fits.any():
+        raise RaspAnchorError(f"The model takes {model.max_len} tokens at most. Give a task with shorter inputs.")
+    drawn = trimmed(drawn[fits])
+    return frame, scoring, drawn.tokens, drawn.positions if has_ids else None
+
+
+def _by_expression(program: Program, marker: Expr | None) -> Scoring:
+    def scoring(tokens: Ints, positions: Ints | None) -> Bools:
+        if marker is None:
+            return last_positions(tokens)
+        outputs = outputs_of(program, marker, tokens, positions, tokens != PAD)
+        if outputs.failed.all():
+            raise failure("`scored`", program, marker, tokens, positions, outputs.failed)
+        return outputs.as_mask("`scored`", "Make it true where the output is an answer, and false elsewhere")
+
+    return scoring

@@ -1,0 +1,294 @@
+"""A found program as the Python that a person would write."""
+
+import ast
+import keyword
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from rasp_anchor.analysis.decompile.columns import (
+    Attention,
+    Column,
+    Condition,
+    Formula,
+    Lookups,
+    Selection,
+    Sheet,
+)
+from rasp_anchor.language.values import Value
+
+ANSWER = "answer"
+_WIDTH = 110
+_CALL = re.compile(r'([\w.]+)\((.*?)\)(\.named\("\w+"\))?')
+_SHIFT = re.compile(r"key == query ([-+]) (\d+)")
+_COMPARISON = re.compile(r"\w+ (==|!=|<=|>=|<|>) (-?[\d.]+|'[^']*')")
+_SAFE_FOR_NONE = re.compile(r"key == (query|\d+|'[^']+')")
+_RESERVED = ("ra", "rasp", "program", "key", "query", "json", "sample", "inputs", "scored")
+_NAMES_OF_OPERATIONS = {ast.Add: "total", ast.Sub: "difference", ast.Mult: "product", ast.Mod: "remainder"}
+_NAMES_OF_COMPARISONS = {ast.Eq: "is_same", ast.Gt: "is_greater"}
+_NAMES_OF_CALLS = {"abs": "distance", "max": "larger", "min": "smaller"}
+
+
+class Listing:
+    """The statements that build `output`, which they call `answer`."""
+
+    def __init__(self, output: Column, sheet: Sheet) -> None:
+        self._sheet = sheet
+        self._output = output
+        self._readers: dict[Column, list[Condition | Column]] = defaultdict(list)
+        for column in output.program:
+            self._note_reads(column)
+        self._taken = set(_RESERVED)
+        self._tables: list[str] = []
+        self._references: dict[Column, str] = {}
+        self._flags: set[Column] = set()  # copies that are written as a copy of the one test on them
+        self._statements: list[tuple[str, str]] = []
+        self.heads: dict[str, Column] = {}  # by name
+        for column in output.program:
+            self._write(column)
+
+    def text(self, comments: Mapping[str, str]) -> str:
+        """`comments` go before the variables that they name."""
+        lines = [*self._tables, ""] if self._tables else []
+        for name, statement in self._statements:
+            if name in comments:
+                lines += textwrap.wrap(comments[name], _WIDTH, initial_indent="# ", subsequent_indent="# ")
+            lines.append(statement)
+        return "\n".join(lines)
+
+    def _note_reads(self, column: Column) -> None:
+        made_by = column.made_by
+        operands = column.operands
+        if isinstance(made_by, Attention):
+            operands = tuple(each for each in (made_by.source, made_by.selection.by) if each)
+            for condition in made_by.selection.conditions:
+                for operand in set(condition.operands):
+                    self._readers[operand].append(condition)
+        for operand in operands:
+            self._readers[operand].append(column)
+
+    def _write(self, column: Column) -> None:
+        made_by = column.made_by
+        is_output = column is self._output
+        if isinstance(made_by, Attention):
+            self._write_head(column, made_by)
+        elif isinstance(made_by, Formula):
+            name = ANSWER if is_output else self._fresh(self._name_of_function(made_by))
+            self._state(column, name, self._function(made_by, name))
+        elif is_output:
+            self._state(column, ANSWER, made_by)
+        else:
+            self._references[column] = made_by
+
+    def _state(self, column: Column | None, name: str, expression: str) -> None:
+        statement = f"{name} = {expression}"
+        if len(statement) > _WIDTH and ") & rasp." in expression:
+            selects = expression.replace(") & rasp.", ")\n    & rasp.")
+            statement = f"{name} = (\n    {selects}\n)"
+        elif len(statement) > _WIDTH and (call := _CALL.fullmatch(expression)):
+            statement = f"{name} = {call[1]}(\n    {call[2]}\n){call[3] or ''}"
+        self._statements.append((name, statement))
+        if column:
+            self._references[column] = name
+
+    # Functions
+
+    def _function(self, formula: Formula, name: str) -> str:
+        references = [self._references[operand] for operand in formula.operands]
+        arguments = [self._noun(operand) for operand in formula.operands]
+        if len(set(arguments)) < len(arguments) or len("".join(arguments)) > 24:
+            arguments = ["x", "y"][: len(arguments)]
+        renaming = {operand.symbol: new for operand, new in zip(formula.operands, arguments, strict=True)}
+        body = self._python(formula.text, renaming, formula.lookups, name)
+        if len(references) == 1:
+            return _tested(references[0], arguments[0], body)
+        return f"rasp.SequenceMap(lambda {', '.join(arguments)}: {body}, {', '.join(references)})"
+
+    def _python(self, text: str, renaming: Mapping[str, str], lookups: Lookups, owner: str) -> str:
+        """The text with its final names and no spare brackets. Its tables are written out."""
+        names = dict(renaming)
+        for table, entries in lookups.items():
+            names[table] = self._fresh(owner.strip("_").upper() + "_TABLE")
+            items = [f"{argument!r}: {result!r}," for argument, result in entries.items()]
+            self._tables.append(wrapped(f"{names[table]} = {{", items, "}"))
+        tree = ast.parse(text, mode="eval")
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):
+                node.id = names.get(node.id, node.id)
+        return ast.unparse(tree)
+
+    def _name_of_function(self, formula: Formula) -> str:
+        top = ast.parse(formula.text, mode="eval").body
+        if isinstance(top, ast.BinOp):
+            return _NAMES_OF_OPERATIONS.get(type(top.op), "quotient")
+        if isinstance(top, ast.Compare) and len(formula.operands) == 2:
+            return _NAMES_OF_COMPARISONS.get(type(top.ops[0]), "is_marked")
+        if isinstance(top, ast.Compare):
+            constant = top.comparators[0]
+            is_equality = isinstance(top.ops[0], ast.Eq) and isinstance(constant, ast.Constant)
+            return f"is_{_word(ast.literal_eval(constant))}" if is_equality else "is_marked"
+        if isinstance(top, ast.Call) and isinstance(top.func, ast.Name):
+            return _NAMES_OF_CALLS.get(top.func.id, "number")
+        return "looked_up" if isinstance(top, ast.Call) else "choice"
+
+    # Heads
+
+    def _write_head(self, column: Column, head: Attention) -> None:
+        test = self._only_test_of(column, head)
+        hint = "_" * column.optional + self._name_of_head(head, test)
+        name = ANSWER if column is self._output else self._fresh(hint)
+        self.heads[name] = column
+        if head.source is None:
+            expression = f"rasp.SelectorWidth({self._selector(head.selection, name)})"
+        elif head.role == "mean":
+            numbers = self._fresh("numbers")
+            self._state(None, numbers, f"rasp.numerical(rasp.Map(float, {self._references[head.source]}))")
+            mean = f"rasp.Aggregate({self._selector(head.selection, name)}, {numbers}, default=0)"
+            expression = f"rasp.numerical({mean})"
+        elif test:
+            noun = self._noun(head.source)
+            body = self._python(test.text, {"key": noun}, {}, name)
+            is_met_by_default = head.default in column.values and test.holds[0, column.values.index(head.default)]
+            flags = _tested(self._references[head.source], noun, body)
+            expression = self._copy(head.selection, flags, True if is_met_by_default else None, name)
+            self._flags.add(column)
+        else:
+            default = head.default if self._needs_default(column, head) else None
+            expression = self._copy(head.selection, self._references[head.source], default, name)
+        self._state(column, name, f'{expression}.named("{name}")')
+
+    def _only_test_of(self, column: Column, head: Attention) -> Condition | None:
+        """If one test is all that is asked of a copy, the head need only carry its result."""
+        readers = set(self._readers[column])
+        test = readers.pop() if len(readers) == 1 and head.role == "copy" else None
+        return test if isinstance(test, Condition) and test.queries is None else None
+
+    def _needs_default(self, column: Column, head: Attention) -> bool:
+        """Whether None would not do."""
+        readers = self._readers[column]
+        if all(isinstance(reader, Column) and isinstance(reader.made_by, Formula) for reader in readers):
+            return column is self._output or head.default in column.values
+        return not all(isinstance(each, Condition) and _SAFE_FOR_NONE.fullmatch(each.text) for each in readers)
+
+    def _copy(self, selection: Selection, source: str, default: Value, name: str) -> str:
+        ending = ")" if default is None else f", default={default!r})"
+        if steps := self._steps(selection):
+            return f"ra.shift({source}{f', {steps}' * (steps != 1)}{ending}"
+        if selection.pick == "all" and len(selection.conditions) == 1 and not selection.conditions[0].queries:
+            [condition] = selection.conditions
+            where = self._references[condition.keys]
+            if condition.keys not in self._flags:
+                noun = self._noun(condition.keys)
+                where = _tested(where, noun, self._python(condition.text, {"key": noun}, {}, name))
+            return f"ra.broadcast({source}, where={where}{ending}"
+        block = "rasp.Aggregate" if selection.pick == "all" else f"ra.{selection.pick}"
+        by = self._references[selection.by] if selection.by else source
+        return f"{block}({self._selector(selection, name)}, {source}{f', by={by}' * (by != source)}{ending}"
+
+    def _steps(self, selection: Selection) -> int:
+        """How far back it looks, if it is a shift."""
+        if len(selection.conditions) != 1:
+            return 0
+        [condition] = selection.conditions
+        shift = _SHIFT.fullmatch(condition.text)
+        if not shift or not condition.keys is condition.queries is self._sheet.indices:
+            return 0
+        return -int(shift[1] + shift[2])
+
+    def _selector(self, selection: Selection, owner: str) -> str:
+        """It gets a statement of its own, and this is its name."""
+        selects = [self._select(condition, owner) for condition in selection.conditions]
+        everything = "rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.TRUE)"
+        name = self._fresh("selected" if selects else "all_in_view")
+        self._state(None, name, " & ".join(selects) or everything)
+        return name
+
+    def _select(self, condition: Condition, owner: str) -> str:
+        keys = self._references[condition.keys]
+        if condition.queries is None:
+            body = "bool(key)" if condition.keys in self._flags else condition.text
+            return f"rasp.Select({keys}, {keys}, lambda key, _: {body})"
+        body = self._python(condition.text, {}, condition.lookups, owner)
+        return f"rasp.Select({keys}, {self._references[condition.queries]}, lambda key, query: {body})"
+
+    # Names
+
+    def _name_of_head(self, head: Attention, test: Condition | None) -> str:
+        selection = head.selection
+        marker = self._marker(selection.conditions)
+        if head.source is None:
+            if [(each.text, each.keys is each.queries) for each in selection.conditions] == [("key == query", True)]:
+                return "copies"
+            return f"count_of_{marker}" if marker else "count" if selection.conditions else "length"
+        noun = self._noun(head.source)
+        tested = _word(_constant_of(test)) if test else None
+        if head.role == "mean":
+            return f"mean_{noun}"
+        if steps := self._steps(selection):
+            distance = f"{abs(steps)}_{'back' if steps > 0 else 'on'}"
+            if tested:
+                return {1: f"after_{tested}", -1: f"before_{tested}"}.get(steps, f"has_{tested}_{distance}")
+            return {1: f"previous_{noun}", -1: f"next_{noun}"}.get(steps, f"{noun}_{distance}")
+        if tested:
+            return f"found_{tested}"
+        if selection.pick == "all":
+            return f"{noun}_at_{marker}" if marker else f"matched_{noun}"
+        if selection.by and selection.by.optional:
+            return f"{'commonest' if selection.pick == 'greatest' else 'rarest'}_{noun}"
+        return f"{selection.pick}_{noun}" + f"_at_{marker}" * bool(marker)
+
+    def _marker(self, conditions: Sequence[Condition]) -> str:
+        """A word for the positions, if one test of equality picks them out."""
+        if len(conditions) != 1 or _constant_of(conditions[0]) is None:
+            return ""
+        return _word(_constant_of(conditions[0]))
+
+    def _noun(self, column: Column) -> str:
+        if column is self._sheet.tokens:
+            return "token"
+        if column in self._sheet.places:
+            return "index" if column is self._sheet.indices else "position"
+        return self._references[column]
+
+    def _fresh(self, hint: str) -> str:
+        names = (hint if number == 1 else f"{hint}_{number}" for number in count(1))
+        name = next(name for name in names if name not in self._taken and not keyword.iskeyword(name))
+        self._taken.add(name)
+        return name
+
+
+def _tested(reference: str, argument: str, body: str) -> str:
+    """A function of one S-op. tracr writes a comparison with a constant as an operator."""
+    if body == argument:
+        return reference
+    if _COMPARISON.fullmatch(body) and body.startswith(argument + " "):
+        return reference + body.removeprefix(argument)
+    return f"rasp.Map(lambda {argument}: {body}, {reference})"
+
+
+def _constant_of(condition: Condition) -> Value:
+    """The c of `key == c`, or None."""
+    is_equality = condition.queries is None and condition.text.startswith("key == ")
+    return condition.keys.values[int(condition.holds.argmax())] if is_equality else None
+
+
+def _word(value: Value) -> str:
+    """A value as part of a name."""
+    signs = {"(": "open", ")": "close", None: "mark"}
+    spelt = signs.get(value, re.sub(r"^-(?=\d)", "minus_", str(value)))
+    return re.sub(r"[^A-Za-z0-9]+", "_", spelt).strip("_")[:16] or "mark"
+
+
+def wrapped(opening: str, items: Sequence[str], closing: str) -> str:
+    """Items that end in commas, on one line if they fit."""
+    one_line = opening + " ".join(items).removesuffix(",") + closing
+    if len(one_line) <= _WIDTH:
+        return one_line
+    lines = [opening, "   "]
+    for item in items:
+        if len(lines[-1]) + len(item) >= _WIDTH:
+            lines.append("   ")
+        lines[-1] += " " + item
+    return "\n".join([*lines, closing])
