@@ -5,6 +5,7 @@ These names, and the few in `programs` that docs/reference.md lists, are the pub
 
 from rasp_anchor import compiling
 from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.decompile.decompilation import decompile
 from rasp_anchor.analysis.function_vectors.extraction import function_vectors
 from rasp_anchor.analysis.state_tracking.signatures import signature
 from rasp_anchor.checking.prove import prove
@@ -50,6 +51,7 @@ __all__ = [
     "compare",
     "compile",
     "compiling",
+    "decompile",
     "explain",
     "export",
     "first",

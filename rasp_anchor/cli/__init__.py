@@ -12,7 +12,7 @@ import typer
 from rasp_anchor.errors import RaspAnchorError
 
 # In --help, before the rest.
-_FIRST = ("list", "run", "explain", "compile", "verify", "data", "train", "compare")
+_FIRST = ("list", "run", "explain", "compile", "verify", "data", "train", "compare", "decompile")
 
 
 def build_app() -> typer.Typer:

@@ -3,13 +3,14 @@
 from markupsafe import Markup
 
 from rasp_anchor.analysis.causal.records import Comparison
+from rasp_anchor.analysis.decompile.records import Decompilation
 from rasp_anchor.analysis.state_tracking.signatures import Signature
 from rasp_anchor.display import draw
 from rasp_anchor.language.interpreter import interpret
 from rasp_anchor.language.origin import given_name, origins, walk
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
-from rasp_anchor.report import comparison, signatures
+from rasp_anchor.report import comparison, decompilation, signatures
 from rasp_anchor.report.diagram import diagram
 from rasp_anchor.report.explain import Explanation
 from rasp_anchor.report.page import render
@@ -17,6 +18,7 @@ from rasp_anchor.report.source import listings
 from rasp_anchor.tasks.program import Program
 
 draw.register(Comparison, comparison.fragment)
+draw.register(Decompilation, decompilation.fragment)
 draw.register(Signature, signatures.fragment)
 
 

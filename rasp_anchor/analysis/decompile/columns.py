@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from rasp_anchor.language.values import Bools, Floats, Ints, Value
+from rasp_anchor.language.values import Bools, Floats, Ints, Value, as_objects
 from rasp_anchor.tasks.examples import PAD, Examples, Labels
 
 Cells = tuple[Ints, Ints]  # rows and positions. A cell is one position of one input
@@ -18,6 +18,7 @@ NOT_A_NUMBER = 1e12  # the levels of text, flags and None start here
 _HEAD_COST = 2.0  # costs are in units of one comparison
 _PICK_COST = 0.5
 _MEAN_COST = 1.0
+_MISMATCH_COST = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Condition:
         """[cells, keys], with each cell as the query."""
         keys = self.keys.codes[cells[0]]
         if self.queries is None:
-            return self.holds[0].take(keys)
+            return np.asarray(self.holds[0].take(keys))
         row_starts = self.queries.codes[cells] * self.holds.shape[1]
         return np.asarray(self.holds.take(row_starts[:, None] + keys))
 
@@ -107,6 +108,10 @@ class Column:
         return Formula(self.symbol, (self,))
 
     @property
+    def head(self) -> Attention | None:
+        return self.made_by if isinstance(self.made_by, Attention) else None
+
+    @property
     def operands(self) -> tuple["Column", ...]:
         return () if isinstance(self.made_by, str) else self.made_by.operands
 
@@ -123,6 +128,15 @@ class Column:
     def is_ordered(self) -> bool:
         return self.is_numeric or all(isinstance(value, str) for value in self.values)
 
+    @cached_property
+    def unit(self) -> str | None:
+        """Whether its values are tokens or places, if that is plain."""
+        if isinstance(self.made_by, str):
+            return "token" if self.made_by == "rasp.tokens" else "place"
+        if isinstance(self.made_by, Formula):
+            return None
+        return self.made_by.source.unit if self.made_by.source else "place"
+
     @property
     def nothing(self) -> Value:
         """What a copy of it gives where nothing is selected. Unlike None, a function gets to see this."""
@@ -138,6 +152,11 @@ def needed_by(columns: Iterable[Column]) -> tuple[Column, ...]:
 def length_of(columns: Iterable[Column]) -> float:
     """The length of the program that makes these columns."""
     return sum(part.made_by.cost for part in needed_by(columns) if not isinstance(part.made_by, str))
+
+
+def mismatch(first: Column, second: Column) -> float:
+    """The further cost of comparing a token with a place."""
+    return _MISMATCH_COST * ({first.unit, second.unit} == {"token", "place"})
 
 
 def is_quantity(value: Value) -> bool:
@@ -220,11 +239,10 @@ class Sheet:
         sizes = [len(operand.values) for operand in operands]
         combined = np.ravel_multi_index([operand.codes[self.cells] for operand in operands], sizes)
         occurring, which = np.unique(combined, return_inverse=True)
+        by_operand = zip(operands, np.unravel_index(occurring, sizes), strict=True)
+        calls = zip(*(as_objects(operand.values)[codes] for operand, codes in by_operand), strict=True)
         results = Labels()
-        codes = results.codes(
-            function(*(operand.values[code] for operand, code in zip(operands, codes, strict=True)))
-            for codes in zip(*np.unravel_index(occurring, sizes), strict=True)
-        )
+        codes = results.codes(None if None in call else function(*call) for call in calls)
         whole = Formula(formula.text, operands, formula.cost, formula.lookups)
         return self._column(whole, results.values, codes[which])
 
@@ -247,7 +265,9 @@ class Sheet:
             chosen = self.chosen(head.selection)[self.cells]
             values = Labels(source.values)
             [default] = values.codes([head.default])
-            return self._column(head, values.values, np.where(chosen < 0, default, source.codes[rows, chosen]))
+            return self._column(
+                head, values.values, np.where(chosen < 0, default, source.codes[rows, chosen])
+            )
         selected = self.selected(head.selection.conditions, self.cells)
         counts = np.count_nonzero(selected, axis=1)
         if source is None:
@@ -260,7 +280,7 @@ class Sheet:
     def _column(self, made_by: Formula | Attention | str, values: Sequence[Value], codes: Ints) -> Column:
         """`codes` has an entry for each cell. Only values that occur are kept, in order if they have one."""
         occurring = np.flatnonzero(np.bincount(codes))
-        kept = [values[code] for code in occurring]
+        kept = [values[code] for code in occurring.tolist()]
         order = np.argsort(Levels(kept).of(kept), kind="stable")
         renumbered = np.zeros(len(values), np.int32)
         renumbered[occurring[order]] = np.arange(len(order))

@@ -1,11 +1,12 @@
 """The tests on a key, or on a key and a query, that the attended positions nearly all pass."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from rasp_anchor.analysis.decompile.columns import Cells, Column, Condition, Levels, Sheet
+from rasp_anchor.analysis.decompile.columns import Cells, Column, Condition, Levels, Sheet, mismatch
 from rasp_anchor.analysis.decompile.formulas import ENTRY_COST, membership
 from rasp_anchor.language.values import Bools, Floats, Ints
 
@@ -31,10 +32,10 @@ def suggested(
         attended = key.codes[cells[0][queries], keys]
         size = len(key.values)
         in_view = np.bincount(key.codes[cells[0]][visible], minlength=size)
-        found += _on_keys(key, np.bincount(attended, weights, size), in_view)
+        found += _on_keys(key, np.bincount(attended, weights, size).astype(float), in_view)
         for query in (query for query in columns if len(query.values) * size <= _MOST_PAIRS):
             pairs = query.codes[cells][queries] * size + attended
-            joint = np.bincount(pairs, weights, len(query.values) * size).reshape(-1, size)
+            joint = np.bincount(pairs, weights, len(query.values) * size).astype(float).reshape(-1, size)
             conditions = [*_comparisons(key, query, joint), *_by_table(key, query, joint, is_exact)]
             found += [each for each in conditions if joint[each.holds].sum() >= _LEAST_RECALL * joint.sum()]
     return [sheet.condition(condition) for condition in found if not condition.holds.all()]
@@ -49,6 +50,17 @@ def same(sheet: Sheet, column: Column, offset: int = 0) -> Condition:
     """The key has the query's value, plus `offset`."""
     levels = Levels(column.values).of(column.values)
     return sheet.condition(_at_offset(column, column, levels - levels[:, None], offset))
+
+
+def asked_only_at(sheet: Sheet, column: Column, cells: Cells) -> Condition | None:
+    """The query has one of the values that it has in these cells. None if that is no limit."""
+    is_in = np.bincount(column.codes[cells], minlength=len(column.values)) > 0
+    if is_in.all():
+        return None
+    text, holds, cost = membership(column.values, is_in, ~is_in)
+    return sheet.condition(
+        Condition(text("query"), column, column, holds[:, None] & np.ones_like(holds), cost / 3)
+    )
 
 
 def _on_keys(keys: Column, attended: Floats, in_view: Ints) -> Iterator[Condition]:
@@ -85,7 +97,9 @@ def _comparisons(keys: Column, queries: Column, joint: Floats) -> Iterator[Condi
         sums = key_levels + query_levels
         for total in _commonest(sums, joint, 1):
             relations.append(Condition(f"key == {total} - query", keys, queries, sums == total, 1.5))
-    is_comparable = are_numbers or (keys.is_ordered and queries.is_ordered and keys.nothing == queries.nothing)
+    is_comparable = are_numbers or (
+        keys.is_ordered and queries.is_ordered and keys.nothing == queries.nothing
+    )
     for sign, compare in _ORDERS.items():
         if is_comparable or sign == "!=":
             relations.append(Condition(f"key {sign} query", keys, queries, compare(differences, 0), 1.05))
@@ -94,6 +108,7 @@ def _comparisons(keys: Column, queries: Column, joint: Floats) -> Iterator[Condi
         window = (-reach <= differences) & (differences <= 0)
         relations.append(Condition(f"query - {reach} <= key <= query", keys, queries, window, 2.0))
     for relation in relations:
+        relation = replace(relation, cost=relation.cost + mismatch(keys, queries))
         yield relation
         yield from _with_exceptions(relation, joint)
 

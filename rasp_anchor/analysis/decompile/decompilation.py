@@ -90,7 +90,8 @@ def decompile(
         f"Decompiled by rasp_anchor. It gives {outcome.agreement.value:.1%} of the model's answers on inputs "
         f"that the search never saw. {status} the tests of `compare`."
     )
-    text = program_file(summary, best.listing.text(_comments(best, search)), sample)
+    listing = best.listing.text(_comments(best, search))
+    text = program_file(summary, listing, sample)
     evidence = best.evidence
     return Decompilation(
         explained=outcome.passes,
@@ -98,6 +99,7 @@ def decompile(
         answers=outcome.agreement,
         reason=reason,
         source=text,
+        listing=listing,
         statements=best.listing.text({}),
         variables=evidence.variables if evidence else [],
         completeness=evidence.completeness if evidence else None,
@@ -116,7 +118,9 @@ def decompile(
 
 def _check(model: Model, budget: float, seed: int) -> None:
     if not isinstance(model, Model):
-        raise RaspAnchorError(f"Cannot decompile a {type(model).__name__}. Give a model, such as ra.load(path).")
+        raise RaspAnchorError(
+            f"Cannot decompile a {type(model).__name__}. Give a model, such as ra.load(path)."
+        )
     if not isinstance(budget, Real) or not budget > 0:
         raise RaspAnchorError(f"The budget is {budget!r}. Give a number of seconds above 0.")
     if not isinstance(seed, Integral) or seed < 0:
@@ -187,13 +191,15 @@ def _test(search: Search, trial: Trial, inputs: Inputs, clock: _Clock) -> list[_
 def _reason(tested: _Tested, observation: Observation) -> str:
     outcome = tested.outcome
     if observation.is_guessing:
-        return "Its attention only tips near ties between answers, as in an untrained model, so no claim is made."
+        return "Its attention only tips near ties, as in an untrained model, so no claim is made."
     if outcome.judgement:
         return outcome.judgement.reason
     if outcome.refusal:
         return f"The program could not be tested. {outcome.refusal}"
     if outcome.agreement.count < THRESHOLDS.accuracy * outcome.agreement.total:
-        return f"The program gives under {THRESHOLDS.accuracy:.0%} of the model's answers: {outcome.agreement}."
+        return (
+            f"The program gives under {THRESHOLDS.accuracy:.0%} of the model's answers: {outcome.agreement}."
+        )
     return "The token and the position settle nearly all of its answers, so there is no attention to explain."
 
 
@@ -227,10 +233,14 @@ def _comments(tested: _Tested, search: Search) -> dict[str, str]:
         assert isinstance(column.made_by, Attention)
         suggesting = search.heads.get(column) or search.heads.get(column.made_by.selection, [])
         if column.optional:
-            comments[name] = "RASP has to count for this. The model need not, and the underscore says so."
+            comments[name] = (
+                "RASP needs a head for this. The model need not have one, and the underscore says so."
+            )
         elif name in judged and judged[name].found:
             helping = [head for step, heads in helpers.items() if name in step.split(" + ") for head in heads]
-            comments[name] = f"Carried by {judged[name].site}" + f", with help from {' + '.join(helping)}" * bool(helping)
+            comments[name] = (
+                f"Carried by {judged[name].site}" + f", with help from {' + '.join(helping)}" * bool(helping)
+            )
         elif suggesting:
             comments[name] = f"Suggested by {' + '.join(map(str, suggesting))}, but not confirmed"
         else:

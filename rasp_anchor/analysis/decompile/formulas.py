@@ -15,6 +15,8 @@ from rasp_anchor.language.values import Bools, Floats, Ints, Value
 ENTRY_COST = 0.05  # of one entry of a table
 ERROR_COST = 100  # of getting every answer wrong. So an exception is worth writing if it mends a few in 100
 _NEARLY_ALL = 0.997
+_PLAIN = 2.5  # the cost of a formula that no other could much improve on
+_LONG = 4.0
 _MOST_EXCEPTIONS = 3
 _MOST_IN_TRIPLES = 8  # columns
 _MODULI = range(2, 13)
@@ -32,8 +34,10 @@ _ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], bool]] = {
 _table_numbers = count()
 
 
-def membership(values: Sequence[Value], is_in: Bools, is_out: Bools) -> tuple[Callable[[str], str], Bools, float]:
-    """The shortest test that parts two sets of ordered values: its text given a name, its results, its cost."""
+def membership(
+    values: Sequence[Value], is_in: Bools, is_out: Bools
+) -> tuple[Callable[[str], str], Bools, float]:
+    """The shortest test that parts two sets of values: its text given a name, its results, and its cost."""
     places = np.arange(len(values))
     inside = np.flatnonzero(is_in)
     outside = np.flatnonzero(is_out)
@@ -54,9 +58,22 @@ def membership(values: Sequence[Value], is_in: Bools, is_out: Bools) -> tuple[Ca
         return written(f"<= {values[inside[-1]]!r}"), places <= inside[-1], 1.0
     if is_ordered and not is_out[inside[0] : inside[-1]].any():
         low, high = values[inside[0]], values[inside[-1]]
-        return (lambda name: f"{low!r} <= {name} <= {high!r}"), (inside[0] <= places) & (places <= inside[-1]), 1.5
-    sign, listed, holds = ("in", inside, is_in) if len(inside) <= len(outside) else ("not in", outside, ~is_out)
-    return written(f"{sign} {[values[place] for place in listed]!r}"), holds, 1 + 0.25 * len(listed)
+        return (
+            (lambda name: f"{low!r} <= {name} <= {high!r}"),
+            (inside[0] <= places) & (places <= inside[-1]),
+            1.5,
+        )
+    sign, listed, holds = (
+        ("in", inside, is_in) if len(inside) <= len(outside) else ("not in", outside, ~is_out)
+    )
+    return written(f"{sign} {[values[place] for place in listed.tolist()]!r}"), holds, 1 + 0.25 * len(listed)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    formula: Formula
+    columns: tuple[Column, ...]  # those of the given ones that it reads
+    is_right: Bools
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,31 +117,36 @@ class Fitter:
         self._terms = [term for term in plain if term.codes.any()]
         self._everywhere = np.ones(len(codes), bool)
 
-    def best(self) -> tuple[Formula, Bools]:
-        """The function with the least sum of length and errors, and the cells in which it is right."""
+    def best(self) -> Fitted:
+        """The function with the least sum of length and errors."""
         found = self._with_exceptions(self._best(self._simple(self._everywhere)))
         for rules in (self._of_one, self._of_two, self._of_three):
-            is_plain = found.cost < 2.5
-            if self._is_right(found).mean() < _NEARLY_ALL or not is_plain:
-                rule = self._best([found, *rules(self._everywhere)])
-                found = self._best([found, self._with_exceptions(rule)]) if rule is not found else found
-        return found.write(), self._is_right(found)
+            if self._is_right(found).mean() < _NEARLY_ALL or found.cost > _PLAIN:
+                rule = self._best([found, *filter(self._is_worth_reading, rules(self._everywhere))])
+                found = found if rule is found else self._with_exceptions(rule)
+        return Fitted(found.write(), found.columns, self._is_right(found))
 
     def relabelled(self) -> Formula:
         """A function of all the columns, one or two, that parts the cells as the wanted values do."""
-        classes = partition(self._wanted)
+        classes = partition(self._wanted_codes[1])
         terms = self._terms if len(self._terms) == 1 else self._pairs
-        for term in [*terms, *(coarser for term in terms for coarser in self._coarser(term))]:
+        coarser = [each for term in terms for each in self._coarser(term)]
+        for term in [*terms, *coarser]:
             if partition(term.codes) == classes:
                 return term.write()
         if len(self._terms) == 1 and self._wanted.max() == 1:
-            self._wanted = self._flags[(self._wanted != np.median(self._wanted)).astype(int)]
+            self._wanted = self._flags[(self._wanted != _mode(self._wanted)).astype(int)]
+            del self._wanted_codes
             return self._test_of(self._terms[0], self._everywhere).write()
         return self._table(self._terms, self._everywhere).write()
 
     def _is_right(self, term: _Term) -> Bools:
         is_right: Bools = abs(term.levels - self._wanted) < 1e-7
         return is_right if term.memorised is None else is_right & ~term.memorised
+
+    def _is_worth_reading(self, term: _Term) -> bool:
+        """A long table that is often wrong explains nothing."""
+        return term.cost <= _LONG or bool(self._is_right(term).mean() > 0.85)
 
     def _best(self, terms: Iterator[_Term] | Sequence[_Term], where: Bools | None = None) -> _Term:
         def loss(term: _Term) -> float:
@@ -154,7 +176,9 @@ class Fitter:
         tests = list(self._comparisons)
         for term in self._terms:
             commonest = _mode(term.levels[is_wrong])
-            tests.append(self._flag("{} == " + _escaped(self._literal(commonest)), [term], term.levels == commonest))
+            tests.append(
+                self._flag("{} == " + _escaped(self._literal(commonest)), [term], term.levels == commonest)
+            )
 
         def excess(test: _Term) -> float:
             holds = test.levels == self._flags[1]
@@ -286,7 +310,9 @@ class Fitter:
 
     def _added(self, base: _Term, terms: Sequence[_Term], where: Bools) -> _Term:
         offsets = self._table(terms, where, (self._wanted - base.levels).round(9))
-        return self._apply("{} + {}", [base, offsets], base.levels + offsets.levels, 0.3)
+        # As a column of its own, the table passes None on without an error.
+        own = replace(offsets, write=lambda: self._sheet.mapped(offsets.write()).as_formula)
+        return self._apply("{} + {}", [base, own], base.levels + offsets.levels, 0.3)
 
     def _table(self, terms: Sequence[_Term], where: Bools, wanted: Floats | None = None) -> _Term:
         """The commonest wanted value for each combination of the terms' values."""
@@ -318,14 +344,17 @@ class Fitter:
     def _write_table(
         self, terms: Sequence[_Term], entries: Ints, results: Floats, default: float, cost: float
     ) -> Formula:
+        """An argument that was never seen gives None, unless most that were give the same."""
+        has_default = len(results) > 6 and (results == default).mean() > 0.6
         table = {}
         for cell, result in zip(np.unique(entries, return_index=True)[1], results, strict=True):
             arguments = tuple(self._levels.value(term.levels[cell]) for term in terms)
-            if result != default:
+            if result != default or not has_default:
                 table[arguments if len(terms) > 1 else arguments[0]] = self._levels.value(result)
         name = f"TABLE_{next(_table_numbers)}"
         key = "({}, {})" if len(terms) > 1 else "{}"
-        template = f"{name}.get({key}, {_escaped(self._literal(default))})"
+        otherwise = f", {_escaped(self._literal(default))}" if has_default else ""
+        template = f"{name}.get({key}{otherwise})"
         formula = _filled(self._sheet, template, [term.write() for term in terms], cost)
         return replace(formula, lookups={**formula.lookups, name: table})
 

@@ -5,6 +5,7 @@ Of a task, only the inputs, the scored positions and the position IDs get past t
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from tracr.rasp import rasp
@@ -13,7 +14,7 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints, Value, Vocabulary
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.data import task_data
+from rasp_anchor.tasks.data import TaskData, task_data
 from rasp_anchor.tasks.examples import PAD, Examples, TokenLists, count_tokens, last_positions, pad
 from rasp_anchor.tasks.outputs import failure, outputs_of
 from rasp_anchor.tasks.program import Program
@@ -75,7 +76,7 @@ def gather(model: Model, source: Source, scored: Expr | None, seed: int) -> Inpu
     if not is_scored.any():
         raise RaspAnchorError("`scored` is false at every position. Make it true where the output counts.")
     examples = Examples(frame.vocabulary, (None,), tokens, np.where(is_scored, 0, PAD), positions)
-    examples = examples[is_scored.any(axis=1)]
+    examples = examples[np.flatnonzero(is_scored.any(axis=1))]
     distinct = np.unique(examples.tokens, axis=0, return_index=True)[1]
     if len(distinct) < _FEWEST:
         raise RaspAnchorError(
@@ -91,13 +92,15 @@ def trimmed(examples: Examples) -> Examples:
     """With no more padding than the longest of them needs."""
     end = int(examples.lengths.max())
     positions = None if examples.positions is None else examples.positions[:, :, :end]
-    return replace(examples, tokens=examples.tokens[:, :end], labels=examples.labels[:, :end], positions=positions)
+    return replace(
+        examples, tokens=examples.tokens[:, :end], labels=examples.labels[:, :end], positions=positions
+    )
 
 
 def _of_lists(model: Model, inputs: TokenLists) -> tuple[Program, Ints]:
     if model.architecture.position_ids:
         raise RaspAnchorError("This model's task assigns position IDs. Give that task in place of the lists.")
-    model.rows_by_length(inputs)  # it refuses an input that is too long
+    model.rows_by_length(list(inputs))  # it refuses an input that is too long
     occurring = tokens_in(inputs)
     model.vocabulary.indices([occurring])  # and this a token that the model lacks
     vocabulary = model.vocab if len(model.vocab) <= len(occurring) + _MOST_UNSEEN else occurring
@@ -120,19 +123,22 @@ def _of_task(
     if isinstance(task, PromptTask):
         prompts = task_data(task)
         drawn = prompts.draw(rng, _DRAWN, "train")
-
-        def scoring(tokens: Ints, positions: Ints | None) -> Bools:
-            return prompts.try_label(tokens, positions)[0].scored
-
+        scoring: Scoring = partial(_responses, prompts)
     else:
         blind = replace(task, expr=rasp.tokens, splits={}, rivals={}, outcomes=())
         drawn = task_data(blind, RANDOM).draw(rng, _DRAWN, "train")
         scoring = _by_expression(task, rasp.indices >= 0 if task.every_position else task.scored)
     fits = count_tokens(drawn.tokens) <= model.max_len
     if not fits.any():
-        raise RaspAnchorError(f"The model takes {model.max_len} tokens at most. Give a task with shorter inputs.")
+        raise RaspAnchorError(
+            f"The model takes {model.max_len} tokens at most. Give a task with shorter inputs."
+        )
     drawn = trimmed(drawn[fits])
     return frame, scoring, drawn.tokens, drawn.positions if has_ids else None
+
+
+def _responses(prompts: TaskData, tokens: Ints, positions: Ints | None) -> Bools:
+    return prompts.try_label(tokens, positions)[0].scored
 
 
 def _by_expression(program: Program, marker: Expr | None) -> Scoring:

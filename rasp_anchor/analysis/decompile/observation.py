@@ -116,6 +116,6 @@ class Observation:
         cells = cells_of(examples.tokens != PAD)
         outputs = self.run[head][cells]
         means = np.zeros_like(self.run[head])
-        factors = [examples.tokens, places_of(examples), examples.scored]
+        factors = [examples.tokens, places_of(examples), examples.scored.astype(int)]
         means[cells] = outputs - unexplained(outputs, [Groups(factor[cells]) for factor in factors])
         return means[: len(self._few)]

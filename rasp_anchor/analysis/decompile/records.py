@@ -40,7 +40,8 @@ class Decompilation(Drawable):
     answers: Share  # `agreement`, with its count and interval
     reason: str
     source: str  # the whole Python file
-    statements: str  # the part of it that builds the S-op, without comments
+    listing: str  # the part of it that builds the S-op
+    statements: str  # that without its comments, and so the same for models that run the same program
     variables: list[VariableEvidence]  # the judge's evidence on each of its heads, if it was judged
     completeness: Completeness | None
     others: list[OtherProgram]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
@@ -36,6 +36,7 @@ _LEAST_GAIN = 0.04  # of a head's variance, for a column to be a candidate
 _SHIFTS = (1, 2, 3, -1, -2)  # always tried: a head that covers two of these fits no selector well
 _FEW_VALUES = 4  # each of so few may be counted
 _GOOD = 0.985  # of the answers. Under this, a further head is looked for
+_PROMISING = 0.8
 _ROUNDS = 3
 _EXACT_OVERLAP = 0.9999
 
@@ -172,7 +173,7 @@ class Search:
         if fits[0].overlap > 0.98:
             exact = [column for column in options if self._is_all_of(encoding, column, cells)]
             if exact:
-                fewest = min(exact, key=lambda column: len(column.values) * (column.made_by.role == "copy"))
+                fewest = min(exact, key=_values_copied)
                 return {self._coarsened(fewest, encoding, cells): 0.0}, True
         if encoding.is_settled:
             return {}, self._is_exact
@@ -225,7 +226,7 @@ class Search:
             else:
                 wanted = [(distinct.tolist(), codes)]
             for values in wanted:
-                formula, _ = Fitter(sheet, [source], self._anywhere, values, self.price).best()
+                formula = Fitter(sheet, [source], self._anywhere, values, self.price).best().formula
                 yield sheet.made(Attention("mean", selection, sheet.mapped(formula)))
 
     def _is_all_of(self, encoding: Encoding, column: Column, cells: Cells) -> bool:
@@ -288,7 +289,29 @@ class Search:
                 break
             columns += further
             unanswered = ~best.is_right
+        best = min(found, key=lambda candidate: candidate.loss)
+        if isinstance(best.output.made_by, Formula) and best.accuracy > _PROMISING:
+            found += self._variants(best, columns)
         return sorted(found, key=lambda candidate: candidate.loss)
+
+    def _variants(self, best: Candidate, columns: Sequence[Column]) -> Iterator[Candidate]:
+        """A function is fitted greedily, so try each of its heads alone, and others in its place."""
+        given = [column for column in columns if not _last_heads(column)]
+        heads = list(dict.fromkeys(_last_heads(best.output)))
+        for head in heads:
+            if self._keep_going("the answer"):
+                yield self._function_of([*given, head])
+        if self._is_exact:
+            return
+        selections = self._finding_the_answer(~self._function_of(given).is_right)
+        fetched = [self.sheet.copy(selection, self.sheet.tokens) for selection in selections]
+        others = list(dict.fromkeys([*columns, *fetched]))
+        for _ in range(_ROUNDS):
+            others = [column for column in others if column not in heads[:1]]
+            if heads and self._keep_going("the answer"):
+                variant = self._function_of(others)
+                heads = _last_heads(variant.output)
+                yield variant
 
     def _finding_the_answer(self, wanted: Bools) -> list[Selection]:
         """Selections of a position whose token is the answer. Soft heads can do that and look like none."""
@@ -301,11 +324,23 @@ class Search:
         is_there = holds_it.any(axis=1)
         if is_there.sum() < max(30, len(is_there) / 2) or not self._keep_going("the answer"):
             return []
-        copies = replace(sheet.count(same(sheet, sheet.tokens)), optional=True)
-        columns = [*self._before_last_heads, copies]
+        known = self._before_last_heads
         marks = holds_it[is_there].astype(float)
-        fits = fitting(sheet, columns, some_of(cells, is_there), marks, self.price, any_will_do=True)
+        cells = some_of(cells, is_there)
+        fits = fitting(sheet, known, cells, marks, self.price, rankings=self._rankings, any_will_do=True)
         return [fit.selection for fit in fits[:_SELECTIONS_A_HEAD]]
+
+    @cached_property
+    def _rankings(self) -> list[Column]:
+        """What a trained head can prefer in one step: the commonest token, or the one nearest to its own."""
+        sheet = self.sheet
+        rankings = [replace(sheet.count(same(sheet, sheet.tokens)), optional=True)]
+        if not sheet.causal and sheet.tokens.is_numeric:
+            question = replace(sheet.copy(Selection((), "last"), sheet.tokens), optional=True)
+            for column in (column for column in self._before_last_heads if column.unit == "token"):
+                distance = f"abs({column.symbol} - {question.symbol})"
+                rankings.append(sheet.mapped(Formula(distance, (column, question), 0.5)))
+        return rankings
 
     def _ending_with(
         self, selection: Selection, columns: Sequence[Column], found: Sequence[Candidate]
@@ -339,19 +374,21 @@ class Search:
             keys = some_of((self._scored[0], chosen), is_found)
             wanted = (examples.values, answers[is_found])
             fitter = Fitter(self.sheet, self._before_last_heads, keys, wanted, self.price)
-            formula, is_right[is_found] = fitter.best()
+            fitted = fitter.best()
+            formula = fitted.formula
+            is_right[is_found] = fitted.is_right
         head = Attention("copy", selection, self.sheet.mapped(formula), default)
         return self._candidate(self.sheet.made(head), is_right)
 
     def _function_of(self, columns: Sequence[Column]) -> Candidate:
         examples = self.observation.examples
         wanted = (examples.values, examples.labels[self._scored])
-        formula, is_right = Fitter(self.sheet, columns, self._scored, wanted, self.price).best()
-        output = self.sheet.mapped(formula)
+        fitted = Fitter(self.sheet, columns, self._scored, wanted, self.price).best()
+        output = self.sheet.mapped(fitted.formula)
         head = output.made_by
         if isinstance(head, Attention) and head.default not in examples.values:
             output = self.sheet.made(replace(head, default=None))
-        return self._candidate(output, is_right)
+        return self._candidate(output, fitted.is_right)
 
     def _candidate(self, output: Column, is_right: Bools) -> Candidate:
         return Candidate(output, is_right, self.price([output]) + ERROR_COST * float(1 - is_right.mean()))
@@ -360,7 +397,9 @@ class Search:
 def _likeliest(encoding: Encoding, options: dict[Column, Ints]) -> dict[Column, float]:
     """The columns that explain most of a head, those that do so with few values, and what the best leaves."""
     gains = {column: encoding.gain(codes) for column, codes in options.items()}
-    ranked = [column for column in sorted(gains, key=gains.__getitem__, reverse=True) if gains[column] > _LEAST_GAIN]
+    ranked = [
+        column for column in sorted(gains, key=gains.__getitem__, reverse=True) if gains[column] > _LEAST_GAIN
+    ]
     if not ranked:
         return {}
     thrifty = sorted(ranked, key=lambda column: gains[column] / np.log(1 + len(column.values)), reverse=True)
@@ -380,6 +419,10 @@ def _likeliest(encoding: Encoding, options: dict[Column, Ints]) -> dict[Column, 
     return doubts
 
 
+def _values_copied(column: Column) -> int:
+    return len(column.values) if column.head and column.head.role == "copy" else 0
+
+
 def _last_heads(column: Column) -> list[Column]:
     """The heads that it is a function of."""
     if isinstance(column.made_by, Formula):
@@ -388,7 +431,7 @@ def _last_heads(column: Column) -> list[Column]:
 
 
 def _as_numbers(sheet: Sheet) -> list[Column]:
-    """Tokens that are numbers among words, or that spell numbers, have an order only as a column of their own."""
+    """Numbers among words, or tokens that spell numbers, have their order only as a column of their own."""
     tokens = sheet.tokens
     numerals = [value for value in tokens.values if str(value).isdecimal()]
     if tokens.is_numeric or len(numerals) < 3:

@@ -1,7 +1,7 @@
 """A beam search for the selections that attend as a head does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from rasp_anchor.analysis.decompile.columns import (
     preference,
     some_of,
 )
-from rasp_anchor.analysis.decompile.conditions import suggested
+from rasp_anchor.analysis.decompile.conditions import asked_only_at, suggested
 from rasp_anchor.language.values import Bools, Floats
 
 _MOST_CONDITIONS = 3
@@ -43,23 +43,26 @@ def fitting(
     attention: Floats,
     price: Callable[[Sequence[Column]], float],
     *,
+    rankings: Sequence[Column] = (),
     any_will_do: bool = False,
 ) -> list[Fit]:
     """The best selection for each set of computed columns that it may use, the best first.
 
     Args:
         sheet: Holds the inputs.
-        columns: What conditions and picks may read. Optional ones serve only to pick by.
+        columns: What conditions and picks may read.
         cells: The queries, in random order.
         attention: [cells, keys], from 0 to 1 in each row.
         price: What it costs to use some columns.
+        rankings: Further columns to pick by.
         any_will_do: A selection need only pick one of the attended keys.
     """
     is_exact = not any_will_do and bool((np.minimum(attention, 1 - attention) < 0.01).all())
-    compared = [column for column in columns if not column.optional]
-    conditions = suggested(sheet, compared, cells, attention, is_exact=is_exact)
+    conditions = suggested(sheet, columns, cells, attention, is_exact=is_exact)
     count = max(_FEWEST_QUERIES, (1 + is_exact) * _PAIRS // attention.shape[1])
-    scorer = _Scorer(sheet, columns, some_of(cells, slice(count)), attention[:count], any_will_do)
+    scorer = _Scorer(
+        sheet, [*columns, *rankings], some_of(cells, slice(count)), attention[:count], any_will_do
+    )
     rate = _PRICE_IF_EXACT if is_exact else _PRICE
 
     def fit_of(selection: Selection, overlap: float) -> Fit:
@@ -85,7 +88,23 @@ def fitting(
         if is_exact and max(fit.overlap for fit in fits) > 0.9999:
             break
     best = _best_of_each_kind(fits)
-    return [fit for fit in best if fit.score >= best[0].score - _NEAR]
+    near = [fit for fit in best if fit.score >= best[0].score - _NEAR]
+    return [replace(fit, selection=_made_narrow(sheet, fit.selection, cells)) for fit in near]
+
+
+def _made_narrow(sheet: Sheet, selection: Selection, cells: Cells) -> Selection:
+    """One that selects a single position in these cells must do so in all others too, to be a copy."""
+    if selection.pick != "all" or sheet.is_narrow(selection):
+        return selection
+    counts = sheet.count(*selection.conditions)
+    is_single = np.array(counts.values)[counts.codes[cells]] <= 1
+    if is_single.mean() < 0.9:
+        return selection
+    for column in (sheet.tokens, *sheet.places) if is_single.all() else ():
+        limit = asked_only_at(sheet, column, cells)
+        if limit and limit.cost < 1 and sheet.is_narrow(limited := Selection((*selection.conditions, limit))):
+            return limited
+    return replace(selection, pick="first")
 
 
 def _best_of_each_kind(fits: Sequence[Fit]) -> list[Fit]:

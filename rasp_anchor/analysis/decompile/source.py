@@ -75,7 +75,11 @@ class Listing:
         if isinstance(made_by, Attention):
             self._write_head(column, made_by)
         elif isinstance(made_by, Formula):
-            name = ANSWER if is_output else self._fresh(self._name_of_function(made_by))
+            is_fetched = getattr(self._output.made_by, "source", None) is column
+            hint = "result" if is_fetched else self._name_of_function(made_by)
+            if hint == "entry" and any(map(_is_a_sum, self._readers[column])):
+                hint = "offset"
+            name = ANSWER if is_output else self._fresh(hint)
             self._state(column, name, self._function(made_by, name))
         elif is_output:
             self._state(column, ANSWER, made_by)
@@ -98,7 +102,7 @@ class Listing:
     def _function(self, formula: Formula, name: str) -> str:
         references = [self._references[operand] for operand in formula.operands]
         arguments = [self._noun(operand) for operand in formula.operands]
-        if len(set(arguments)) < len(arguments) or len("".join(arguments)) > 24:
+        if len(set(arguments)) < len(arguments) or len("".join(arguments)) > 30:
             arguments = ["x", "y"][: len(arguments)]
         renaming = {operand.symbol: new for operand, new in zip(formula.operands, arguments, strict=True)}
         body = self._python(formula.text, renaming, formula.lookups, name)
@@ -131,7 +135,7 @@ class Listing:
             return f"is_{_word(ast.literal_eval(constant))}" if is_equality else "is_marked"
         if isinstance(top, ast.Call) and isinstance(top.func, ast.Name):
             return _NAMES_OF_CALLS.get(top.func.id, "number")
-        return "looked_up" if isinstance(top, ast.Call) else "choice"
+        return "entry" if isinstance(top, ast.Call) else "choice"
 
     # Heads
 
@@ -150,7 +154,9 @@ class Listing:
         elif test:
             noun = self._noun(head.source)
             body = self._python(test.text, {"key": noun}, {}, name)
-            is_met_by_default = head.default in column.values and test.holds[0, column.values.index(head.default)]
+            is_met_by_default = (
+                head.default in column.values and test.holds[0, column.values.index(head.default)]
+            )
             flags = _tested(self._references[head.source], noun, body)
             expression = self._copy(head.selection, flags, True if is_met_by_default else None, name)
             self._flags.add(column)
@@ -170,7 +176,9 @@ class Listing:
         readers = self._readers[column]
         if all(isinstance(reader, Column) and isinstance(reader.made_by, Formula) for reader in readers):
             return column is self._output or head.default in column.values
-        return not all(isinstance(each, Condition) and _SAFE_FOR_NONE.fullmatch(each.text) for each in readers)
+        return not all(
+            isinstance(each, Condition) and _SAFE_FOR_NONE.fullmatch(each.text) for each in readers
+        )
 
     def _copy(self, selection: Selection, source: str, default: Value, name: str) -> str:
         ending = ")" if default is None else f", default={default!r})"
@@ -211,7 +219,8 @@ class Listing:
             body = "bool(key)" if condition.keys in self._flags else condition.text
             return f"rasp.Select({keys}, {keys}, lambda key, _: {body})"
         body = self._python(condition.text, {}, condition.lookups, owner)
-        return f"rasp.Select({keys}, {self._references[condition.queries]}, lambda key, query: {body})"
+        arguments = "key, query" if "key" in body else "_, query"
+        return f"rasp.Select({keys}, {self._references[condition.queries]}, lambda {arguments}: {body})"
 
     # Names
 
@@ -219,7 +228,9 @@ class Listing:
         selection = head.selection
         marker = self._marker(selection.conditions)
         if head.source is None:
-            if [(each.text, each.keys is each.queries) for each in selection.conditions] == [("key == query", True)]:
+            if [(each.text, each.keys is each.queries) for each in selection.conditions] == [
+                ("key == query", True)
+            ]:
                 return "copies"
             return f"count_of_{marker}" if marker else "count" if selection.conditions else "length"
         noun = self._noun(head.source)
@@ -235,7 +246,7 @@ class Listing:
             return f"found_{tested}"
         if selection.pick == "all":
             return f"{noun}_at_{marker}" if marker else f"matched_{noun}"
-        if selection.by and selection.by.optional:
+        if selection.by and selection.by.optional and selection.by.unit == "place":
             return f"{'commonest' if selection.pick == 'greatest' else 'rarest'}_{noun}"
         return f"{selection.pick}_{noun}" + f"_at_{marker}" * bool(marker)
 
@@ -266,6 +277,10 @@ def _tested(reference: str, argument: str, body: str) -> str:
     if _COMPARISON.fullmatch(body) and body.startswith(argument + " "):
         return reference + body.removeprefix(argument)
     return f"rasp.Map(lambda {argument}: {body}, {reference})"
+
+
+def _is_a_sum(reader: Condition | Column) -> bool:
+    return isinstance(reader, Column) and " + " in getattr(reader.made_by, "text", "")
 
 
 def _constant_of(condition: Condition) -> Value:

@@ -1,0 +1,68 @@
+"""A decompilation in the terminal, and as a folder with `program.py`, `result.json` and `report.html`."""
+
+import json
+import os
+from dataclasses import asdict, replace
+from typing import Any
+
+from rich.console import Console
+
+from rasp_anchor import display
+from rasp_anchor.analysis.decompile.program_file import INPUTS_FILE
+from rasp_anchor.analysis.decompile.records import Decompilation
+from rasp_anchor.files.results import result_folder, same_command
+from rasp_anchor.language.values import show
+from rasp_anchor.report.page import render
+
+FILES = ("program.py", INPUTS_FILE, "result.json", "report.html")
+
+
+def record(found: Decompilation) -> dict[str, Any]:
+    blank: Any = None
+    fields = asdict(replace(found, program=blank, inputs=blank))
+    return {name: value for name, value in fields.items() if name not in ("program", "inputs")}
+
+
+def files(found: Decompilation) -> dict[str, str]:
+    return {
+        "program.py": found.source,
+        INPUTS_FILE: json.dumps(found.inputs, default=show) + "\n",
+        "report.html": str(render("decompilation.html", found=found, verdict=verdict(found))),
+        "result.json": json.dumps(record(found)) + "\n",
+    }
+
+
+@display.save.register
+def save(found: Decompilation, folder: str | os.PathLike[str], force: bool) -> None:
+    with result_folder(folder, FILES, force=force, is_repeat=same_command(found.command)) as claimed:
+        claimed.write(files(found))
+
+
+def fragment(found: Decompilation) -> str:
+    """The program and the verdict, for a notebook."""
+    return str(render("decompilation_fragment.html", found=found, verdict=verdict(found)))
+
+
+def verdict(found: Decompilation) -> list[str]:
+    """The finding, in sentences."""
+    sentences = [
+        f"The program gives {found.agreement:.1%} of the model's answers on inputs new to the search.",
+        found.reason,
+    ]
+    if found.remainder and found.remainder.heads:
+        sentences.append(
+            f"Not accounted for: {', '.join(found.remainder.heads)}. "
+            f"Held at the mean, that changes {found.remainder.share:.0%} of the answers."
+        )
+    if found.out_of_time:
+        sentences.append("The time ran out, so a larger budget may find more.")
+    return sentences
+
+
+def print_decompilation(console: Console, found: Decompilation) -> None:
+    console.print(found.listing, end="\n\n")
+    console.print("Explained." if found.explained else "Not explained.", style="bold")
+    console.print("\n".join(verdict(found)))
+    for other in found.others:
+        if not other.ruled_out:
+            console.print(f"\nThe evidence does not rule this out either:\n{other.statements}")
