@@ -27,7 +27,7 @@ ROWS = [
     {"programs", "compiled"},
     {"analysis"},
     {"report"},
-    {"studies"},
+    {"studies", "playground"},
     {"cli"},
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}

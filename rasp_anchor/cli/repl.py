@@ -70,18 +70,22 @@ class Repl:
                 statements = self._completed(text) if may_end else ()
                 if not statements:
                     self.unfinished = text
-            self.run(statements)
+            self._run_typed(statements)
 
     def finish(self) -> None:
         """No more of an unfinished statement will come."""
         text, self.unfinished = self.unfinished, ""
         with self._errors_reported():
-            self.run(self._completed(text) or self._parsed(text))
+            self._run_typed(self._completed(text) or self._parsed(text))
 
     def run(self, statements: tuple[Node, ...]) -> None:
         for statement in statements:
             if not self.session.has_exited:
                 self._run_one(statement)
+
+    def _run_typed(self, statements: tuple[Node, ...]) -> None:
+        for statement in statements:  # parsed again, since in the history each starts a line
+            self.run(self._parsed(statement.text))
 
     def _parsed(self, text: str) -> tuple[Node, ...]:
         """Lines are numbered as in the history, so that messages and pages can point into that."""

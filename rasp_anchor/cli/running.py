@@ -1,7 +1,9 @@
 """`run` and `explain`: one model on inputs of the user's."""
 
 import re
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +21,7 @@ from rasp_anchor.cli.common import (
     ProgramName,
     Vocab,
     finish,
+    model_with_program,
     open_model,
     with_settings,
 )
@@ -31,9 +34,11 @@ from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
-from rasp_anchor.report.explain import explain_model, is_explain_page
+from rasp_anchor.names import names_model
+from rasp_anchor.report.explain import explain_model, is_explain_page, layout_for
 from rasp_anchor.report.trace import cell, text_of, trace, trace_table
 from rasp_anchor.tasks.program import Program
+from rasp_anchor.tasks.prompts import SEPARATOR, PromptTask
 
 Tokens = Annotated[list[str] | None, typer.Argument(metavar="TOKEN...", help="One input.")]
 
@@ -56,6 +61,11 @@ def run(
     """Run a program, a model file or a checkpoint, and print one output for each position."""
     parameters = with_settings(parameters, vocab, max_len, causal)
     model, source = open_model(program, parameters, layout, bos)
+    if isinstance(source, PromptTask) and tokens and not any(SEPARATOR in word for word in tokens):
+        raise RaspAnchorError(
+            f"The input has no {SEPARATOR!r}, so its position IDs are unknown. End the prompt with one, "
+            f"or have it answered: rasp-anchor generate {program} {shlex.quote(' '.join(tokens))}"
+        )
     model, sequences = _inputs(model, tokens or [], inputs)
     positions = _positions(model, source, sequences)
     traces = []
@@ -95,15 +105,32 @@ def explain(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write one offline page that steps through a model on an input (by default, the program's example)."""
+    """Write one offline page that steps through a model on an input or a prompt (by default, its example)."""
     parameters = with_settings(parameters, vocab, max_len, causal)
     check_file(out, force=force, is_repeat=is_explain_page, kind="an explain page")
-    model, source = open_model(program, parameters, layout, bos)
-    model, [sequence] = _inputs(model, tokens or [], file=None)
-    if not sequence and source:
-        sequence = list(source.example)
-    positions = _positions(model, source, [sequence])
-    page = explain_model(model, source, sequence, positions[0] if positions else None, Path(program).stem)
+    source: Program | None
+    if names_model(program):
+        model, _ = open_model(program, parameters, layout, bos)
+        source = _prompt_task_of(model)
+    else:
+        _, source = model_with_program(program, None, parameters, bos, "rasp-anchor explain PROGRAM")
+        model = source.compile(layout=layout or layout_for(source))
+
+    words = tokens or []
+    given: Sequence[Value]
+    positions = None
+    if isinstance(source, PromptTask) and words and not _has_response(words):
+        given = " ".join(words)
+    else:
+        model, [given] = _inputs(model, words, file=None)
+        if not given and source:
+            given = list(source.example)
+        if not given:
+            raise RaspAnchorError(f"There is no example to show. Give an input: explain {program} TOKEN...")
+        if not isinstance(source, PromptTask):
+            assigned = _positions(model, source, [given])
+            positions = assigned[0] if assigned else None
+    page = explain_model(model, source, given, positions, Path(program).stem)
     page.save(out)
     limit = "" if page.live else " The model is too large for the page to run other inputs."
     record = {"page": str(out), "live": page.live, "refusal": page.refusal}
@@ -111,6 +138,19 @@ def explain(
     if page.refusal:
         typer.echo(f"The model refuses this input, and the page shows where: {page.refusal}", err=True)
         raise typer.Exit(1)
+
+
+def _prompt_task_of(model: Model) -> PromptTask | None:
+    """The catalogue's prompt task that a model file was compiled or trained from, if any."""
+    with suppress(RaspAnchorError):
+        task = program_of(model, "")
+        return task if isinstance(task, PromptTask) else None
+    return None
+
+
+def _has_response(words: list[str]) -> bool:
+    """Whether tokens follow the prompt's last one."""
+    return bool(" ".join(words).partition(SEPARATOR)[2].strip())
 
 
 def _inputs(model: Model, words: list[str], file: str | None) -> tuple[Model, list[list[Value]]]:

@@ -2,9 +2,11 @@
 
 import base64
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,22 @@ import numpy as np
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.display import Drawable
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.reading import has_only_letters
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.circuit import Head, Variable
 from rasp_anchor.model.model import Model
+from rasp_anchor.model.variables import check_settable
+from rasp_anchor.report.crowding import crowding_template, plain_refusal
 from rasp_anchor.report.diagram import diagram
+from rasp_anchor.report.generation import as_prompt, generation_data
 from rasp_anchor.report.page import render
+from rasp_anchor.report.renaming import with_source_names
 from rasp_anchor.report.source import listings, recorded_listing
 from rasp_anchor.report.trace import NOTICEABLE, TraceStep, steps_of, trace, variables_of
 from rasp_anchor.tasks.program import Program
+from rasp_anchor.tasks.prompts import PromptTask
 
 MOST_WEIGHTS = 400_000  # that are not zero; each takes 11 bytes of the page
 _MOST_TOKENS_LISTED = 40
@@ -33,7 +42,7 @@ class Explanation(Drawable):
 
     html: str
     live: bool  # whether the page holds the weights, and so can run other inputs
-    refusal: str | None  # the assumption that the input breaks, if any
+    refusal: str | None  # why the model refuses the input, if it does
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to `path`, as one HTML file that needs no network."""
@@ -47,7 +56,7 @@ def explain(
 
     Args:
         subject: a program, which is compiled here, or a model.
-        tokens: the input. By default, the program's example.
+        tokens: the input, or for a prompt task its text, such as "58+67". By default, the program's example.
         positions: its position IDs, if the model reads them. By default, those that the program assigns.
     """
     if isinstance(subject, Model):
@@ -57,42 +66,99 @@ def explain(
             f"explain takes a program or a model, not a {type(subject).__name__}. "
             "Wrap an expression: ra.Program(expr=..., vocab=..., max_len=...)."
         )
-    tokens = subject.example if tokens is None else tokens
-    if positions is None and subject.assign_positions and len(tokens):
-        positions = subject.assign_positions(tokens)
-    return explain_model(subject.compile(), subject, tokens, positions)
+    return explain_model(subject.compile(layout=layout_for(subject)), subject, tokens, positions)
+
+
+def layout_for(program: Program) -> str:
+    """Prompt tasks are compact to be quick at generating, but a reader needs their named variables."""
+    return "readable" if isinstance(program, PromptTask) else program.layout
 
 
 def explain_model(
     model: Model,
     program: Program | None,
-    tokens: Sequence[Value],
-    positions: PositionIds | None,
+    tokens: Sequence[Value] | None,
+    positions: PositionIds | None = None,
     name: str = "",
+    *,
+    embedded: bool = False,
 ) -> Explanation:
-    """The page for a model, with the source of its `program` if known. `name` serves if that has none."""
+    """The page for a model, with the source of its `program` if known. `name` serves if that has none.
+
+    An `embedded` page is for the playground, which has the source and the input beside it.
+    """
+    if tokens is None:
+        tokens = program.example if program else ()
+    generation = None
+    if isinstance(program, PromptTask) and positions is None:
+        tokens, generation = _generated(program, model, tokens)
+    if positions is None and model.architecture.position_ids and len(tokens):
+        positions = program.assign_positions(tokens) if program and program.assign_positions else None
+    if program:
+        model = with_source_names(model, program.expr)
+
     record = trace(model, tokens, positions)
     nonzero_weights = sum(int(np.count_nonzero(array)) for array in model.weights.values())
     is_live = nonzero_weights <= MOST_WEIGHTS
     spellings = _spellings(model.vocab)
+    indices = [model.vocabulary.index(token) for token in tokens]
+    tables = [] if positions is None else [list(map(int, table)) for table in positions]
+    data = _script_data(model, spellings, is_live)
+    data |= {"trace": record, "input": {"tokens": indices, "positions": tables}, "generation": generation}
+    typed = " ".join(spellings[index] for index in indices)
+    if generation:
+        typed = generation["text"]
+        data["input"] = generation.pop("prompt")
+        tables = []  # the page works them out
+
     variables = variables_of(model)
-    source = listings(program.expr, variables) if program else []
+    source = listings(program.expr, variables) if program and not embedded else []
     html = render(
         "explain.html",
         name=(program and program.name) or name or "Model",
         description=program.description if program else "",
         model=model,
         steps=steps_of(model),
-        source=source or recorded_listing(variables),
+        source=source or ([] if embedded else recorded_listing(variables)),
         diagram=model.circuit and diagram(model.circuit, interactive=True),
-        typed=" ".join(spellings[model.vocabulary.index(token)] for token in tokens),
-        positions=[] if positions is None else [" ".join(map(str, table)) for table in positions],
+        moves_plainly=partial(_moves_plainly, variables),
+        typed=typed,
+        positions=[" ".join(map(str, table)) for table in tables],
         live=is_live,
+        can_type=is_live and (not generation or bool(generation["forms"])),
+        embedded=embedded,
         nonzero=nonzero_weights,
         most=MOST_WEIGHTS,
-        data=_script_data(model, spellings, is_live) | {"trace": record},
+        data=data,
     )
-    return Explanation(str(html), is_live, record["refusal"])
+    return Explanation(str(html), is_live, plain_refusal(model, record))
+
+
+def _generated(
+    task: PromptTask, model: Model, given: Sequence[Value]
+) -> tuple[Sequence[Value], dict[str, Any] | None]:
+    """The prompt with the model's response, and the page's data for it. `given` is text or tokens.
+
+    Tokens that go on with another response than the model's are shown as they are, like any other input.
+    """
+    found = (given, []) if isinstance(given, str) else as_prompt(task, given)
+    if found is None:
+        return given, None
+    text, given_response = found
+    reply = task.generate(text, model)
+    if given_response != reply.response[: len(given_response)]:
+        return given, None
+    tokens = [*reply.prompt, *reply.response][: task.prompt(text).length]
+    return tokens, generation_data(task, model, text, reply)
+
+
+def _moves_plainly(variables: Sequence[Variable], head: Head) -> bool:
+    """Whether the head moves a variable as it is: whether that is an argument of what the head computes."""
+    own_names = {variable.name: variable.origin.name for variable in variables}
+    calls = " ".join(variable.origin.expression for variable in variables if variable.name in head.writes)
+    moved = re.escape("".join(own_names[name] for name in head.values))
+    before = r", ?|(shift|sort|average|load_from_location)\("  # these take what they move first
+    return re.search(f"({before}){moved}[,)]", calls) is not None
 
 
 def is_explain_page(path: Path) -> bool:
@@ -108,20 +174,35 @@ def _script_data(model: Model, spellings: list[str], is_live: bool) -> dict[str,
     has_numbers = any(type(token) is int for token in model.vocab)  # which the summary shortens to 20..99
     lists_every_token = len(spellings) <= _MOST_TOKENS_LISTED and not has_numbers
     circuit = model.circuit
+    guards = circuit.guards if circuit else ()
+    numbers = [token if type(token) in (int, float) and abs(token) < 2**53 else None for token in model.vocab]
     return {
         "architecture": asdict(model.architecture),
         "vocab": list(map(show, model.vocab)) if is_live else [],
         "spellings": spellings if is_live else [],
+        "numbers": numbers if is_live else [],
+        "hasOnlyLetters": has_only_letters(model.vocabulary),
         "vocabSummary": " ".join(spellings) if lists_every_token else model.vocabulary.summary(),
         "readout": {"values": list(map(show, model.readout.values)), "numerical": model.readout.numerical},
-        "variables": [vars(variable) | {"origin": None} for variable in variables_of(model)],
-        "guards": [asdict(guard) for guard in circuit.guards] if circuit else [],
+        "variables": [_variable_data(model, variable) for variable in variables_of(model)],
+        "guards": [asdict(guard) | {"plain": crowding_template(model, guard)} for guard in guards],
         "output": circuit.output if circuit else [],
         "steps": [_step_data(step) for step in steps_of(model)],
         "weights": _stored(model) if is_live else None,
         "compiledWeights": _stored(model.guardian) if is_live and model.guardian else None,
         "noticeable": NOTICEABLE,
     }
+
+
+def _variable_data(model: Model, variable: Variable) -> dict[str, Any]:
+    """A number that the author did not name is the compiler's own, on a scale that means nothing."""
+    assert model.circuit
+    is_settable = variable.named or bool(variable.values)
+    try:
+        check_settable(model.circuit, variable)
+    except RaspAnchorError:
+        is_settable = False
+    return vars(variable) | {"origin": None, "settable": is_settable}
 
 
 def _step_data(step: TraceStep) -> dict[str, Any]:

@@ -1,18 +1,19 @@
-"""The lines of Python that a program was written in, and which of them make each variable."""
+"""The lines that a program was written in, and which of them make each variable."""
 
 import ast
 import linecache
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from markupsafe import Markup
 
-from rasp_anchor.language.origin import Expr, operands, origins, walk, written_at
+from rasp_anchor.language.origin import Excerpt, Expr, operands, origins, walk, written_at
 from rasp_anchor.model.circuit import Variable
 
 _LONGEST = 15  # a statement of up to this many lines is shown whole
+_LONGEST_WHOLE = 40  # and so is a .rasp file of up to this many
 
 _Names = dict[str, None]  # names of variables, as a set that keeps its order
 
@@ -39,19 +40,29 @@ class Listing:
 def listings(root: Expr, variables: Iterable[Variable] = ()) -> list[Listing]:
     """The statements behind `root`, file by file, each marked with the `variables` that it helps to make."""
     marks_by_file: dict[str, dict[int, list[str]]] = defaultdict(dict)
+    rasp_files: dict[str, tuple[str, ...]] = {}
     for expr, owners in _owners(root, variables):
         place = written_at(expr)
+        excerpt: Excerpt | None = getattr(expr, "excerpt", None)
         if not expr.children or not place:
             continue
         path, line = place
         marks = marks_by_file[path]
+        if excerpt:
+            rasp_files[path] = max(rasp_files.get(path, ()), excerpt.file, key=len)  # typed text grows
+            for number in excerpt.statement:
+                marks.setdefault(number, []).extend(owners)
+            continue
         marks.setdefault(line, []).extend(owners)
         # A Map's or Select's function may be defined on other lines. One of tracr's own is left out.
         function = getattr(expr, "f", None) or getattr(expr, "predicate", None)
         code = getattr(function, "__code__", None)
         if code and code.co_filename == path:
             marks.setdefault(code.co_firstlineno, []).extend(owners)
-    found = (_listing(path, marks) for path, marks in marks_by_file.items())
+    found = (
+        _rasp_listing(path, rasp_files[path], marks) if path in rasp_files else _python_listing(path, marks)
+        for path, marks in marks_by_file.items()
+    )
     return [listing for listing in found if listing]
 
 
@@ -92,7 +103,15 @@ def _highlight(code: str) -> list[Markup]:
     return [Markup(line) for line in html.split("\n")]
 
 
-def _listing(path: str, marks: dict[int, list[str]]) -> Listing | None:
+def _rasp_listing(path: str, text: Sequence[str], marks: dict[int, list[str]]) -> Listing:
+    """A short `.rasp` file whole, and of a long one the marked statements."""
+    shown = {number: dict.fromkeys(owners) for number, owners in marks.items()}
+    if len(text) <= _LONGEST_WHOLE:
+        shown = {number: {} for number, line in enumerate(text, 1) if line.strip()} | shown
+    return _listing(path, [line + "\n" for line in text], shown)
+
+
+def _python_listing(path: str, marks: dict[int, list[str]]) -> Listing | None:
     """`marks` gives the variables that each marked line helps to make."""
     linecache.checkcache(path)
     text = linecache.getlines(path)  # which also knows notebook cells
@@ -100,8 +119,10 @@ def _listing(path: str, marks: dict[int, list[str]]) -> Listing | None:
         shown = _lines_to_show(ast.parse("".join(text)), marks)
     except SyntaxError:  # the file has changed since it was run
         return None
-    if not shown:
-        return None
+    return _listing(path, text, shown) if shown else None
+
+
+def _listing(path: str, text: Sequence[str], shown: dict[int, _Names]) -> Listing:
     html = _highlight("".join(line.lstrip(" \t") for line in text))
     lines: list[SourceLine] = []
     for number in sorted(shown):

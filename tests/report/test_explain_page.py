@@ -155,6 +155,8 @@ def test_bad_inputs_get_a_message_and_no_output(show):
         assert type_in(page, text) == ""
         assert message in page.inner_text("#message")
     assert type_in(page, "3 20 3 21") == ""
+    assert "2 positions are marked by after_anchor: 1 and 3" in page.inner_text("#message")
+    assert page.locator("#residual .marked").all_inner_texts() == ["1", "3"]
     assert "identity.py:" in page.inner_text("#message")
     assert page.inner_text("[aria-selected=true]") == "Attention 1"
     assert page.get_by_role("tab", name="Output").is_disabled()
@@ -233,3 +235,51 @@ def test_a_large_model_says_that_it_cannot_run_again(show, monkeypatch):
     assert "too large" in page.inner_text("#hint")
     page.click(".node[data-variable=flipped]")
     assert "".join(page.locator("#residual .chosen td").all_inner_texts()) == "desserts"
+
+
+@pytest.mark.parametrize(
+    ("name", "prompts"),
+    [
+        ("addition", ["58+67", "0+0", "9999999999 + 1 ="]),
+        ("multiplication", ["12*34", "7*805"]),
+        ("parity", ["0111", "110"]),
+        ("coupled-reverse", ["120", "007"]),
+    ],
+)
+def test_a_typed_prompt_is_answered_as_generate_does(show, name, prompts):
+    task = ra.load_program(name, max_size=10)
+    model = task.compile()
+    page = show(task, prompts[0])
+    assert page.inner_text("#output") == task.generate(prompts[0], model).answer
+    for prompt in prompts:
+        reply = task.generate(prompt, model)
+        assert type_in(page, prompt) == reply.answer
+        assert page.locator("#turns button").all_inner_texts() == [*map(str, reply.response), "$"]
+    page.click("[data-turn='1']")
+    page.get_by_role("tab", name="Output").click()
+    written = page.locator("#residual tr:last-child td").all_inner_texts()
+    assert written == ["-"] * (len(reply.prompt) - 1) + list(map(str, reply.response[:2]))
+    assert type_in(page, "1+2+3") == "" and "prompts like" in page.inner_text("#message")
+
+
+def test_variables_take_the_names_of_the_source(show):
+    earlier_token = ra.shift(rasp.tokens)
+    page = show(small(ra.shift(earlier_token).named("last")), [1])
+    assert page.locator(".node[data-variable=earlier_token]").count() == 1
+
+
+def test_a_number_may_be_typed_in_any_spelling(show):
+    page = show(ra.Program(expr=rasp.tokens, vocab=[0.0, 0.5, -1.0], max_len=3), [0.5])
+    assert type_in(page, "0 0.50 -1") == "0.0 0.5 -1.0"
+
+
+def test_a_phone_shows_every_tab_and_column_and_the_weights_keep_their_labels(show):
+    page = show(ra.load_program("identity"), width=360, height=740)
+    assert page.is_visible("#run .none")
+    page.get_by_role("tab", name="Output").click()
+    assert "turns key into" in page.inner_text("[role=tabpanel]:visible")
+    assert not page.evaluate(
+        "findAll('[role=tab], #residual .scroll').some(e => e.scrollWidth > e.clientWidth)"
+    )
+    page.click("#views [value=weights]")
+    assert "100" in page.locator(".picture .down span").all_inner_texts()

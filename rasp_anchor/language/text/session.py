@@ -23,7 +23,7 @@ from rasp_anchor.language.text.sops import Operations, Selector, SOp
 from rasp_anchor.language.text.source import Mistake, Source, Span, TextError
 from rasp_anchor.language.text.syntax import Node, parse
 
-MOST_STEPS = 500_000  # pieces of text that are evaluated, and items of the lists and strings that they make
+MOST_STEPS = 300_000  # pieces of text that are evaluated, and items of the lists and strings that they make
 MOST_EXPRESSIONS = 20_000
 MOST_CALLS = 200  # that are open at once
 MOST_NESTING = 3000
@@ -328,7 +328,8 @@ class Session:
         return expect(self._visit(node, scope), Atom, "A key is a number, a string or a bool")
 
     def _items_of(self, node: Node, scope: Scope) -> list[Any]:
-        return list(expect(self._visit(node, scope), list | dict, "`for` walks a list or a dict"))
+        items = self._paid_for(self._visit(node, scope))
+        return list(expect(items, list | dict, "`for` walks a list or a dict"))
 
     def _turns(self, names: Node, items: Node, scope: Scope) -> Iterator[Scope]:
         """A scope for each turn of a comprehension."""
@@ -352,7 +353,8 @@ class Session:
 
     def _binary(self, node: Node, scope: Scope) -> Any:
         a, sign, b = node.children
-        return self._paid_for(self._meanings.binary(sign.text, self._visit(a, scope), self._visit(b, scope)))
+        operands = [self._paid_for(self._visit(operand, scope)) for operand in (a, b)]
+        return self._paid_for(self._meanings.binary(sign.text, *operands))
 
     def _ternary(self, node: Node, scope: Scope) -> Any:
         yes, test, no = node.children
@@ -380,7 +382,7 @@ class Session:
         if isinstance(callee, Function):
             return self._apply(callee, arguments)
         if isinstance(callee, BuiltIn):
-            return self._paid_for(callee(*arguments))
+            return self._paid_for(callee(*map(self._paid_for, arguments)))
         if not isinstance(callee, SOp | Selector):
             raise Mistake(f"This is {sort_of(callee)}, which cannot be called. Put an operator before the (.")
         if len(arguments) == 1 and isinstance(arguments[0], str | list):  # the interpreter visits all pairs
@@ -391,7 +393,7 @@ class Session:
     def _paid_for(self, value: Any) -> Any:
         """Count the work on a long list or string, which takes one step to write."""
         if isinstance(value, str | list | dict):
-            self._spend(len(value) // 10)
+            self._spend(len(value) // 4)
         return value
 
     def _apply(self, function: Function, arguments: list[Any]) -> Any:
@@ -406,7 +408,7 @@ class Session:
         self._calls += 1
         try:
             self._block(function.body, scope)
-            result = self._visit(function.result, scope, function.name)
+            result = self._visit(function.result, scope, self._site.target if self._site else None)
         finally:
             self._calls -= 1
         if not function.result.span.source.is_library:

@@ -6,9 +6,15 @@ const findAll = (selector, root = document) => [...root.querySelectorAll(selecto
 const data = JSON.parse(find("#data").textContent);
 const network = data.weights && new Network(data);
 const tabs = findAll("[role=tab]");
-const state = { trace: data.trace, problem: null, step: 0, chosen: null };
+const state = {
+  input: data.input, changes: [], // what is run
+  whole: data.trace, reply: data.generation?.reply, turn: 0, // its record; for a prompt, the reply and which token of it is shown
+  trace: null, unchanged: null, problem: null, step: 0, chosen: null, view: "values",
+};
 const variableNamed = (name) => data.variables.find((variable) => variable.name === name);
 const stepAt = (stage) => data.steps.findLastIndex((step) => step.stage <= stage);
+const crowding = () => state.trace.steps.at(-1).crowded;
+const resultText = () => state.reply ? state.reply.answer : state.whole.outputs.map(textOf).join(" ");
 
 /** Table rows for those of `names` that the residual stream holds after step `index`. */
 function variableRows(names, index) {
@@ -17,13 +23,40 @@ function variableRows(names, index) {
     .map((name) => ({ label: variableButton(name), cells: held[name], makes: [name] }));
 }
 
+/** The row with cells that can be changed, if its variable can. */
+function changeable(row) {
+  const variable = variableNamed(row.makes[0]);
+  if (!network || !state.input || state.problem || state.whole.refusal || !variable.settable) return row;
+  const cell = (held, position) => {
+    const isHere = (change) => change.variable === variable && change.position === position;
+    const set = (value) => rerun(state.input, [...state.changes.filter((change) => !isHere(change)), { variable, position, value }]);
+    return changeableCell(variable, held, position, state.changes.some(isHere), set);
+  };
+  return { ...row, cell };
+}
+
+function refusalText() {
+  const { refusal } = state.trace;
+  if (!crowding()) return `The model refuses this input: ${refusal}`;
+  return crowdingText(data.guards.find(({ message }) => message === refusal), crowding().selected);
+}
+
 function showResult() {
-  const { outputs, refusal } = state.trace, message = state.problem ?? refusal;
-  find("#output").textContent = message ? "" : outputs.map(textOf).join(" ");
-  find("#message").textContent = state.problem ?? (refusal && `The model refuses this input: ${refusal}`);
+  const { whole, reply } = state, turns = reply && !whole.refusal ? whole.outputs.slice(reply.start - 1) : [];
+  state.turn = Math.max(0, Math.min(state.turn, turns.length - 1));
+  state.trace = turns.length ? shortened(whole, reply.start + state.turn, reply.start) : whole;
+  const message = state.problem ?? (whole.refusal && refusalText());
+  find("#output").textContent = message ? "" : resultText() + (reply && !reply.ended ? " (not ended)" : "");
+  find("#message").textContent = message;
   find("#message").hidden = !message;
   find("#input").setAttribute("aria-invalid", Boolean(message));
   find("#walk").classList.toggle("stale", Boolean(state.problem));
+  find("#run .none").hidden = Boolean(message || reply) || !whole.outputs.includes("None");
+  find("#changes").hidden = !state.changes.length;
+  find("#changes span").textContent = state.changes.length
+    ? `You set ${state.changes.map(describeChange).join("; ")}. Before that, the ${reply ? "answer" : "output"} was ${state.unchanged}. ${whole.warning ?? ""}` : "";
+  find("#turns")?.replaceChildren(...turns.map((token, turn) =>
+    element("button", { type: "button", "data-turn": turn, "aria-pressed": String(turn === state.turn), "aria-label": `Token ${turn + 1}: ${token}` }, textOf(token))));
   tabs.forEach((tab, index) => { tab.disabled = index > lastStep(); });
 }
 
@@ -46,18 +79,30 @@ function showHead(figure, index, { attention, crowded }) {
 function showNeurons(figure, { name, reads }, neurons) {
   const firing = Object.hasOwn(neurons, name) ? [{ label: "neurons", cells: neurons[name], kind: "firing" }] : [];
   const rows = [...variableRows(reads, state.step - 1), ...firing, ...variableRows([name], state.step)];
-  find(".scroll", figure).replaceChildren(positionTable(state.trace.tokens, rows));
+  showPositions(find(".scroll", figure), state.trace.tokens.length, rows);
+}
+
+/** Draws variables after step `index`, below the input and perhaps above the output. */
+function showVariables(box, variables, index, withOutput) {
+  const { tokens, outputs } = state.trace, stage = withOutput ? null : data.steps[index].stage;
+  const rows = variableRows(variables.map(({ name }) => name), index)
+    .map((row) => changeable({ ...row, kind: variableNamed(row.makes[0]).written === stage && "new" }));
+  const showsInput = rows.some(({ cells }) => cells.every((held, position) => held === tokens[position]));
+  const crowded = crowding()?.selected.filter((row) => row.length > crowding().most).flat();
+  showPositions(box, tokens.length, [
+    ...showsInput ? [] : [{ label: "input", cells: tokens }], ...rows,
+    ...withOutput && outputs ? [{ label: "output", cells: outputs, kind: "new" }] : [],
+  ], crowded ?? (state.reply ? [tokens.length - 1] : []));
+  return rows;
 }
 
 function showResidual() {
-  const step = data.steps[state.step], { tokens, outputs } = state.trace;
-  const rows = variableRows(data.variables.map(({ name }) => name), Math.min(state.step, data.steps.length - 1))
-    .map((row) => ({ ...row, kind: variableNamed(row.makes[0]).written === step?.stage && "new" }));
-  const showsInput = rows.some(({ cells }) => cells.every((held, position) => held === tokens[position]));
-  find("#residual .scroll").replaceChildren(positionTable(tokens, [
-    ...showsInput ? [] : [{ label: "input", cells: tokens }], ...rows,
-    ...step ? [] : [{ label: "output", cells: outputs, kind: "new" }],
-  ]));
+  const last = state.trace.steps.length - 1;
+  const rows = showVariables(find("#residual .scroll"), data.variables, Math.min(state.step, last), state.step > last);
+  find("#residual .none").hidden = !find("#run .none").hidden || !rows.some(({ cells }) => cells.includes("None"));
+  find("#residual .can-change").hidden = !rows.some(({ cell }) => cell);
+  const overview = find("#overview");
+  if (overview) showVariables(overview, data.variables.filter(({ named, name }) => named || name === "tokens"), last, true);
 }
 
 /** The weights of a step in groups: [title, names of the variables made, [name, head, what it does]...]. */
@@ -140,7 +185,7 @@ function showChoice() {
 
 /** Scrolls `box` alone, where scrollIntoView would move the page too. */
 function reveal(node, box) {
-  if (!node) return;
+  if (!node || !box) return;
   const inner = node.getBoundingClientRect(), outer = box.getBoundingClientRect();
   if (inner.top < outer.top || inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - outer.height / 3;
   if (inner.left < outer.left || inner.right > outer.right) box.scrollLeft += inner.left - outer.left - outer.width / 3;
@@ -163,7 +208,7 @@ function showStep(index, { weights = true } = {}) {
   if (network && (weights || state.step !== earlier)) showWeights();
   showChoice();
   const tab = tabs[state.step];
-  tab.parentElement.scrollLeft = tab.offsetLeft - (tab.parentElement.clientWidth - tab.clientWidth) / 2;
+  reveal(tab, tab.parentElement);
   if (tabs.includes(focused)) tab.focus({ preventScroll: true });
   else if (!focused.isConnected || focused.closest("[hidden]")) { // redrawing must not lose the keyboard's place
     (findAll("#residual .variable").find((button) => button.dataset.variable === focused.dataset.variable) ?? tab).focus({ preventScroll: true });
@@ -176,11 +221,21 @@ function choose(name) {
   else showStep(stepAt(variableNamed(name).written), { weights: false });
 }
 
-function run() {
+/** Runs the weights on `input`, with `changes` to its variables. */
+function rerun(input, changes) {
+  const focusedCell = changes.length && `${changes.at(-1).position} ${changes.at(-1).variable.name}`;
+  const box = document.activeElement.closest(".scroll");
+  if (changes.length && !state.changes.length) state.unchanged = resultText();
+  attempt(() => {
+    const { trace, reply } = data.generation ? generate(network, input, changes) : { trace: network.trace(input.tokens, input.positions, changes) };
+    Object.assign(state, { input, changes, whole: trace, reply, problem: null });
+  });
+  if (box) findAll("[data-cell]", box).find((button) => button.dataset.cell === focusedCell)?.focus({ preventScroll: true });
+}
+
+function attempt(work) {
   try {
-    const tokens = parseTokens(find("#input").value, data), sizes = data.architecture.position_ids;
-    const positions = findAll(".positions").map((field, table) => parsePositions(field.value, tokens.length, sizes[table]));
-    Object.assign(state, { trace: network.trace(tokens, positions), problem: null });
+    work();
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     state.problem = error.message;
@@ -189,6 +244,39 @@ function run() {
   showStep(state.trace.refusal ? lastStep() : state.step, { weights: false });
 }
 
+function typedInput() {
+  if (data.generation) return readPrompt(find("#input").value, data);
+  const tokens = parseTokens(find("#input").value, data), sizes = data.architecture.position_ids;
+  return { tokens, positions: findAll(".positions").map((field, table) => parsePositions(field.value, tokens.length, sizes[table])) };
+}
+
+const run = () => attempt(() => rerun(typedInput(), []));
+
+function showView(view) {
+  state.view = network ? view : "values";
+  find("#walk").dataset.view = state.view;
+  for (const button of findAll("#views button")) button.setAttribute("aria-pressed", button.value === state.view);
+  showStep(state.step, { weights: false });
+}
+
+/** Where the reader is. The playground hands it from one page to the next. */
+function place() {
+  return { step: state.step, title: tabs[state.step].textContent, view: state.view };
+}
+
+function resume({ step, title, view }) {
+  const same = tabs.findIndex((tab) => tab.textContent === title);
+  showStep(state.trace.refusal ? lastStep() : same < 0 ? step : same);
+  showView(view);
+}
+
+find("#undo").onclick = () => rerun(state.input, []);
+for (const button of findAll("#views button")) button.onclick = () => showView(button.value);
+let drawnWidth = innerWidth;
+window.onresize = () => {
+  if (drawnWidth !== innerWidth) showStep(state.step, { weights: false });
+  drawnWidth = innerWidth;
+};
 find("#form").onsubmit = (event) => { event.preventDefault(); run(); };
 find("#previous").onclick = () => showStep(state.step - 1);
 find("#next").onclick = () => showStep(state.step + 1);
@@ -196,13 +284,17 @@ tabs.forEach((tab, index) => { tab.onclick = () => showStep(index); });
 
 document.addEventListener("click", ({ target }) => {
   const variable = target.closest("[data-variable]"), line = target.closest(".line[data-makes]");
-  if (variable) choose(variable.dataset.variable);
+  if (target.dataset.turn) {
+    state.turn = Number(target.dataset.turn);
+    attempt(() => {});
+    find("#turns [aria-pressed=true]").focus();
+  } else if (variable) choose(variable.dataset.variable);
   else if (line && getSelection().isCollapsed) choose(JSON.parse(line.dataset.makes).at(-1));
 });
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event, scrolls = target.scrollWidth > target.clientWidth && target.matches(".scroll");
-  if (event.altKey || event.ctrlKey || event.metaKey || target.matches("input") || scrolls) return;
+  if (event.altKey || event.ctrlKey || event.metaKey || target.matches("input, select, .picture") || scrolls) return;
   const ends = tabs.includes(target) ? { Home: 0, End: lastStep() } : {};
   const step = { ArrowLeft: state.step - 1, ArrowRight: state.step + 1, ...ends }[key];
   if (step !== undefined) showStep(step);
@@ -213,4 +305,4 @@ document.addEventListener("keydown", (event) => {
 });
 
 showResult();
-showStep(state.trace.refusal ? lastStep() : 0);
+showStep(state.trace.refusal ? lastStep() : find("#overview") ? Math.max(0, data.steps.findIndex(({ kind }) => kind === "attention")) : 0);

@@ -68,9 +68,11 @@ class Network {
     this.guardian = data.compiledWeights && new Network({ ...data, weights: data.compiledWeights, compiledWeights: null });
   }
 
-  /** The record of one input. `tokens` index the vocabulary; `positions` has a list of IDs for each table. */
-  trace(tokens, positions) {
-    const stages = this.forward(tokens, positions), judged = this.guardian?.forward(tokens, positions) ?? stages;
+  /** The record of one input. `tokens` index the vocabulary; `positions` has a list of IDs for each table.
+   * With `changes`, as in Python, the unchanged run decides what is refused, and a broken assumption only warns. */
+  trace(tokens, positions, changes = []) {
+    const stages = this.forward(tokens, positions, changes);
+    const judged = this.guardian || changes.length ? (this.guardian || this).forward(tokens, positions) : stages;
     const guard = this.data.guards.find((each) => this.breaks(each, judged));
     const sound = guard ? guard.stage : Infinity, last = sound + (guard?.kind === "width");
     const steps = stages.filter(({ step }) => step.stage <= last).map((stage) => this.describe(stage, sound));
@@ -80,20 +82,38 @@ class Network {
       steps,
       outputs: guard ? null : this.outputs(stages.at(-1).residual.slice(this.first)),
       refusal: guard ? guard.message : null,
+      ...changes.length && { warning: this.warning(stages) },
     };
   }
 
-  forward(tokens, positions) {
+  warning(stages) {
+    const guard = this.data.guards.find((each) => this.breaks(each, stages));
+    if (!guard) return null;
+    return guard.kind === "width" ? crowdingText(guard, this.selected(guard, stages)) : `It is no longer so that ${guard.assumption}.`;
+  }
+
+  forward(tokens, positions, changes = []) {
     const { norm_first: normFirst } = this.architecture;
     let residual = this.embed(tokens, positions);
     return this.data.steps.map((step) => {
-      if (step.kind === "embedding") return { step, residual };
+      if (step.kind === "embedding") return { step, residual: residual = this.changed(residual, step.stage, changes) };
       const prefix = `blocks.${step.layer}.`, norm = prefix + (step.kind === "mlp" ? "ln2" : "ln1");
       const x = normFirst ? this.normalise(norm, residual) : residual;
       const { written, ...seen } = step.kind === "mlp" ? this.mlp(prefix, x) : this.attend(prefix, x);
       residual = normFirst ? add(residual, written) : this.normalise(norm, add(residual, written));
+      residual = this.changed(residual, step.stage, changes);
       return { step, residual, ...seen };
     });
+  }
+
+  /** Overwrites the columns of variables that `stage` writes. A `value` is a number, or a place in their `values`. */
+  changed(residual, stage, changes) {
+    for (const { variable: { written, columns, values, code, offset }, position, value } of changes) {
+      const vector = residual[position + this.first];
+      if (written !== stage || !vector) continue;
+      columns.forEach((column, i) => { vector[column] = !values.length ? value + offset : code ? code[value][i] : Number(i === value); });
+    }
+    return residual;
   }
 
   embed(tokens, positions) {
@@ -202,6 +222,12 @@ class Network {
   }
 }
 
+/** `crowding_text` of report/crowding.py. */
+function crowdingText({ plain }, selected) {
+  const widest = selected.reduce((most, row) => row.length > most.length ? row : most);
+  return plain.replace("{count}", widest.length).replace("{positions}", `${widest.slice(0, -1).join(", ")} and ${widest.at(-1)}`);
+}
+
 const isHeld = ({ written, erased }, stage) => written <= stage && (erased === null || stage < erased);
 
 function readVariable({ columns, values, code, offset }, vector) {
@@ -212,20 +238,20 @@ function readVariable({ columns, values, code, offset }, vector) {
 }
 
 /** The vocabulary indices that a line spells. Tokens may hold spaces and commas, so the longest match wins. */
-function parseTokens(text, { spellings, vocabSummary, architecture }) {
+function parseTokens(text, { spellings, vocabSummary, architecture, hasOnlyLetters, numbers }) {
   const longestFirst = [...spellings.keys()].sort((a, b) => spellings[b].length - spellings[a].length);
-  const needsNoSpaces = spellings.every((spelling) => /^\D$/u.test(spelling));
   const tokens = [];
   let rest = text.trim();
   if (!spellings.some((spelling) => /[[\]()]/.test(spelling))) rest = rest.replace(/^[[(]\s*|\s*[\])]$/g, "");
   while (rest) {
-    const endsThere = (length) => needsNoSpaces || /^(?:[\s,;]|$)/.test(rest.slice(length));
+    const endsThere = (length) => hasOnlyLetters || /^(?:[\s,;]|$)/.test(rest.slice(length));
     const token = longestFirst.find((i) => rest.startsWith(spellings[i]) && endsThere(spellings[i].length));
-    if (token === undefined && !/^[,;]/.test(rest)) {
-      throw new Refusal(`Unknown token '${rest.split(/[\s,;]/)[0]}'. Use tokens of the vocabulary: ${vocabSummary}.`);
+    const [word] = rest.split(/[\s,;]/), number = numbers.indexOf(Number(word.replace("\u2212", "-"))); // 0.50 is 0.5
+    if (token === undefined && word && number < 0) {
+      throw new Refusal(`Unknown token '${word}'. Use tokens of the vocabulary: ${vocabSummary}.`);
     }
-    if (token !== undefined) tokens.push(token);
-    rest = rest.slice(token === undefined ? 1 : spellings[token].length).trimStart();
+    if (token !== undefined || word) tokens.push(token ?? number);
+    rest = rest.slice(token === undefined ? word.length || 1 : spellings[token].length).trimStart();
   }
   if (!tokens.length || tokens.length > architecture.max_len) {
     throw new Refusal(`The input has ${tokens.length} tokens. Give 1 to ${architecture.max_len}.`);

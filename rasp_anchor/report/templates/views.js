@@ -15,21 +15,33 @@ function textOf(held) {
   return held.trim() ? held : JSON.stringify(held);
 }
 
-const variableButton = (name) => element("button", { class: "variable", "data-variable": name }, name);
+const variableButton = (name) => element("button", { class: "variable", "data-variable": name },
+  name.split(/(?<=[_.])/).flatMap((part) => [part, element("wbr")]));
 
 function valueCell(held, tag = "td", attributes = {}) {
   const text = typeof held === "number" ? textOf(Number(held.toFixed(3)) || held) : textOf(held);
   return element(tag, { title: textOf(held), class: ["None", "False", "-"].includes(held) && "faint", ...attributes }, text);
 }
 
-/** Rows of { label, cells, makes, kind }, with a column for each position. */
-function positionTable(tokens, rows) {
-  const positions = tokens.map((_, position) => element("th", { scope: "col" }, String(position)));
+/** Rows of { label, cells, makes, kind, cell }, with a column for each of `positions`. */
+function positionTable(positions, rows, marked) {
+  const headings = positions.map((position) => element("th", { scope: "col", class: marked.includes(position) && "marked" }, String(position)));
   return element("table", { class: "by-position" },
-    element("thead", {}, element("tr", {}, element("th", { scope: "col" }, "position"), positions)),
-    element("tbody", {}, rows.map(({ label, cells, makes = [], kind = false }) =>
+    element("thead", {}, element("tr", {}, element("th", { scope: "col" }, "position"), headings)),
+    element("tbody", {}, rows.map(({ label, cells, makes = [], kind = false, cell = (held) => valueCell(held) }) =>
       element("tr", { class: kind, "data-makes": JSON.stringify(makes) },
-        element("th", { scope: "row" }, label), cells.map((held) => valueCell(held))))));
+        element("th", { scope: "row" }, label), positions.map((position) => cell(cells[position], position))))));
+}
+
+/** Draws rows into `box`. Where they are too wide, they go on in further tables below, so that no column is cut. */
+function showPositions(box, length, rows, marked = []) {
+  const positions = [...Array(length).keys()];
+  for (let count = 1; ; count = Math.max(count + 1, Math.floor(count * box.scrollWidth / box.clientWidth))) {
+    const size = Math.ceil(length / count), starts = positions.filter((position) => position % size === 0);
+    const copied = () => rows.map((row) => ({ ...row, label: row.label.cloneNode?.(true) ?? row.label }));
+    box.replaceChildren(...starts.map((start) => positionTable(positions.slice(start, start + size), copied(), marked)));
+    if (size <= 2 || box.scrollWidth <= box.clientWidth) return;
+  }
 }
 
 function shade(strength, colour) {
@@ -61,7 +73,7 @@ function attentionTable(pattern, { above, left, right }, crowded, { architecture
       : share < noticeable ? element("td", { class: causal && key - first > query ? "cell masked" : "cell" })
       : element("td", { class: "cell", style: shade(Math.sqrt(share), BLUE) }, shareText(share))),
     right.map(({ cells }) => valueCell(cells[query]))));
-  return element("table", { class: "attention" }, element("thead", {}, headings, titles), element("tbody", {}, rows));
+  return element("table", { class: right.length ? "attention with-result" : "attention" }, element("thead", {}, headings, titles), element("tbody", {}, rows));
 }
 
 const brief = (number) => String(Math.abs(number) < 100 ? Number(number.toPrecision(3)) : Math.round(number)).replace("-", "−");
@@ -92,9 +104,10 @@ function matrixView(entries, rows, columns) {
       element("tbody", {}, rows.map((label, row) => element("tr", {}, element("th", { scope: "row" }, label), cells[row]))));
   }
   const [height, width] = [rows.length, columns.length].map((count) => Math.min(count, MOST_PIXELS));
-  const side = (count) => `${Math.min(14, 1 + count * 0.5)}em`;
+  const sampled = (labels, count) => Array.from({ length: count }, (_, pixel) =>
+    element("span", {}, labels[Math.ceil(pixel * labels.length / count)]));
   const summary = `${rows.length} × ${columns.length}, ${entries.length} not zero, largest ${brief(peak)}`;
-  const canvas = element("canvas", { width, height, role: "img", "aria-label": summary, style: `width: ${side(width)}; height: ${side(height)}` });
+  const canvas = element("canvas", { width, height, role: "img", "aria-label": summary, style: `width: ${width * 1.1}em; height: ${height * 1.1}em` });
   const pixels = new Map(), context = canvas.getContext("2d");
   for (const [row, column, value] of entries) {
     const x = Math.floor(column * width / columns.length), y = Math.floor(row * height / rows.length);
@@ -107,7 +120,9 @@ function matrixView(entries, rows, columns) {
     const pixel = `${Math.floor(offsetX / canvas.clientWidth * width)} ${Math.floor(offsetY / canvas.clientHeight * height)}`;
     caption.textContent = pixels.get(pixel) ?? summary;
   };
-  return element("div", {}, canvas, caption);
+  const picture = element("div", { class: "picture", tabindex: 0 }, element("div", { class: "corner" }),
+    element("div", { class: "across" }, sampled(columns, width)), element("div", { class: "down" }, sampled(rows, height)), canvas);
+  return element("div", {}, picture, caption);
 }
 
 /** A weight cut into one block for each variable that it reads or writes, and one for all other columns. */

@@ -1,0 +1,96 @@
+"""What the playground's page sends, and what is made of it. Nothing here reads a file or runs its Python."""
+
+import base64
+import re
+import tempfile
+import warnings
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.files.reading import parse_tokens
+from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN, parse_vocab, text_program
+from rasp_anchor.language.limits import Limits
+from rasp_anchor.language.text.session import Session
+from rasp_anchor.language.text.source import Source, TextError
+from rasp_anchor.model.model import Model
+from rasp_anchor.report.explain import explain_model
+
+LIMITS = Limits(values=20_000, cells=2_000_000, parameters=30_000_000)
+LONGEST_INPUT = 64
+_FILE = "program.rasp"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """The page's fields."""
+
+    text: str
+    input: str
+    vocab: str = ""  # as after --vocab. Empty: the input's tokens
+    max_len: int = DEFAULT_MAX_LEN
+    causal: bool = False
+    output: str = ""  # the s-op to compile. Empty, or no longer defined: the last
+
+    @classmethod
+    def from_json(cls, record: Any) -> "Draft":
+        kinds = {field.name: field.type for field in fields(cls)}
+        is_record = isinstance(record, dict) and {"text", "input"} <= record.keys()
+        if not is_record or any(type(value) is not kinds.get(name) for name, value in record.items()):
+            raise RaspAnchorError(f"A draft has the fields {', '.join(kinds)}. Reload the page.")
+        return cls(**record)
+
+
+def answer(draft: Draft, wanted: str) -> dict[str, Any]:
+    """The `view` to embed, the offline `page` or the `model` file; or else an `error` and its place."""
+    result: dict[str, Any] = {}
+    field = "text"  # the one to blame if the next step fails
+    try:
+        session = Session(may_load=False)
+        session.run(Source.of(draft.text, _FILE))
+        result["names"] = list(session.sops())
+        name, _ = session.output(draft.output if draft.output in result["names"] else "")
+
+        field = "max_len"
+        if not 1 <= draft.max_len <= LONGEST_INPUT:
+            raise RaspAnchorError(f"Give a length from 1 to {LONGEST_INPUT}.")
+        field = "input"
+        if not draft.input.strip():
+            raise RaspAnchorError("The input is empty. Type some tokens.")
+        field = "vocab"
+        words = draft.input.split()
+        own_tokens = sorted(set(words if len(words) > 1 else words[0]))
+        vocab = parse_vocab(draft.vocab) if draft.vocab.strip() else own_tokens
+        program = text_program(session, name, vocab=vocab, max_len=draft.max_len, causal=draft.causal)
+        field = "input"
+        tokens = parse_tokens(words, program.vocabulary)
+        if len(tokens) > draft.max_len:
+            raise RaspAnchorError(f"The input has {len(tokens)} tokens. Shorten it, or raise the length.")
+
+        field = "text"
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RaspAnchorWarning)
+            model = program.compile(limits=LIMITS)
+        result["warnings"] = [str(each.message) for each in caught if each.category is RaspAnchorWarning]
+        result["name"] = name
+        if wanted == "model":
+            return result | {"model": _as_base64(model)}
+        return result | {"html": explain_model(model, program, tokens, embedded=wanted == "view").html}
+    except TextError as error:
+        span = error.span
+        place = {"line": span.lines[0], "column": span.column, "width": span.stop - span.start}
+        return result | {"error": {"message": error.problem, "field": "text", **place}}
+    except RaspAnchorError as error:
+        message = re.sub(
+            r", or raise the limit: .*", ", or compile it with `rasp-anchor compile`.", str(error)
+        )
+        line = re.search(rf"{_FILE}:(\d+)", message)
+        return result | {"error": {"message": message, "field": field, "line": line and int(line[1])}}
+
+
+def _as_base64(model: Model) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.safetensors")
+        model.save(file)
+        return base64.b64encode(file.read_bytes()).decode()

@@ -1,0 +1,163 @@
+"use strict";
+// Sends the draft to the server as it is typed, and shows the step-through page that comes back.
+
+const find = (selector) => document.querySelector(selector);
+const { examples, opening } = JSON.parse(find("#data").textContent);
+const form = find("#draft"), fields = form.elements, errorNote = find("#error");
+const PAUSE = 80; // milliseconds without a key before compiling
+const state = { timer: 0, isBusy: false, isNewExample: false, good: null, output: "" };
+
+/** The browser may refuse storage, as in some private windows. The playground works without it. */
+function stored(key, value) {
+  try {
+    if (value !== undefined) localStorage.setItem(`rasp-anchor ${key}`, JSON.stringify(value));
+    return JSON.parse(localStorage.getItem(`rasp-anchor ${key}`));
+  } catch {
+    return null;
+  }
+}
+
+function readDraft() {
+  const { text, input, vocab, max_len: length, causal } = fields;
+  const maxLen = Math.min(Math.trunc(Number(length.value)) || 0, 1e6);
+  return { text: text.value, input: input.value, vocab: vocab.value, max_len: maxLen, causal: causal.checked, output: state.output };
+}
+
+function openDraft(draft) {
+  for (const name of ["text", "input", "vocab", "max_len"]) fields[name].value = draft[name] ?? "";
+  fields.causal.checked = draft.causal;
+  state.output = draft.output ?? "";
+  find("#restore").hidden = !stored("own") || stored("own").text === draft.text;
+  edited();
+}
+
+/** Opens a draft over the current one. Text of the student's own is kept, to come back to. */
+function replaceDraft(draft, current) {
+  if (current?.text.trim() && !examples.some(([, example]) => example.text === current.text)) stored("own", current);
+  openDraft(draft);
+}
+
+function drawLines(error) {
+  find("#lines").replaceChildren(...fields.text.value.split("\n").map((text, index) => {
+    const line = document.createElement("div");
+    line.textContent = text;
+    if (index + 1 !== error?.line) return line;
+    line.className = "faulty";
+    if (error.column) {
+      const letters = [...text], start = Math.min(error.column, letters.length) - 1, stop = start + Math.max(1, error.width);
+      const mark = Object.assign(document.createElement("mark"), { textContent: letters.slice(start, stop).join("") });
+      line.replaceChildren(letters.slice(0, Math.max(0, start)).join(""), mark, letters.slice(stop).join(""));
+    }
+    return line;
+  }));
+}
+
+/** An error stands under its line, or else under its field. */
+function showError(error) {
+  drawLines(error);
+  for (const field of fields) field.removeAttribute("aria-invalid");
+  errorNote.hidden = !error;
+  if (!error) return;
+  errorNote.textContent = (error.line ? `Line ${error.line}: ` : "") + error.message;
+  fields[error.field]?.setAttribute("aria-invalid", true);
+  const line = find("#lines .faulty");
+  errorNote.style.top = line ? `${line.offsetTop + line.offsetHeight}px` : "";
+  if (line) find("#editor").append(errorNote);
+  else find(error.field === "text" ? "#editor" : "#fields").after(errorNote);
+}
+
+function showStatus(text, isStale) {
+  find("#status").textContent = text;
+  find("#result").classList.toggle("stale", isStale);
+}
+
+async function ask(wanted, draft) {
+  try {
+    const response = await fetch(`/${wanted}`, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(draft) });
+    return await response.json();
+  } catch {
+    return { error: { message: "The server does not answer. Start it again with: rasp-anchor play" } };
+  }
+}
+
+/** Loads the new page out of sight and then swaps it in, at the step where the reader was. */
+async function showPage(html) {
+  const old = find("#frames iframe");
+  const frame = Object.assign(document.createElement("iframe"), { title: "The compiled model", className: "loading", srcdoc: html });
+  await new Promise((loaded) => { frame.onload = loaded; find("#frames").append(frame); });
+  if (old && !state.isNewExample) frame.contentWindow.resume(old.contentWindow.place());
+  const page = frame.contentDocument.documentElement, fit = () => { frame.style.height = `${page.offsetHeight + 1}px`; };
+  page.style.overflow = "hidden";
+  new frame.contentWindow.ResizeObserver(() => requestAnimationFrame(fit)).observe(page);
+  fit();
+  frame.className = "";
+  old?.remove();
+  state.isNewExample = false;
+}
+
+function showNames(names) {
+  fields.output.replaceChildren(new Option(`last: ${names.at(-1) ?? "none"}`, ""), ...names.map((name) => new Option(name)));
+  fields.output.value = names.includes(state.output) ? state.output : "";
+}
+
+/** One draft is on its way at a time. Whatever was typed meanwhile goes next. */
+async function compile() {
+  const draft = readDraft(), sent = JSON.stringify(draft);
+  if (state.isBusy) return;
+  state.isBusy = true;
+  const slow = setTimeout(() => showStatus("Compiling…", true), 600);
+  const { html, error, names, name, warnings = [] } = await ask("view", draft);
+  clearTimeout(slow);
+  try {
+    if (names) showNames(names);
+    if (html) await showPage(html);
+  } finally {
+    state.isBusy = false;
+  }
+  if (html) state.good = draft;
+  if (sent !== JSON.stringify(readDraft())) return compile();
+  showError(error);
+  Object.assign(find("#warnings"), { textContent: warnings.join(" "), hidden: !warnings.length });
+  showStatus(html ? `The transformer compiled from ${name}` : state.good ? "The last program that worked" : "Nothing has compiled yet.", !html);
+  for (const button of form.querySelectorAll("#downloads :not([value=text])")) button.disabled = !state.good;
+}
+
+function edited() {
+  stored("draft", readDraft());
+  showError(null);
+  clearTimeout(state.timer);
+  state.timer = setTimeout(compile, PAUSE);
+}
+
+function save(name, content) {
+  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([content])) });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+async function download(wanted) {
+  if (wanted === "text") return save("program.rasp", fields.text.value);
+  const { error, name, html, model } = await ask(wanted, state.good);
+  if (error) showError(error);
+  else if (html) save(`${name}.html`, html);
+  else save(`${name}.safetensors`, Uint8Array.from(atob(model), (letter) => letter.charCodeAt(0)));
+}
+
+form.onsubmit = (event) => event.preventDefault();
+form.oninput = ({ target }) => {
+  if (target === fields.output) state.output = target.value;
+  if (target.name) edited();
+};
+fields.text.onkeydown = ({ key }) => { if (key === "Escape") errorNote.hidden = true; };
+for (const button of form.querySelectorAll("#downloads button")) button.onclick = () => download(button.value);
+find("#restore").onclick = () => replaceDraft(stored("own"), readDraft());
+find("#examples").append(...examples.map(([title], index) => new Option(title, index)));
+find("#examples").onchange = ({ target }) => {
+  state.isNewExample = true;
+  replaceDraft(examples[target.value][1], readDraft());
+  target.value = "";
+};
+
+// A file on the command line opens once. After that, a reload brings back what was made of it.
+if (opening && JSON.stringify(opening) !== JSON.stringify(stored("opening"))) replaceDraft(stored("opening", opening) ?? opening, stored("draft"));
+else openDraft(stored("draft") ?? examples[0][1]);

@@ -1,0 +1,161 @@
+"""The playground's drafts, its server on a free loopback port, and its page in Chromium."""
+
+import http.client
+import json
+import threading
+from dataclasses import asdict, replace
+
+import pytest
+
+import rasp_anchor as ra
+from rasp_anchor.playground.draft import Draft, answer
+from rasp_anchor.playground.examples import EXAMPLES
+from rasp_anchor.playground.server import Playground
+
+OUTPUTS = {
+    "Shift and broadcast": "- - - 7 7 7",
+    "Its rival": "- - - 7 7 7",
+    "Histogram": "1 1 2 2 1",
+    "Reverse": "d e s s e r t s",
+    "Sort": "1 1 2 3 4 5",
+    "Brackets": "False False False False False True",
+}
+FIRST = EXAMPLES["Shift and broadcast"]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Playground(0) as playground:
+        threading.Thread(target=playground.serve_forever, args=[0.05], daemon=True).start()
+        yield playground
+        playground.shutdown()
+
+
+def request(server, path="/view", body=None, method="POST", **headers):
+    connection = http.client.HTTPConnection(*server.server_address, timeout=60)
+    body = json.dumps(asdict(FIRST) if body is None else body) if method == "POST" else None
+    connection.request(method, path, body, {"Content-Type": "application/json"} | headers)
+    response = connection.getresponse()
+    text = response.read()
+    connection.close()
+    return response.status, text
+
+
+@pytest.mark.parametrize("title", EXAMPLES)
+def test_each_example_gives_its_answer(title):
+    result = answer(EXAMPLES[title], "view")
+    assert f'"outputs": {json.dumps(OUTPUTS[title].split())}' in result["html"]
+    assert not result["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("change", "field", "line", "message"),
+    [
+        ({"text": "\nv = tokns;"}, "text", 2, "Did you mean tokens?"),
+        ({"text": 'load "anything";'}, "text", 1, "cannot read files"),
+        ({"text": '__import__("os");'}, "text", 1, "Unknown name"),
+        ({"text": "\n\nv = indices / 0;"}, "text", 3, "raises on every value"),
+        ({"vocab": "0..99999"}, "text", None, "rasp-anchor compile"),
+        ({"input": "1 x"}, "input", None, "Unknown token"),
+        ({"input": "1" * 13}, "input", None, "13 tokens"),
+        ({"max_len": 10**6}, "max_len", None, "1 to 64"),
+    ],
+)
+def test_an_error_says_where_it_belongs(change, field, line, message):
+    error = answer(replace(FIRST, **change), "view")["error"]
+    assert (error["field"], error["line"]) == (field, line)
+    assert message in error["message"]
+
+
+def test_the_server_answers_only_its_own_page(server):
+    assert server.server_address[0] == "127.0.0.1"
+    assert request(server, Origin=server.url.rstrip("/"))[0] == 200
+    assert request(server, "/", method="GET")[0] == 200
+    assert request(server, "/", method="GET", Host="other.test")[0] == 403
+    assert request(server, Origin="http://other.test")[0] == 403
+    assert request(server, Origin="null")[0] == 403
+    assert request(server, **{"Content-Type": "text/plain"})[0] == 415
+    assert request(server, "/server.py", method="GET")[0] == 404
+    assert request(server, body={"text": 1, "input": "a"})[0] == 400
+    assert request(server, **{"Content-Length": "9999999"})[0] == 413
+
+
+def test_a_slow_draft_is_ended_and_the_next_one_works(server, monkeypatch):
+    slow = Draft(text="for i in range(999) { for j in range(999) { } }", input="a")
+    with monkeypatch.context() as patch:
+        patch.setattr(server.worker, "seconds", 0.02)
+        assert b"took over 0.02 seconds" in request(server, body=asdict(slow))[1]
+    assert json.loads(request(server)[1])["name"] == "key"
+
+
+@pytest.fixture
+def page(browser, server):
+    faults = []
+    page = browser.new_page()
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
+    page.goto(server.url)
+    yield page
+    page.close()
+    assert not faults
+
+
+def model_view(page):
+    return page.frame_locator("iframe:not(.loading)")
+
+
+def expect_output(page, text):
+    from playwright.sync_api import expect
+
+    expect(model_view(page).locator("#overview tr:last-child td")).to_have_text(text.split(), timeout=30_000)
+
+
+@pytest.mark.integration
+def test_typing_errors_and_reloading(page):
+    expect_output(page, OUTPUTS["Shift and broadcast"])
+    model_view(page).get_by_role("tab", name="Attention 1").click()
+    page.fill("[name=text]", FIRST.text.replace(", 1, ", ", 2, "))
+    expect_output(page, "- - - - 2 2")
+    assert model_view(page).locator("[aria-selected=true]").inner_text() == "Attention 1"
+
+    broken = 'v = "<img src=x>";\nw = tokns;'
+    page.fill("[name=text]", broken)
+    assert "Line 2: Unknown name tokns" in page.wait_for_selector("#editor #error").inner_text()
+    assert page.text_content("#lines .faulty mark") == "tokns" and page.locator("img").count() == 0
+    expect_output(page, "- - - - 2 2")
+    page.reload()
+    assert page.input_value("[name=text]") == broken
+    for title, output in OUTPUTS.items():
+        page.select_option("#examples", label=title)
+        expect_output(page, output)
+    page.click("#restore")
+    assert page.input_value("[name=text]") == broken
+
+
+@pytest.mark.integration
+def test_changing_a_variable_moves_the_answer_as_in_python(page):
+    view = model_view(page)
+    view.locator('#overview [data-cell="1 after_anchor"]').click()
+    assert "2 positions are marked" in view.locator("#changes").inner_text()
+    view.locator('#overview [data-cell="3 after_anchor"]').click()
+    model = ra.compile(ra.from_rasp(FIRST.text)["key"], "0123456789", 12, causal=True)
+    moved = ra.Intervention("after_anchor", to=[position == 1 for position in range(6)])
+    [expected] = ra.record(model, [FIRST.input.split()]).intervene(moved).outputs
+    expect_output(page, " ".join(expected))
+    view.locator('#overview [data-cell="1 tokens"]').click()
+    view.locator("#overview select").select_option(label="9")
+    expect_output(page, "- 9 9 9 9 9")
+    view.locator("#undo").click()
+    expect_output(page, OUTPUTS["Shift and broadcast"])
+
+
+@pytest.mark.integration
+def test_downloads(page, open_page, tmp_path):
+    expect_output(page, OUTPUTS["Shift and broadcast"])
+    for wanted in "model", "page":
+        with page.expect_download() as download:
+            page.click(f"#downloads [value={wanted}]")
+        download.value.save_as(tmp_path / download.value.suggested_filename)
+    assert ra.load(tmp_path / "key.safetensors").run(["3", "4"]) == ["-", "4"]
+    assert open_page(tmp_path / "key.html").inner_text("#output") == OUTPUTS["Shift and broadcast"]
