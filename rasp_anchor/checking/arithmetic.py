@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.checking.terms import ONE, TableSum, require
+from rasp_anchor.language.tables import group_rows
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 ROUNDING = 2.0**-24  # the relative error of one operation
@@ -55,6 +56,23 @@ def multiplier(matrix: Floats) -> Any:
     from scipy.sparse import csr_array
 
     return csr_array(matrix).astype(np.float64)
+
+
+def shared_codes(queries: Floats, keys: Floats) -> tuple[Ints, Ints, float, float] | None:
+    """All dot products at once, if the rows are odd numbers with one length, but for the queries' gain.
+
+    For such codes a · b is |a|² - |a - b|² / 2, which is highest where they are equal. Gives a number for
+    each query's code and for each key's, that highest product, and the least by which any other falls short.
+    """
+    top = (keys[0] ** 2).sum()
+    gain = np.sqrt((queries[0] ** 2).sum() / top)
+    if not 0 < gain < np.inf or lowest_bit(np.array([gain])) != gain:  # only a power of two divides exactly
+        return None
+    codes = np.vstack([queries / gain, keys]) + 0.0
+    if top > 2**24 or (codes % 2 != 1).any() or ((codes**2).sum(axis=1) != top).any():
+        return None
+    numbers, _ = group_rows(codes)
+    return numbers[: len(queries)], numbers[len(queries) :], gain * top, gain * 2  # odd numbers differ by 2
 
 
 @dataclass(frozen=True, eq=False)

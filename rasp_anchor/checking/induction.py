@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from rasp_anchor.checking.arithmetic import SLOPES, Numbers, SymbolicStream, Write, deviation, written
+from rasp_anchor.checking.arithmetic import (
+    LARGEST,
+    SLOPES,
+    SMALLEST,
+    Numbers,
+    SymbolicStream,
+    Write,
+    deviation,
+    shared_codes,
+    written,
+)
 from rasp_anchor.checking.heads import attend
 from rasp_anchor.checking.meaning import Meaning
 from rasp_anchor.checking.neurons import MlpWeights, mlp_writes, plain_write
@@ -84,7 +94,22 @@ class Induction:
         if self.graph.number:
             self._check_number(final.affine(weights[:, :1], bias[:1]), self.graph.number)
         first_class = int(readout.numerical)
-        self._check_logits(final, weights[:, first_class:], bias[first_class:], shown)
+        if not self._logits_match_codes(final, weights, bias, shown):
+            self._check_logits(final, weights[:, first_class:], bias[first_class:], shown)
+
+    def _logits_match_codes(self, final: Numbers, weights: Floats, bias: Floats, shown: list[int]) -> bool:
+        """Whether each logit is an exact dot product with its value's own code. It takes linear time."""
+        choices = self.meaning.choices(self.graph.output)
+        is_plain = not self.model.readout.numerical and not bias.any() and shown == list(range(len(bias)))
+        if not (is_plain and final.exact and choices.decide(final.value).all()):
+            return False
+        found = shared_codes(choices.table(final.value), weights.T.astype(np.float64))
+        if found is None:
+            return False
+        held, expected, top, drop = found
+        is_exact = drop / 2 >= SMALLEST and top < LARGEST  # whole multiples of drop / 2, fewer than 2**24
+        are_distinct = len(np.unique(expected)) == len(expected)
+        return bool(is_exact and are_distinct and np.array_equal(held, expected[choices.codes]))
 
     def _check_logits(self, final: Numbers, weights: Floats, bias: Floats, shown: list[int]) -> None:
         """Each value of the output must have a logit above all others. `shown` has each logit's value."""

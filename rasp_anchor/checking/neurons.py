@@ -20,9 +20,11 @@ from rasp_anchor.checking.arithmetic import (
 from rasp_anchor.checking.meaning import Choices, Meaning, Results
 from rasp_anchor.checking.terms import ONE, TableSum, Unknown, require, step
 from rasp_anchor.compiler.graph import PairTable, Steps
+from rasp_anchor.language.tables import group_rows
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 _FLOATS_AT_ONCE = 1 << 20
+_LONG_STAIRCASE = 64  # neurons
 _INEXACT = "what its neurons read is not exact in float32"
 
 
@@ -43,9 +45,22 @@ class _Cases:
     """Some of all that a node's neurons can read, with the class that the program gives each case."""
 
     classes: Ints
-    hidden: Floats  # [cases, neurons that may fire]
-    firing: Ints | slice
+    sums: Floats  # [cases, 2, columns]: what the neurons write, and the sum of its terms' sizes
     grain: Floats  # of all the neurons
+
+
+class _Outputs:
+    """The output weights of a node's neurons, in the columns that they write."""
+
+    def __init__(self, out: Floats) -> None:
+        self.columns = np.flatnonzero(out.any(axis=0))
+        self.weights = out[:, self.columns]
+        self._matrix = multiplier(np.hstack([self.weights, abs(self.weights)]))
+
+    def sums(self, inputs: Floats, neurons: Ints | slice) -> Floats:
+        """The `sums` of some cases, from the inputs of the only neurons that may fire in them."""
+        sums: Floats = inputs.clip(0) @ self._matrix[neurons]
+        return sums.reshape(len(inputs), 2, len(self.columns))
 
 
 def mlp_writes(
@@ -57,15 +72,16 @@ def mlp_writes(
     for node, group in groups.items():
         with step(node.name):
             require(free[group], "the labels give its neurons to another variable too")
+            outputs = _Outputs(neurons.out[group])
             if isinstance(node, Steps):
-                cases = _stairs(meaning, node, stream, neurons[group])
+                cases = _stairs(meaning, node, stream, neurons[group], outputs)
             else:
                 rows = meaning.choices(node.rows)
                 columns = meaning.choices(node.columns)
                 if _define_if_unary(meaning, node, rows, columns):
                     continue  # `plain_write` follows its neurons
-                cases = _cells(node, rows, columns, stream, neurons[group])
-            writes.append(_summarise(meaning, node, cases, neurons.out[group]))
+                cases = _cells(node, rows, columns, stream, neurons[group], outputs)
+            writes.append(_summarise(meaning, node, cases, outputs))
             free[group] = False
     return [*writes, plain_write(stream, neurons[np.flatnonzero(free)])]
 
@@ -125,7 +141,12 @@ def _define_if_unary(meaning: Meaning, node: PairTable, rows: Choices, columns: 
 
 
 def _cells(
-    node: PairTable, rows: Choices, columns: Choices, stream: SymbolicStream, neurons: MlpWeights
+    node: PairTable,
+    rows: Choices,
+    columns: Choices,
+    stream: SymbolicStream,
+    neurons: MlpWeights,
+    outputs: _Outputs,
 ) -> Iterator[_Cases]:
     """Every cell of the table, a row at a time, leaving out the neurons that cannot fire in that row."""
     numbers, into = stream.operands(neurons.into)
@@ -142,20 +163,41 @@ def _cells(
         gain_in_best_column = by_column.max(axis=0) - by_column[0]
         may_fire[:, part] = in_first_column + gain_in_best_column > 0
         grain[part] = before.grain
+
+    def inputs_in(row: Ints) -> Floats:
+        return numbers.value.at({rows.unknown: row[None], columns.unknown: columns.rows})
+
+    # The neurons of a long staircase differ only in their bias, so each input of theirs is worked out once.
+    staircases = []
+    directions, _ = group_rows(into.T)
+    for direction in np.flatnonzero(np.bincount(directions) >= _LONG_STAIRCASE):
+        stairs = np.flatnonzero(directions == direction)
+        weights = into[:, stairs[0]]
+        totals = np.unique(np.concatenate([np.unique(inputs_in(row) @ weights) for row in rows.rows]))
+        parts = _parts(len(totals), len(stairs))
+        sums = np.concatenate(
+            [outputs.sums(totals[part, None] + neurons.bias[stairs], stairs) for part in parts]
+        )
+        staircases.append((weights, totals, sums))
+        may_fire[:, stairs] = False
+
     for code, row, fires in zip(rows.codes, rows.rows, may_fire, strict=True):
         firing = np.flatnonzero(fires)
-        inputs = numbers.value.at({rows.unknown: row[None], columns.unknown: columns.rows})
-        hidden = (inputs @ into[:, firing] + neurons.bias[firing]).clip(0)
-        yield _Cases(node.cells[code, columns.codes], hidden, firing, grain)
+        inputs = inputs_in(row)
+        in_row = outputs.sums(inputs @ into[:, firing] + neurons.bias[firing], firing)
+        for weights, totals, sums in staircases:
+            in_row += sums[totals.searchsorted(inputs @ weights)]
+        yield _Cases(node.cells[code, columns.codes], in_row, grain)
 
 
-def _stairs(meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpWeights) -> Iterator[_Cases]:
+def _stairs(
+    meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpWeights, outputs: _Outputs
+) -> Iterator[_Cases]:
     """Both ends of each range that the source's column can lie in. No neuron may bend between the two."""
     held, into = stream.operands(neurons.into)
     starts = np.flatnonzero(np.diff(node.codes, prepend=-1))  # of each run of points with one class
     if not len(neurons.bias):  # nothing is written, so whatever needs the class will find that it is missing
-        no_activations = np.zeros((len(starts), 0))
-        yield _Cases(node.codes[starts], no_activations, firing=slice(None), grain=np.zeros(0))
+        yield _Cases(node.codes[starts], np.zeros((len(starts), 2, 0)), grain=np.zeros(0))
         return
     require(len(into) == 1, "its neurons do not read one column alone")
     lows, highs = _column_ranges(held, meaning.number(node.source), node.points, starts)
@@ -174,7 +216,7 @@ def _stairs(meaning: Meaning, node: Steps, stream: SymbolicStream, neurons: MlpW
         table = before.value.at({cases: np.arange(cases.rows)})
         at_low_end, at_high_end = table[::2], table[1::2]
         require(at_low_end * at_high_end >= 0, "a step lies within the rounding error of a possible value")
-        yield _Cases(classes[part].repeat(2), table.clip(0), slice(None), before.grain)
+        yield _Cases(classes[part].repeat(2), outputs.sums(table, slice(None)), before.grain)
 
 
 def _column_ranges(held: Numbers, source: Numbers, points: Floats, starts: Ints) -> tuple[Floats, Floats]:
@@ -188,17 +230,17 @@ def _column_ranges(held: Numbers, source: Numbers, points: Floats, starts: Ints)
     return lows, highs
 
 
-def _summarise(meaning: Meaning, node: PairTable | Steps, cases: Iterable[_Cases], out: Floats) -> Write:
+def _summarise(
+    meaning: Meaning, node: PairTable | Steps, cases: Iterable[_Cases], outputs: _Outputs
+) -> Write:
     """Show that what the neurons write in these cases depends on the node's class alone, and give that."""
-    columns = np.flatnonzero(out.any(axis=0))
-    out = out[:, columns]
-    matrix = multiplier(out)
+    columns = outputs.columns
+    out = outputs.weights
     results = Results(node, len(columns))
     size = np.zeros(len(columns))
     for case in cases:
-        weights = matrix[case.firing]
-        results.add(case.classes, case.hidden @ weights)
-        size = np.maximum(size, (case.hidden @ abs(weights)).max(axis=0))
+        results.add(case.classes, case.sums[:, 0])
+        size = np.maximum(size, case.sums[:, 1].max(axis=0))
     return columns, PendingSum(
         value=meaning.conclude(results),
         error=TableSum.constant(np.zeros_like(size)),

@@ -7,6 +7,7 @@ import numpy as np
 from rasp_anchor.checking.induction import Induction
 from rasp_anchor.checking.terms import Unproved, require, step
 from rasp_anchor.compiler.front.builder import Setting
+from rasp_anchor.compiler.front.digits import DIGIT
 from rasp_anchor.compiler.front.lower import lower
 from rasp_anchor.compiler.graph import Graph
 from rasp_anchor.errors import RaspAnchorError
@@ -109,6 +110,7 @@ def _lowered(model: Model, circuit: Circuit, expr: Expr, limits: Limits) -> Grap
         causal=model.causal,
         position_ids=model.architecture.position_ids,
         readable=circuit.layout == "readable",
+        digits=any(DIGIT in variable.name for variable in circuit.variables),
         limits=limits,
     )
     try:

@@ -6,6 +6,7 @@ No input is run. Queries and keys are known as tables, so the scores are checked
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from rasp_anchor.checking.arithmetic import (
     Numbers,
     column_grains,
     multiplier,
+    shared_codes,
     value_of,
 )
 from rasp_anchor.checking.meaning import Choices, Meaning
 from rasp_anchor.checking.terms import TableSum, Unproved, require
-from rasp_anchor.compiler.graph import Copy, Mean
-from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.compiler.graph import Clause, Copy, Mean, Ranked
+from rasp_anchor.language.values import Ints
 
 _GAP = 104  # exp(-104) is 0 in float32
 _SCORES_AT_ONCE = 1 << 22
@@ -51,11 +53,13 @@ class _Share:
 class _ClauseScores:
     """A head's queries and keys, with a row for each value of one clause's operands."""
 
-    def __init__(self, queries: Choices, keys: Choices, selected: Bools, q: TableSum, k: TableSum) -> None:
+    def __init__(self, queries: Choices, keys: Choices, clause: Clause, q: TableSum, k: TableSum) -> None:
         self.fits = queries.decide(q) & keys.decide(k)  # the dimensions that depend on nothing else
         self.q = queries.table(q)
         self.k = keys.table(k)
-        self.selected = selected[queries.codes][:, keys.codes]
+        self.clause = clause
+        self.query_codes = queries.codes
+        self.key_codes = keys.codes
 
     def size(self, part: slice) -> float:
         """At least the sum of the products' sizes in these dimensions, for any query and key."""
@@ -67,6 +71,10 @@ class _ClauseScores:
 
     def share(self, part: slice) -> _Share | None:
         """None unless these dimensions give all selected pairs one score, and all others less."""
+        selected_by = self.clause.selected
+        is_equality = isinstance(selected_by, Ranked) and selected_by.equal
+        if is_equality and (share := self._share_of_equals(selected_by, part)):
+            return share
         lowest_selected = math.inf
         highest_selected = highest_other = -math.inf
         keys = multiplier(self.k[:, part].T)
@@ -74,15 +82,36 @@ class _ClauseScores:
         for start in range(0, len(self.q), at_once):
             rows = slice(start, start + at_once)
             scores = self.q[rows, part] @ keys
-            selected = self.selected[rows]
+            selected = self.clause.between(self.query_codes[rows], self.key_codes)
             lowest_selected = min(lowest_selected, scores[selected].min(initial=math.inf))
             highest_selected = max(highest_selected, scores[selected].max(initial=-math.inf))
             highest_other = max(highest_other, scores[~selected].max(initial=-math.inf))
-        if not self.selected.any():
+            if lowest_selected < highest_selected or lowest_selected <= highest_other:
+                return None
+        if lowest_selected == math.inf:
             return _Share(top=highest_other, drop=0, size=self.size(part))
-        if highest_other < lowest_selected == highest_selected:
-            return _Share(top=highest_selected, drop=highest_selected - highest_other, size=self.size(part))
-        return None
+        return _Share(top=highest_selected, drop=highest_selected - highest_other, size=self.size(part))
+
+    def _share_of_equals(self, ranks: Any, part: slice) -> _Share | None:
+        """The same without a score for every pair, if the codes are equal exactly where the ranks are."""
+        found = shared_codes(self.q[:, part], self.k[:, part])
+        if found is None:
+            return None
+        query_numbers, key_numbers, top, drop = found
+        wanted = _first_equal(ranks.queries[self.query_codes], ranks.keys[self.key_codes])
+        are_partners = np.array_equal(_first_equal(query_numbers, key_numbers), wanted)
+        keys_differ = (
+            len(np.unique(key_numbers)) == len(key_numbers) == len(np.unique(ranks.keys[self.key_codes]))
+        )
+        if not (are_partners and keys_differ and (wanted >= 0).any()):
+            return None
+        return _Share(top, drop, size=top)  # by Cauchy-Schwarz, no sum of the products' sizes is greater
+
+
+def _first_equal(queries: Ints, keys: Ints) -> Ints:
+    """For each query, the place of a key that is equal to it, or -1."""
+    place_of_key = {key: place for place, key in enumerate(keys.tolist())}
+    return np.array([place_of_key.get(query, -1) for query in queries.tolist()])
 
 
 def _splits(clauses: Sequence[_ClauseScores], start: int, width: int) -> Iterator[tuple[list[_Share], slice]]:
@@ -175,7 +204,7 @@ def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: N
     clauses = []
     for clause in node.selection.clauses:
         operands = meaning.choices(clause.queries), meaning.choices(clause.keys)
-        clauses.append(_ClauseScores(*operands, clause.selected, q.value, k.value))
+        clauses.append(_ClauseScores(*operands, clause, q.value, k.value))
 
     order = meaning.number(node.order).value if isinstance(node, Copy) and node.order else None
     for shares, rest in _splits(clauses, 0, len(used)):

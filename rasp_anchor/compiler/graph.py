@@ -99,12 +99,39 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
+class Ranked:
+    """Stands for a large table: a query selects the keys whose rank is `equal` to its own, or less."""
+
+    keys: Ints  # no two have the same rank
+    queries: Ints
+    equal: bool
+
+    def __getitem__(self, places: tuple[Ints, Ints]) -> Bools:
+        queries, keys = places
+        compare = np.equal if self.equal else np.less
+        selected: Bools = compare(self.keys[keys], self.queries[queries])
+        return selected
+
+
+@dataclass(frozen=True, eq=False)
 class Clause:
     """One condition of a selector, as a table over the values of the keys and of the queries."""
 
     keys: View
     queries: View
-    selected: Bools  # [queries, keys]
+    selected: Bools | Ranked  # [queries, keys]
+
+    def between(self, queries: Ints, keys: Ints) -> Bools:
+        """The part of the table for these codes."""
+        if isinstance(self.selected, Ranked):
+            return self.selected[queries[:, None], keys]
+        return self.selected[queries].take(keys, axis=1)
+
+    def table(self) -> Bools:
+        """The whole table, which may be large."""
+        if isinstance(self.selected, Ranked):
+            return self.between(np.arange(len(self.queries.values)), np.arange(len(self.keys.values)))
+        return self.selected
 
 
 @dataclass(frozen=True, eq=False)

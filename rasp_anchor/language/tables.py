@@ -118,10 +118,13 @@ def ranks(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> tu
     if not isinstance(predicate, rasp.Comparison) or predicate not in ORDERINGS:
         return None
     values = [*keys, *queries]
-    are_numbers = all(is_ordinary_number(value) and value == value for value in values)  # nan has no rank
-    if not are_numbers and not all(type(value) is str for value in values):
+    numbers = {value for value in values if is_ordinary_number(value)}
+    texts = {value for value in values if type(value) is str}
+    is_plain = all(type(value) is str or (is_ordinary_number(value) and value == value) for value in values)
+    needs_an_order = predicate not in (rasp.Comparison.EQ, rasp.Comparison.NEQ)
+    if not is_plain or (needs_an_order and numbers and texts):  # nan has no rank
         return None
-    rank = {value: place for place, value in enumerate(sorted(set(values)))}
+    rank = {value: place for place, value in enumerate([*sorted(numbers), *sorted(texts)])}
     found = np.array([rank[value] for value in values], np.min_scalar_type(len(rank)))
     return found[: len(keys)], found[len(keys) :]
 

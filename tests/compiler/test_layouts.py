@@ -85,7 +85,7 @@ def test_heads_say_what_they_do():
         assert (broadcast.role, broadcast.keys, broadcast.values) == ("broadcast", ("marked",), ("tokens",))
 
 
-def test_compact_shares_heads_and_codes_values_in_binary():
+def test_compact_shares_heads_and_holds_values_in_few_columns():
     expr = rasp.SequenceMap(
         lambda t, i: t % 7 == i, rasp.Aggregate(back(1), tokens), rasp.Aggregate(back(1), indices)
     )
@@ -94,7 +94,7 @@ def test_compact_shares_heads_and_codes_values_in_binary():
     assert compact.parameters * 20 < readable.parameters
     widths = [
         ra.compile(ra.shift(tokens), range(n), 8, layout="compact").weights["W_E"].shape[1]
-        for n in (100, 1600)
+        for n in (200, 3200)
     ]
     assert widths[1] == widths[0] + 2 * 4
 

@@ -23,6 +23,9 @@ def differences(released, now, path=""):
     elif isinstance(released, list) and isinstance(now, list) and len(released) == len(now):
         for place, pair in enumerate(zip(released, now, strict=True)):
             yield from differences(*pair, f"{path}/{place}")
+    elif path.startswith("/compile ") and path.endswith("/parameters"):  # a compiled model may get smaller
+        if not 0 < now <= released:
+            yield f"{path} was {released!r} and is now {now!r}"
     elif not agree(released, now, SAMPLING if "/agreements/" in path else ROUNDING):
         yield f"{path} was {released!r} and is now {now!r}"
 

@@ -126,6 +126,6 @@ def _unembedding(plan: ModelPlan, stream: StreamWriter) -> dict[str, Array]:
         stream.read_sum(plan.number, logits.part(0, 1), np.ones(1))
         to_logits = np.eye(plan.output.width)[:, classes]
     elif plan.output.code is not None:
-        to_logits = plan.output.code.T  # a binary code has the largest dot product with itself
+        to_logits = plan.output.code.T  # a short code has the largest dot product with itself
     stream.read(plan.output, logits.part(first_class, len(classes)), to_logits)
     return {"W_U": weights, "b_U": bias}

@@ -5,15 +5,17 @@ weight of an empty row, and supplies the default. For a count BOS scores `top`, 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary, self_score, short_codes
 from rasp_anchor.compiler.back.stream import Affine, StreamWriter
-from rasp_anchor.compiler.graph import Clause, Copy, Linear, Mean, Real, View
-from rasp_anchor.language.values import Bools, Floats
+from rasp_anchor.compiler.graph import Clause, Copy, Linear, Mean, Ranked, Real, View
+from rasp_anchor.language.values import Bools, Floats, Ints
 
+_ROOM_FOR_SHORT_CODES = 2**14
 _GAP = 128  # exp(-104) is already 0 in float32
 
 
@@ -34,26 +36,37 @@ def _indicators(wanted: Bools) -> Bools:
     return code
 
 
-def _match(clause: Clause, compact: bool) -> _Match:
-    """Codes for the keys and the queries whose dot product says whether the clause selects."""
+def _partners(clause: Clause) -> Ints | None:
+    """Each query's one key, or the number of keys if it has none. None if a query selects several."""
     selected = clause.selected
+    no_key = len(clause.keys.values)
+    if not isinstance(selected, Ranked):
+        if selected.sum(axis=1).max() > 1:
+            return None
+        return np.where(selected.any(axis=1), selected.argmax(axis=1), no_key)
+    if not selected.equal:
+        return None
+    key_by_rank = {rank: key for key, rank in enumerate(selected.keys.tolist())}
+    return np.array([key_by_rank.get(rank, no_key) for rank in selected.queries.tolist()])
+
+
+def _match(clause: Clause, codes_for: Callable[[int], Floats] | None) -> _Match:
+    """Codes for the keys and the queries whose dot product says whether the clause selects."""
+    # If each query has at most one key, as in a test for equality, both can carry that key's short code.
+    partners = _partners(clause) if codes_for else None
+    if codes_for and partners is not None:
+        key_count = len(clause.keys.values)
+        needs_spare_code = bool((partners == key_count).any())  # for the queries that match nothing
+        codes = codes_for(key_count + needs_spare_code)
+        if max(2, codes.shape[1]) < np.count_nonzero(partners < key_count):
+            keys = Reading(clause.keys, codes[:key_count])
+            queries = Reading(clause.queries, codes[partners])
+            return _Match(keys, queries, gain=1, top=self_score(codes))
+
+    selected = clause.table()
     useful_keys = np.asarray(selected.any(axis=0))
     useful_queries = np.asarray(selected.any(axis=1))
     rank = int(min(useful_keys.sum(), useful_queries.sum()))
-
-    # If each query has at most one key, as in a test for equality, both can carry that key's binary code.
-    is_one_to_one = useful_keys.sum() == useful_queries.sum() == np.count_nonzero(selected)
-    if compact and rank > 2 and is_one_to_one:
-        key_count = len(useful_keys)
-        needs_spare_code = not useful_queries.all()  # for the queries that match nothing
-        codes = binary(key_count + needs_spare_code)
-        bits = codes.shape[1]
-        if bits < rank:
-            partners = np.where(useful_queries, selected.argmax(axis=1), key_count)
-            keys = Reading(clause.keys, codes[:key_count])
-            queries = Reading(clause.queries, codes[partners])
-            return _Match(keys, queries, gain=1, top=bits)
-
     # Otherwise the side with fewer values is one-hot, and the other carries its line of the table.
     if useful_keys.sum() == rank:
         key_code = _indicators(useful_keys)
@@ -66,7 +79,7 @@ def _match(clause: Clause, compact: bool) -> _Match:
 
 def _resolution(order: Linear) -> tuple[float, int]:
     """The least difference between two of the order's numbers, and how many of those steps they span."""
-    step = min(value for view in order.views for value in view.values if value)
+    step: float = min(value for view in order.views for value in view.values if value)
     return step, round(order.bounds().high / step) + 1
 
 
@@ -80,7 +93,10 @@ class PlannedHead:
         self.counting = isinstance(node, Mean) and node.counting
         self.order = SumReading(node.order) if isinstance(node, Copy) and node.order else None
         clauses = node.selection.clauses or [Clause(anything, anything, np.ones((1, 1), bool))]
-        self.matches = [_match(clause, compact) for clause in clauses]
+        self.step, self.places = _resolution(self.order.linear) if self.order else (1, 1)
+        # Scores are `places` times a dot product, and must stay whole numbers in float32.
+        codes_for = short_codes if self.places * len(clauses) <= _ROOM_FOR_SHORT_CODES else binary
+        self.matches = [_match(clause, codes_for if compact else None) for clause in clauses]
         self.moved: dict[Copy | Mean, Reading | SumReading] = {}
 
     @property
@@ -109,8 +125,7 @@ class PlannedHead:
         width = len(keys.bias)
         # A power of two is exact in float32. This one leaves the gap after the division by sqrt(width).
         gain = 2.0 ** math.ceil(math.log2(_GAP * math.sqrt(width)))
-        step, places = _resolution(self.order.linear) if self.order else (1, 1)
-        unit = places  # a match must outweigh any difference in the order
+        unit = self.places  # a match must outweigh any difference in the order
         start = 0
         for match in self.matches:
             match_width = match.keys.width
@@ -121,7 +136,7 @@ class PlannedHead:
         # In the last dimension every query is the same, so a key's entry there is a plain bonus.
         queries.bias[start] = gain
         if self.order:
-            stream.read_sum(self.order, keys.part(start, 1), np.array([-1 / step]))
+            stream.read_sum(self.order, keys.part(start, 1), np.array([-1 / self.step]))
         last_dimension = np.eye(1, width, start)[0]
         top = sum(match.top for match in self.matches)
         bos_score = top if self.counting else top - 1

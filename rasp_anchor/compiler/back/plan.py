@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rasp_anchor.compiler.back.heads import PlannedHead
-from rasp_anchor.compiler.back.neurons import CurveNeurons, NeuronGroup, StaircaseNeurons, table_neurons
-from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, binary, narrowest, one_hot
+from rasp_anchor.compiler.back.neurons import CurveNeurons, NeuronGroup, StaircaseNeurons
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, narrowest, one_hot, short_codes
+from rasp_anchor.compiler.back.tables import table_neurons
 from rasp_anchor.compiler.front.builder import fingerprint
 from rasp_anchor.compiler.front.merging import grid_for
 from rasp_anchor.compiler.graph import (
@@ -78,7 +79,7 @@ def plan_model(graph: Graph, stages: dict[Node, int], compact: bool) -> ModelPla
     """Go from the output back, so that all that is wanted of a node is known when it is planned."""
     output_code = None
     if compact and graph.number is None:
-        output_code = binary(len(graph.output.values))
+        output_code = short_codes(len(graph.output.values))
     output = Reading(graph.output, output_code)
     number = SumReading(graph.number) if graph.number else None
     plan = ModelPlan(graph, stages, max(stages.values()), output, number)
@@ -151,9 +152,9 @@ class _Planner:
                 self.want(readings, reals, stage)
             case PairTable() if slot:
                 other_cells = self.cells - node.cells.size if self.compact else None
-                neurons = table_neurons(node, slot, other_cells)
-                self.want(neurons.readings, [], stage)
-                plan.neurons[stage].append(neurons)
+                for neurons in table_neurons(node, slot, other_cells):
+                    self.want(neurons.readings, [], stage)
+                    plan.neurons[stage].append(neurons)
             case Steps() if slot:
                 plan.neurons[stage].append(self._staircase(node, slot))
             case Curve() | Approximation():

@@ -13,6 +13,9 @@ from rasp_anchor.language.values import Floats, Ints
 
 _WORTH_CODING = 0.9  # a reading nearly as wide as the classes leaves no room for another
 _LARGEST_CODE = 2**15
+# How many points with odd coordinates lie on a sphere, its dimensions, and its radius squared. Larger ones
+# would save columns too, but a staircase that writes them would soon be inexact.
+_SPHERES = ((8, 2, 10), (16, 2, 130), (24, 3, 11), (48, 3, 35), (72, 3, 59), (120, 3, 131), (128, 4, 28))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +59,32 @@ class VariableSlot:
 
 
 @lru_cache(maxsize=64)
+def short_codes(count: int) -> Floats:
+    """Vectors of odd numbers, all of one length, in few dimensions.
+
+    The dot product of a code with itself is that length squared, and with any other at least 2 less.
+    """
+    for most, dimensions, length_squared in _SPHERES:
+        if 4 < count <= most:
+            odd = np.arange(-11.0, 12, 2)
+            points = np.stack(np.meshgrid(*[odd] * dimensions, indexing="ij"), axis=-1).reshape(
+                -1, dimensions
+            )
+            on_the_sphere: Floats = points[(points**2).sum(axis=1) == length_squared]
+            return on_the_sphere[:count]
+    return binary(count)
+
+
 def binary(count: int) -> Floats:
-    """±1 codes. The dot product of equal ones is the number of bits, and of others at least 2 less."""
+    """The widest such codes, which have the smallest numbers: ±1."""
     places = np.arange((count - 1).bit_length())
     bits = (np.arange(count)[:, None] >> places) & 1
     return 2.0 * bits - 1
+
+
+def self_score(codes: Floats) -> int:
+    """The dot product of each of these codes with itself."""
+    return int(codes[0] @ codes[0])
 
 
 def numbers_of(view: View) -> Reading:
@@ -91,31 +115,55 @@ def narrowest(node: Discrete, readings: Sequence[Reading]) -> VariableSlot:
     if any(reading.width >= _WORTH_CODING * class_count for reading in readings):
         return one_hot(node)
 
-    # A column is one dimension of a reading, as a vector over the classes. A constant one is only a bias.
-    place_of_column: dict[bytes, int] = {}
-    columns: list[Floats] = []
-    wirings = []
-    for reading in readings:
-        wanted = np.ascontiguousarray(reading.by_class().T)
-        varies = (wanted != wanted[:, :1]).any(axis=1)
-        places = []
-        for column in wanted[varies]:
-            key = column.tobytes()
-            if key not in place_of_column:
-                place_of_column[key] = len(columns)
-                columns.append(column)
-            places.append(place_of_column[key])
-        if len(columns) >= class_count:
+    columns = _Columns()
+    wirings = {}
+    for reading in sorted(readings, key=lambda reading: -reading.width):
+        wirings[reading] = columns.provide(reading)
+        if len(columns.held) >= class_count:
             return one_hot(node)
-        bias = wanted[:, 0] * ~varies
-        wirings.append((places, np.flatnonzero(varies), bias))
 
-    code = np.array(columns).reshape(len(columns), class_count).T
+    code = np.array(columns.held).reshape(len(columns.held), class_count).T
     if not isinstance(node, Input) and not is_exact(code):  # only an embedding can write any number exactly
         return one_hot(node)
-    slot = VariableSlot(node, len(columns), discrete=True, code=code)
-    for reading, (places, dimensions, bias) in zip(readings, wirings, strict=True):
-        matrix = np.zeros((len(columns), reading.width))
-        matrix[places, dimensions] = 1
+    slot = VariableSlot(node, len(columns.held), discrete=True, code=code)
+    for reading, (places, weights, bias) in wirings.items():
+        matrix = np.zeros((slot.width, reading.width))
+        np.add.at(matrix, places, weights)
         slot.answers[reading] = matrix, bias
     return slot
+
+
+class _Columns:
+    """The columns of one variable, each a vector over its classes, as its readers ask for them."""
+
+    def __init__(self) -> None:
+        self.held: list[Floats] = []
+        self._places: dict[bytes, int] = {}
+        self._one_hot: list[View] = []  # views that are held one-hot, but for their first value
+
+    def provide(self, reading: Reading) -> tuple[Ints, Floats, Floats]:
+        """The places of some columns, and the weights and the bias that turn those into the reading."""
+        wanted = reading.by_class()
+        if is_exact(wanted):
+            # Any function of a one-hot view is linear, so one that is nearly as wide might as well be one.
+            is_wide = 2 <= len(reading.view.values) - 1 <= reading.width
+            for view in [*self._one_hot, reading.view] if is_wide else self._one_hot:
+                values, classes, groups = np.unique(view.codes, return_index=True, return_inverse=True)
+                by_value = wanted[classes]
+                if (by_value[groups] == wanted).all():
+                    if view not in self._one_hot:
+                        self._one_hot.append(view)
+                    indicators = (view.codes == values[1:, None]).astype(float)
+                    return self._hold(indicators), by_value[1:] - by_value[0], by_value[0]
+
+        varies = (wanted != wanted[:1]).any(axis=0)  # a constant dimension is only a bias
+        return self._hold(wanted.T[varies]), np.eye(reading.width)[varies], wanted[0] * ~varies
+
+    def _hold(self, columns: Floats) -> Ints:
+        places = []
+        for column in np.ascontiguousarray(columns):
+            place = self._places.setdefault(column.tobytes(), len(self.held))
+            if place == len(self.held):
+                self.held.append(column)
+            places.append(place)
+        return np.array(places, np.intp)

@@ -39,6 +39,7 @@ class Setting:
     causal: bool
     position_ids: tuple[int, ...] = ()
     readable: bool = True
+    digits: bool = True  # whether compact may count by digits. Not all model files do
     limits: Limits = field(default_factory=Limits)
 
 
@@ -170,6 +171,13 @@ class Builder:
         values = list(zip(as_objects(a.values)[firsts], as_objects(b.values)[seconds], strict=True))
         return self._table(grid, cells, values, origin, part), firsts, seconds
 
+    def through_table(self, view: View) -> View:
+        """The same values, as a view of one operand of the view's table if they depend on that alone."""
+        node = view.node
+        if not isinstance(node, PairTable) or node.kept:
+            return view
+        return _of_one_operand(node.rows, node.columns, view.codes[node.cells], view.values) or view
+
     def keep(self, view: View, origin: Origin) -> View:
         """Give a named expression a node of its own, through which all its readers go."""
         node = view.node
@@ -229,13 +237,21 @@ class Builder:
     ) -> View:
         """The result in each cell. It needs a node only if it depends on both the row and the column."""
         rows, columns = grid.rows, grid.columns
-        if columns is None or (cells == cells[:, :1]).all():
-            return View(rows.node, cells[:, 0][rows.codes], values)
-        if (cells == cells[:1]).all():
-            return View(columns.node, cells[0][columns.codes], values)
+        if view := _of_one_operand(rows, columns, cells, values):
+            return view
+        assert columns
         table = PairTable(origin=origin, part=part, values=values, rows=rows, columns=columns, cells=cells)
         table = self.add(table, (fingerprint(rows), fingerprint(columns), cells.tobytes()))
         return View(table, np.arange(len(values)), values)
+
+
+def _of_one_operand(rows: View, columns: View | None, cells: Ints, values: Sequence[Value]) -> View | None:
+    """The table as a view of the rows' node or of the columns', if it depends on no more."""
+    if columns is None or (cells == cells[:, :1]).all():
+        return View(rows.node, cells[:, 0][rows.codes], values)
+    if (cells == cells[:1]).all():
+        return View(columns.node, cells[0][columns.codes], values)
+    return None
 
 
 def _grid_of_one_node(a: View, b: View) -> _OperandGrid:

@@ -10,6 +10,7 @@ from tracr.rasp import rasp
 from rasp_anchor.compiler.front.aggregates import aggregate, count
 from rasp_anchor.compiler.front.builder import Builder, Setting
 from rasp_anchor.compiler.front.curves import approximate
+from rasp_anchor.compiler.front.digits import width
 from rasp_anchor.compiler.front.merging import Merger, alike
 from rasp_anchor.compiler.front.numbers import (
     Number,
@@ -184,11 +185,12 @@ class _Lowering:
             case rasp.Map() | rasp.SequenceMap():
                 return self._map(expr, operands, origin)
             case rasp.SelectorWidth():
-                return count(builder, operands[0], origin)
+                return width(self.selections, operands[0], origin)
             case rasp.Aggregate() if isinstance(operands[0], Preference):
-                return copy_preferred(builder, operands[0], operands[1], expr.default, origin)
+                return copy_preferred(self.selections, operands[0], operands[1], expr.default, origin)
             case rasp.Aggregate():
                 selection, source = operands
+                self.selections.check_head(selection, origin)
                 numerical = rasp.is_numerical(expr)
                 return aggregate(
                     builder,

@@ -55,17 +55,18 @@ def _order(builder: Builder, by: View, ranks: Ints, origin: Origin) -> Linear:
 
 
 def copy_preferred(
-    builder: Builder, picked: Preference, source: View, default: Value, origin: Origin
+    selections: Selections, picked: Preference, source: View, default: Value, origin: Origin
 ) -> View:
     """An Aggregate under a pick."""
     if picked.among.most == 0:
-        return builder.constant(default)
-    return copy(builder, picked.among, source, default, origin, picked.order)
+        return selections.builder.constant(default)
+    selections.check_head(picked.among, origin)
+    return copy(selections.builder, picked.among, source, default, origin, picked.order)
 
 
 def as_selection(selections: Selections, picked: Preference, origin: Origin) -> Selection:
     """The pick as an ordinary selector, which takes a head of its own to fetch the winner's index."""
     indices = selections.builder.indices()
     origin = replace(origin, name=f"{origin.name}.winner")
-    winner = copy_preferred(selections.builder, picked, indices, _NOWHERE, origin)
+    winner = copy_preferred(selections, picked, indices, _NOWHERE, origin)
     return selections.select(rasp.Comparison.EQ, indices, winner, origin)

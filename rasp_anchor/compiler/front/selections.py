@@ -8,12 +8,13 @@ import numpy as np
 from tracr.rasp import rasp
 
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, fingerprint, numbered
-from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Selection, View, dependencies
+from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Ranked, Selection, View, dependencies
 from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.origin import Origin
-from rasp_anchor.language.tables import group_rows, match
+from rasp_anchor.language.tables import group_keys, group_rows, match, ranks
 from rasp_anchor.language.values import Bools, Ints
 
+_LARGE = 1 << 21  # pairs of values. The compact layout keeps no table of more, if it can help it
 COMPARISONS_PER_CALL = 16  # NumPy compares this much more cheaply than Python calls a predicate
 
 
@@ -28,6 +29,49 @@ def grouped(keys: View, queries: View, selected: Bools) -> Clause:
     return Clause(
         keys.coarsened(key_groups, key_firsts), queries.coarsened(query_groups, query_firsts), selected
     )
+
+
+def _compared(predicate: Any, keys: View, queries: View) -> Clause | None:
+    """A built-in comparison as a clause with no table of pairs, if the values have ranks."""
+    ranked = None if predicate is rasp.Comparison.NEQ else ranks(predicate, keys.values, queries.values)
+    if not ranked:
+        return None
+    key_ranks, query_ranks = (side.astype(np.intp) for side in ranked)
+    is_equality = predicate is rasp.Comparison.EQ
+    if is_equality:  # all the values that have no partner are alike
+        key_ranks = np.where(np.isin(key_ranks, query_ranks), key_ranks, -1)
+        query_ranks = np.where(np.isin(query_ranks, key_ranks), query_ranks, -2)
+    else:
+        if predicate in (rasp.Comparison.GT, rasp.Comparison.GEQ):
+            key_ranks, query_ranks = -key_ranks, -query_ranks
+        if predicate in (rasp.Comparison.LEQ, rasp.Comparison.GEQ):
+            query_ranks = query_ranks + 1
+        # Keys are alike if no query lies between them. A query's rank is how many kinds of key it selects.
+        bounds = np.unique(query_ranks)
+        gaps, key_ranks = np.unique(bounds.searchsorted(key_ranks, side="right"), return_inverse=True)
+        query_ranks = gaps.searchsorted(bounds.searchsorted(query_ranks), side="right")
+    key_groups, key_firsts = group_keys(key_ranks.tolist())
+    query_groups, query_firsts = group_keys(query_ranks.tolist())
+    selected = Ranked(key_ranks[key_firsts], query_ranks[query_firsts], is_equality)
+    clause = Clause(
+        keys.coarsened(key_groups, key_firsts), queries.coarsened(query_groups, query_firsts), selected
+    )
+    return (
+        clause if _cells(clause.keys, clause.queries) > _LARGE else replace(clause, selected=clause.table())
+    )
+
+
+def _cells(keys: View, queries: View) -> int:
+    return len(keys.values) * len(queries.values)
+
+
+def _key(clause: Clause) -> Hashable:
+    """A key that is equal for clauses that select the same."""
+    selected = clause.selected
+    views = fingerprint(clause.keys), fingerprint(clause.queries)
+    if isinstance(selected, Ranked):
+        return views, selected.equal, selected.keys.tobytes(), selected.queries.tobytes()
+    return views, selected.tobytes()
 
 
 def by_index(view: View, length: int) -> Ints | None:
@@ -46,7 +90,7 @@ def positional(clause: Clause, length: int) -> Bools | None:
     queries = by_index(clause.queries, length)
     if keys is None or queries is None:
         return None
-    return clause.selected[queries][:, keys]
+    return clause.between(queries, keys)
 
 
 def is_uniform(selection: Selection, source: View) -> bool:
@@ -61,6 +105,8 @@ def _fixes_source(clause: Clause, source: View) -> bool:
         return False
     source_by_key = np.zeros(len(keys.values), np.intp)
     source_by_key[keys.codes] = source.codes
+    if isinstance(clause.selected, Ranked):
+        return clause.selected.equal and np.array_equal(source_by_key[keys.codes], source.codes)
     can_be_selected = clause.selected.any(axis=0).take(keys.codes)
     key_decides_source = (source_by_key[keys.codes] == source.codes)[can_be_selected].all()
     if not key_decides_source:
@@ -70,11 +116,11 @@ def _fixes_source(clause: Clause, source: View) -> bool:
     return not (clause.selected & differs_from_first).any()
 
 
-def _on_own_position(clause: Clause) -> Bools:
+def on_own_position(clause: Clause) -> Bools:
     """The answers that the clause can give when key and query are one position."""
     if _same_node(clause.keys, clause.queries) and not (clause.keys.constant or clause.queries.constant):
         return clause.selected[clause.queries.codes, clause.keys.codes]
-    return clause.selected
+    return np.array([True, False]) if isinstance(clause.selected, Ranked) else clause.selected
 
 
 @dataclass(frozen=True)
@@ -96,7 +142,9 @@ class Selections:
         self._certainties: dict[Selection, _Certainty] = {}
 
     def select(self, predicate: Any, keys: View, queries: View, origin: Origin) -> Selection:
-        cells = len(keys.values) * len(queries.values)
+        cells = _cells(keys, queries)
+        if cells > _LARGE and not self.setting.readable and (clause := _compared(predicate, keys, queries)):
+            return self.of([clause])
         if isinstance(predicate, rasp.Comparison):
             cells //= COMPARISONS_PER_CALL
         self.builder.limits.check("cells", cells, origin, FEWER_VALUES)
@@ -114,7 +162,9 @@ class Selections:
         clauses = list(a.clauses)
         for clause in b.clauses:
             for place, other in enumerate(clauses):
-                if _same_node(clause.keys, other.keys) and _same_node(clause.queries, other.queries):
+                is_large = isinstance(clause.selected, Ranked) or isinstance(other.selected, Ranked)
+                same_nodes = _same_node(clause.keys, other.keys) and _same_node(clause.queries, other.queries)
+                if same_nodes and not is_large:
                     clauses[place] = self._merged(np.logical_and, other, clause, origin)
                     break
             else:
@@ -137,7 +187,8 @@ class Selections:
     def negated(self, selection: Selection, origin: Origin) -> Selection:
         """`~selection`."""
         clause = self._single(selection, origin)
-        opposite = self.of([replace(clause, selected=~clause.selected)])
+        self._check_table(clause, origin)
+        opposite = self.of([replace(clause, selected=~clause.table())])
         known = self._certainty(selection)
         return self._knowing(opposite, _Certainty(always=~known.sometimes, sometimes=~known.always))
 
@@ -154,13 +205,20 @@ class Selections:
     def of(self, clauses: Sequence[Clause]) -> Selection:
         """Equal selectors get one object, so that they can share a head."""
         needed = tuple(clause for clause in clauses if not self._always(clause))
-        key = tuple(
-            (fingerprint(clause.keys), fingerprint(clause.queries), clause.selected.tobytes())
-            for clause in needed
-        )
+        key = tuple(map(_key, needed))
         if key not in self._made:
             self._made[key] = self._measured(needed)
         return self._made[key]
+
+    def check_head(self, selection: Selection, origin: Origin) -> None:
+        """One head for an order comparison needs the table of pairs after all."""
+        for clause in selection.clauses:
+            if isinstance(clause.selected, Ranked) and not clause.selected.equal:
+                self._check_table(clause, origin)
+
+    def _check_table(self, clause: Clause, origin: Origin) -> None:
+        cells = _cells(clause.keys, clause.queries) // COMPARISONS_PER_CALL
+        self.builder.limits.check("cells", cells, origin, FEWER_VALUES)
 
     def warn_if_hidden(self, selection: Selection, origin: Origin) -> None:
         """Selecting by content among earlier positions is usual. Asking for a later index is a slip."""
@@ -209,7 +267,7 @@ class Selections:
                 always &= pattern
                 sometimes &= pattern
                 continue
-            on_itself = _on_own_position(clause)
+            on_itself = on_own_position(clause)
             always &= own_position & on_itself.all()
             sometimes &= ~own_position | on_itself.any()
         return _Certainty(always, sometimes)
@@ -237,7 +295,7 @@ class Selections:
                 message=f"{origin} raises here, as it does with {failure}. "
                 "Use a predicate that handles such values, or give the Aggregate before it a default.",
                 probes=tuple(numbered(view, np.arange(len(view.values))) for view in sides),
-                pairs=tuple((key, query) for query, key in np.argwhere(raises.selected).tolist()),
+                pairs=tuple((key, query) for query, key in np.argwhere(raises.table()).tolist()),
             )
         )
 
@@ -255,12 +313,12 @@ class Selections:
         queries, a_queries, b_queries = self.builder.pair(a.queries, b.queries, origin, "queries")
         cells = len(a_keys) * len(a_queries) // COMPARISONS_PER_CALL
         self.builder.limits.check("cells", cells, origin, FEWER_VALUES)
-        selected = operation(a.selected[a_queries][:, a_keys], b.selected[b_queries][:, b_keys])
+        selected = operation(a.between(a_queries, a_keys), b.between(b_queries, b_keys))
         return grouped(keys, queries, selected)
 
     def _always(self, clause: Clause) -> bool:
         """Whether the clause selects every key that a query can see, and so can be left out."""
-        if clause.selected.all():
+        if not isinstance(clause.selected, Ranked) and clause.selected.all():
             return True
         if not self.setting.causal:
             return False
@@ -279,7 +337,10 @@ class Selections:
                 continue
             if (key_by_index := by_index(clause.keys, length)) is not None:
                 positions_by_key = np.bincount(key_by_index, minlength=len(clause.keys.values))
-                most = min(most, int((clause.selected @ positions_by_key).max()))
+                if not isinstance(clause.selected, Ranked):
+                    most = min(most, int((clause.selected @ positions_by_key).max()))
+                elif clause.selected.equal:
+                    most = min(most, int(positions_by_key[clause.selected.keys >= 0].max()))
             if clause.keys.node is not clause.queries.node:
                 reflexive = False
             else:
