@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rasp_anchor.checking.induction import Induction
+from rasp_anchor.checking.lowering.program import validate
 from rasp_anchor.checking.terms import Unproved, require, step
 from rasp_anchor.compiler.front.builder import Setting
 from rasp_anchor.compiler.front.digits import DIGIT
-from rasp_anchor.compiler.front.lower import lower
+from rasp_anchor.compiler.front.lower import lower_with_certificate
 from rasp_anchor.compiler.graph import Graph
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.limits import Limits, checked_limits
@@ -103,7 +104,7 @@ def _plain_circuit(model: Model) -> Circuit:
 
 
 def _lowered(model: Model, circuit: Circuit, expr: Expr, limits: Limits) -> Graph:
-    """The program's graph, as the compiler's front end makes it for this model."""
+    """The program's graph, as the compiler's front end makes it for this model, once it has been checked."""
     setting = Setting(
         vocab=model.vocab,
         max_len=model.max_len,
@@ -114,8 +115,14 @@ def _lowered(model: Model, circuit: Circuit, expr: Expr, limits: Limits) -> Grap
         limits=limits,
     )
     try:
-        graph = lower(expr, setting)
+        graph, certificate = lower_with_certificate(expr, setting)
     except RaspAnchorError as error:
         raise Unproved(f"the program: {str(error).removesuffix('.')}") from None
     require(graph.error_bound is None, f"the program {_APPROXIMATE}")
+    require(
+        not graph.compares_scores,
+        "the program compares scores whose values are not listed. Check it with `verify`",
+    )
+    with np.errstate(all="ignore"), deep_calls(), step("the lowering"):
+        validate(expr, graph, certificate, model.vocab, model.architecture, int(min(limits.cells, 2**40)))
     return graph

@@ -288,6 +288,7 @@ class Graph:
     warnings: list[str] = field(default_factory=list)
     # Set if real numbers were too coarse and tables took their place. Then this is why the model is large.
     lost_precision: str | None = None
+    compares_scores: bool = False  # by staircases whose source is not only at their points
 
 
 class Marker:

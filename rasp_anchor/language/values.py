@@ -208,7 +208,10 @@ class Vocabulary:
         are_own_keys = self._kinds == {str} or set(map(type, flat)) <= {int, str}
         look_up = self._exact.__getitem__ if are_own_keys else self.index
         try:
-            found = np.fromiter(map(look_up, flat), np.intp, len(flat))
+            if len(self) <= 256:  # Python fills bytes several times faster than NumPy fills an array
+                found = np.frombuffer(bytes(map(look_up, flat)), np.uint8).astype(np.intp)
+            else:
+                found = np.fromiter(map(look_up, flat), np.intp, len(flat))
         except (KeyError, TypeError):  # `index` says which token is unknown
             found = np.array([self.index(token) for token in flat])
         return found.reshape(len(sequences), -1)

@@ -23,6 +23,7 @@ from workloads import WORKLOADS
 
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.values import Vocabulary, agree
+from rasp_anchor.model.sparse.runtime import DenseRuntime
 
 CHECKED = 2000  # inputs; tracr's model gets as many as one timed batch holds
 TRACR_BYTES = 8 << 30
@@ -51,6 +52,16 @@ def share_right(outputs, expected):
     return float(np.mean([all(b is None or agree(a, b) for a, b in zip(*row, strict=True)) for row in rows]))
 
 
+def dense_rate(workload, model, inputs):
+    """The plain forward pass in NumPy, from ids to logits, which remembers nothing: what an export costs."""
+    size = min(len(inputs), DenseRuntime(model.network, model.readout).batch_size(workload.max_len))
+    size = int(np.clip(2e9 / (model.parameters * workload.max_len), 1, size))
+    places = Vocabulary(workload.vocab).indices(inputs[:size])
+    ids = np.pad(places + 1, ((0, 0), (1, 0)))  # BOS comes first
+    runs = [timed(lambda: model.network.unembed(model.network.forward(ids, None))) for _ in range(3)]
+    return size / min(spent for _, spent, _ in runs)
+
+
 def ours(workload, layout):
     expr, rng = workload.build(), np.random.default_rng(0)
     model, seconds, wall = timed(lambda: workload.compile(expr, layout))
@@ -62,6 +73,7 @@ def ours(workload, layout):
         rates.append(size / spent)
     expected = reference(workload, expr, inputs[:CHECKED])
     return {
+        "dense_rate": dense_rate(workload, model, inputs),
         "compile": seconds,
         "compile_wall": wall,
         "peak_bytes": peak,

@@ -12,13 +12,14 @@ from statistics import geometric_mean, median
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from growth import growth
+from large import LARGE
 from workloads import WORKLOADS
 
 from rasp_anchor.atomic import write_atomically
 
 HERE = Path(__file__).parent
 LAYOUTS = ("readable", "compact")
-PARTS = ("tracr", "growth", "training")
+PARTS = ("tracr", "large", "growth", "training")
 
 
 def in_fresh_process(script, *arguments):
@@ -86,6 +87,11 @@ def print_ratios(results):
             f"`run_batch` is faster on its first call, {layout}",
             lambda r, a=layout: r[a]["first_rate"] / r["tracr"]["rate"],
         )
+    for layout in LAYOUTS:
+        row(
+            f"The dense forward pass is faster, {layout}",
+            lambda r, a=layout: r[a]["dense_rate"] / r["tracr"]["rate"],
+        )
     row("Labelling is faster", lambda r: r["labels"]["rate"] / r["labels"]["interpreter_rate"])
     table(["Times", f"Geometric mean of {len(finished)}", "Least"], rows)
     shares = [result["tracr"]["haiku_init"] / result["tracr"]["compile"] for result in finished.values()]
@@ -112,6 +118,19 @@ def print_workloads(results):
         print(f"Most memory in a process that compiles to {layout}: {megabytes(peak)} ({name})\n")
 
 
+def print_large(results):
+    fields = {"parameters": short, "compile": seconds, "peak_bytes": megabytes, "prove": seconds}
+    rows = [
+        [
+            name,
+            f"{result['vocab']:,}, {result['max_len']:,}",
+            *(shown(result[field]) for field, shown in fields.items()),
+        ]
+        for name, result in results.items()
+    ]
+    table(["Compact", "Vocabulary, length", "Parameters", "Compile", "Memory", "Prove"], rows)
+
+
 def print_growth(series):
     fields = {
         "parameters": short,
@@ -135,7 +154,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, metavar="WORKLOAD")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--limit", default="112", metavar="SECONDS", help="CPU time for one tracr compile")
+    parser.add_argument("--limit", default="50", metavar="SECONDS", help="CPU time for one tracr compile")
     parser.add_argument("--out", default="out/bench.json", help="where to write every figure")
     options = parser.parse_args()
     record = {"workloads": {}}
@@ -146,6 +165,9 @@ def main():
             record["workloads"][name] = result
         print_ratios(record["workloads"])
         print_workloads(record["workloads"])
+    if "large" in options.parts:
+        record["large"] = {name: in_fresh_process("large.py", name) for name in LARGE}
+        print_large(record["large"])
     if "growth" in options.parts:
         record["growth"] = list(growth())
         print_growth(record["growth"])
@@ -154,9 +176,9 @@ def main():
         table(list(record["training"]), [[times(figure) for figure in record["training"].values()]])
     write_atomically(options.out, json.dumps(record, indent=1))
     results = record["workloads"].items()
-    if wrong := [
-        f"{name} {who}" for name, r in results for who in (*LAYOUTS, "labels") if r[who]["right"] < 1
-    ]:
+    wrong = [f"{name} {who}" for name, r in results for who in (*LAYOUTS, "labels") if r[who]["right"] < 1]
+    wrong += [name for name, result in record.get("large", {}).items() if not result["right"]]
+    if wrong:
         sys.exit(f"Wrong outputs: {', '.join(wrong)}")
 
 

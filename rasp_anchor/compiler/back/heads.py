@@ -93,7 +93,7 @@ class PlannedHead:
         self.counting = isinstance(node, Mean) and node.counting
         self.order = SumReading(node.order) if isinstance(node, Copy) and node.order else None
         clauses = node.selection.clauses or [Clause(anything, anything, np.ones((1, 1), bool))]
-        self.step, self.places = _resolution(self.order.linear) if self.order else (1, 1)
+        self.step, self.places = _resolution(self.order.linear) if self.order else (1.0, 1)
         # Scores are `places` times a dot product, and must stay whole numbers in float32.
         codes_for = short_codes if self.places * len(clauses) <= _ROOM_FOR_SHORT_CODES else binary
         self.matches = [_match(clause, codes_for if compact else None) for clause in clauses]

@@ -9,6 +9,7 @@ from rasp_anchor.compiler.front.arithmetic import PYTHON_ROUNDING, shifted
 from rasp_anchor.compiler.front.builder import Builder, fingerprint, numbered, whole
 from rasp_anchor.compiler.front.numbers import (
     CENTRED,
+    SPREAD,
     Groups,
     Number,
     as_number,
@@ -18,6 +19,7 @@ from rasp_anchor.compiler.front.numbers import (
     list_means,
     mean_types,
     of_node,
+    thinned,
 )
 from rasp_anchor.compiler.front.selections import is_uniform
 from rasp_anchor.compiler.graph import (
@@ -120,6 +122,12 @@ def count(builder: Builder, selection: Selection, origin: Origin) -> View:
     BOS ties with the n selected positions, so its share of the attention is 1 / (n + 1). A staircase turns
     that into n.
     """
+    view = _count(builder, selection, origin)
+    builder.counts.append((selection, view))
+    return view
+
+
+def _count(builder: Builder, selection: Selection, origin: Origin) -> View:
     counts = range(selection.fewest, selection.most + 1)
     if len(counts) == 1 and not selection.promised:
         return builder.constant(counts[0])
@@ -199,8 +207,32 @@ def _mean(
         list_values=list_values if terms.list_values else None,
         loose=terms.loose or selection.most > 1,
         selection=selection,
+        spread=_spread_of_means(terms.spread, defaults, selection) if terms.spread else (),
+        most_values=_most_means(terms, selection),
+        when_empty=defaults[0] if defaults else None,
         retype=retype if cautious else None,
     )
+
+
+def _spread_of_means(
+    sources: Sequence[Value], defaults: Sequence[Value], selection: Selection
+) -> list[Value]:
+    """Some values that the mean takes, with their real types: the ends of its range, and points between."""
+    values = [*defaults, *sources] if selection.fewest <= 1 else list(defaults)
+    if selection.most > 1:
+        width = min(selection.most, SPREAD)
+        low, high = min(sources), max(sources)
+        values += [sum([low] * lows + [high] * (width - lows)) / width for lows in range(width + 1)]
+    return thinned(values)
+
+
+def _most_means(terms: Number, selection: Selection) -> float:
+    """At least as many as the values that the mean takes. It only decides whether listing them is cheap."""
+    if selection.most <= 1:
+        return terms.most_values + 1
+    if terms.view and all(isinstance(value, int) for value in terms.view.values):
+        return float((max(terms.spread) - min(terms.spread) + 1) * selection.most**2)
+    return terms.most_values ** min(selection.most, 20) if terms.most_values < 1e9 else terms.most_values
 
 
 def _with_types(

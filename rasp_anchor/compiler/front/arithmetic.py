@@ -1,17 +1,18 @@
 """Recognising Python functions that only add and scale, which cost nothing on real numbers."""
 
+import builtins
 import dis
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import FunctionType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, Self
 
 import numpy as np
 
 from rasp_anchor.compiler.front.builder import numbered, whole
 from rasp_anchor.compiler.graph import Linear, Real, View
-from rasp_anchor.language.values import is_ordinary_number
+from rasp_anchor.language.values import Floats, is_ordinary_number
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
 _FAR = 1e150
@@ -60,79 +61,110 @@ def added(a: Linear, b: Linear) -> Linear:
     return Linear(tuple(views.values()), reals, constant, a.slack + b.slack)
 
 
-def as_linear(function: Callable[..., Any], operands: Sequence[Linear]) -> Linear | None:
+def as_linear(
+    function: Callable[..., Any], operands: Sequence[Linear]
+) -> tuple[Linear, tuple[float, ...]] | None:
     """What `function` makes of its operands, if all that it does is add and scale them.
+
+    Gives that sum, and its weights: a factor for each operand, and then a constant.
 
     It is called once, on symbols that allow nothing else. That speaks for every ordinary number only if the
     function cannot tell a symbol from a number. Any other function is left to a table, which calls it on each
     value that reaches it.
     """
-    if not _is_plain(function):
+    if not is_plain(function):
         return None
     try:
-        result = function(*map(_Symbol, operands))
-    except (_NotLinear, Exception):
+        result = function(*map(Symbol, operands, np.eye(len(operands), len(operands) + 1)))
+    except (NotLinear, Exception):
         return None
-    return result.linear if isinstance(result, _Symbol) else None
+    return (result.linear, tuple(result.weights.tolist())) if isinstance(result, Symbol) else None
 
 
-def _is_plain(function: Any) -> bool:
-    """Whether the function reaches nothing but numbers and plain functions, so cannot inspect a symbol."""
+def is_plain(
+    function: Any, harmless: Callable[[Any], bool] = lambda _: False, attributes: Container[str] = ()
+) -> bool:
+    """Whether the function reaches nothing but numbers and plain functions, so cannot inspect a symbol.
+
+    It may also reach what is `harmless`, and use these `attributes`.
+    """
     pending = [function]
     seen = set()
     while pending:
         item = pending.pop()
-        if id(item) in seen or is_ordinary_number(item) or any(item is known for known in _OPERATORS):
+        is_known = is_ordinary_number(item) or any(item is known for known in _OPERATORS) or harmless(item)
+        if is_known or id(item) in seen:
             continue
         seen.add(id(item))
-        if not isinstance(item, FunctionType) or _may_inspect(item):
+        if not isinstance(item, FunctionType) or item.__kwdefaults__:
             return False
-        pending += [item.__globals__.get(name) for name in item.__code__.co_names]
+        for code in _with_inner_code(item.__code__):
+            if _may_inspect(code):
+                return False
+            names = (name for name in code.co_names if name not in attributes or name in item.__globals__)
+            pending += [item.__globals__.get(name, getattr(builtins, name, object)) for name in names]
         pending += [cell.cell_contents for cell in item.__closure__ or ()]
         pending += item.__defaults__ or ()
     return True
 
 
-def _may_inspect(function: FunctionType) -> bool:
-    """Whether the function's own code could act on a number in a way that a symbol does not notice."""
-    code = function.__code__
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_code(constant)
+
+
+def _may_inspect(code: CodeType) -> bool:
+    """Whether this code could act on a number in a way that a symbol does not notice."""
     tests_identity = _IS in code.co_code[::2]  # `x is True` calls no method of x
     catches_errors = bool(code.co_exceptiontable)
-    has_inner_code = any(hasattr(constant, "co_code") for constant in code.co_consts)
-    return tests_identity or catches_errors or has_inner_code or bool(function.__kwdefaults__)
+    return tests_identity or catches_errors
 
 
-class _NotLinear(BaseException):
+class NotLinear(BaseException):
     """A symbol was put to another use than adding and scaling."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Symbol:
+class Symbol:
     """Stands in for a number, and records the sum that a function builds from it."""
 
     linear: Linear
+    weights: Floats  # of the function's operands, and then of 1
 
-    def __add__(self, other: Any) -> "_Symbol":
-        term = other.linear if isinstance(other, _Symbol) else Linear(constant=_number(other))
-        return _rounded(added(self.linear, term))
+    def __add__(self, other: Any) -> Self:
+        if isinstance(other, Symbol):
+            return self._rounded(added(self.linear, other.linear), self.weights + other.weights)
+        weights = self.weights.copy()
+        weights[-1] += _number(other)
+        return self._rounded(added(self.linear, Linear(constant=_number(other))), weights)
 
-    def __mul__(self, other: Any) -> "_Symbol":
-        return _rounded(scaled(self.linear, _number(other)))
+    def __mul__(self, other: Any) -> Self:
+        return self._rounded(scaled(self.linear, _number(other)), self.weights * _number(other))
 
-    def __neg__(self) -> "_Symbol":
-        return _Symbol(scaled(self.linear, -1))
+    def __neg__(self) -> Self:
+        return replace(self, linear=scaled(self.linear, -1), weights=-self.weights)
 
-    def __sub__(self, other: Any) -> "_Symbol":
+    def _rounded(self, linear: Linear, weights: Floats) -> Self:
+        """The result of one step, which Python would round."""
+        factors = [abs(factor) for _, factor in linear.reals]
+        if not all(size == 0 or 1 / _FAR < size < _FAR for size in linear.sizes() + factors):
+            raise NotLinear  # Python's own floats may overflow or underflow on the way
+        slack = linear.slack + PYTHON_ROUNDING * linear.bounds().magnitude
+        return replace(self, linear=replace(linear, slack=slack), weights=weights)
+
+    def __sub__(self, other: Any) -> Self:
         return self.__add__(-other)
 
-    def __rsub__(self, other: Any) -> "_Symbol":
+    def __rsub__(self, other: Any) -> Self:
         return (-self).__add__(other)
 
-    def __truediv__(self, other: Any) -> "_Symbol":
+    def __truediv__(self, other: Any) -> Self:
         return self * (1 / _number(other))
 
     def _refuse(self, *_: Any) -> Any:
-        raise _NotLinear
+        raise NotLinear
 
     __radd__, __rmul__ = __add__, __mul__
     __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = __format__ = _refuse
@@ -140,14 +172,5 @@ class _Symbol:
 
 def _number(value: Any) -> float:
     if not is_ordinary_number(value):
-        raise _NotLinear
+        raise NotLinear
     return float(value)
-
-
-def _rounded(linear: Linear) -> _Symbol:
-    """The result of one step, which Python would round."""
-    factors = [abs(factor) for _, factor in linear.reals]
-    if not all(size == 0 or 1 / _FAR < size < _FAR for size in linear.sizes() + factors):
-        raise _NotLinear  # Python's own floats may overflow or underflow on the way
-    slack = linear.slack + PYTHON_ROUNDING * linear.bounds().magnitude
-    return _Symbol(replace(linear, slack=slack))

@@ -14,6 +14,8 @@ from rasp_anchor.compiler.graph import (
     Linear,
     Node,
     PairTable,
+    Preference,
+    Selection,
     Source,
     Steps,
     View,
@@ -91,6 +93,9 @@ class Builder:
         self.nodes: list[Node] = []
         self.checks: list[Check] = []
         self.warnings: list[str] = []
+        # These two are for the certificate: each count, and each pick that is used as an ordinary selector.
+        self.counts: list[tuple[Selection, View]] = []
+        self.winners: dict[Preference, tuple[View, Selection]] = {}
         self._made: dict[tuple[type, Hashable], Node] = {}
         self.tokens = self.input("tokens", "tokens", setting.vocab)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rasp_anchor.compiler.certificate import Digits
 from rasp_anchor.compiler.front.aggregates import count
 from rasp_anchor.compiler.front.builder import Builder, Setting
 from rasp_anchor.compiler.front.selections import Selections, grouped, on_own_position
@@ -39,8 +40,8 @@ class _Comparison:
         return int(max(self.keys.max(), self.queries.max())) + 1
 
 
-def width(selections: Selections, selection: Selection, origin: Origin) -> View:
-    """A SelectorWidth, by digits if that makes the model smaller."""
+def width(selections: Selections, selection: Selection, origin: Origin) -> tuple[View, Digits | None]:
+    """A SelectorWidth, and its digits if it has any: they are used if that makes the model smaller."""
     builder = selections.builder
     setting = builder.setting
     comparisons = []
@@ -50,15 +51,13 @@ def width(selections: Selections, selection: Selection, origin: Origin) -> View:
     bases = _best_bases(comparison, selection, setting) if comparison else ()
     if not comparison or len(bases) < 2:
         selections.check_head(selection, origin)
-        return count(builder, selection, origin)
+        return count(builder, selection, origin), None
 
     clauses = [clause for clause in selection.clauses if clause is not comparison.clause]
-    key_digits = np.unravel_index(comparison.keys, bases)
-    query_digits = np.unravel_index(comparison.queries, bases)
+    key_digits = _digits(builder, comparison.clause.keys, comparison.keys, bases)
+    query_digits = _digits(builder, comparison.clause.queries, comparison.queries, bases)
     counts = []
-    for place in range(len(bases)):
-        keys = _digit(builder, comparison.clause.keys, key_digits[place])
-        queries = _digit(builder, comparison.clause.queries, query_digits[place])
+    for place, (keys, queries) in enumerate(zip(key_digits, query_digits, strict=True)):
         differences = np.subtract.outer(queries.values, keys.values)
         takes_equals = comparison.inclusive and place == len(bases) - 1
         decides = grouped(keys, queries, differences >= 0 if takes_equals else differences > 0)
@@ -66,9 +65,10 @@ def width(selections: Selections, selection: Selection, origin: Origin) -> View:
         if part.most == setting.max_len and not on_own_position(decides).any():
             part = replace(part, most=part.most - 1)
         selections.check_head(part, origin)
-        counts.append(count(builder, part, replace(origin, name=f"{origin.name}{DIGIT}{place}")))
+        counts.append((part, count(builder, part, replace(origin, name=f"{origin.name}{DIGIT}{place}"))))
         clauses.append(grouped(keys, queries, differences == 0))
-    return _total(builder, counts, selection, origin)
+    total = _total(builder, [view for _, view in counts], selection, origin)
+    return total, Digits(comparison.clause, key_digits, query_digits, comparison.inclusive, counts)
 
 
 def _as_comparison(clause: Clause) -> _Comparison | None:
@@ -131,10 +131,13 @@ def _natural_digits(comparison: _Comparison) -> list[int]:
     return [comparison.size]
 
 
-def _digit(builder: Builder, view: View, digits: Ints) -> View:
-    """One digit of each of the view's values, as a view of the earliest node that tells it."""
-    values, codes = np.unique(digits, return_inverse=True)
-    return builder.through_table(View(view.node, codes[view.codes], values.tolist()))
+def _digits(builder: Builder, view: View, ranks: Ints, bases: tuple[int, ...]) -> list[View]:
+    """Each digit of the ranks of the view's values, as a view of the earliest node that tells it."""
+    views = []
+    for digits in np.unravel_index(ranks, bases):
+        values, codes = np.unique(digits, return_inverse=True)
+        views.append(builder.through_table(View(view.node, codes[view.codes], values.tolist())))
+    return views
 
 
 def _total(builder: Builder, counts: Sequence[View], selection: Selection, origin: Origin) -> View:

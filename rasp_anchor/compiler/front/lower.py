@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from tracr.rasp import rasp
 
+from rasp_anchor.compiler.certificate import Certificate, Digits
 from rasp_anchor.compiler.front.aggregates import aggregate, count
 from rasp_anchor.compiler.front.builder import Builder, Setting
+from rasp_anchor.compiler.front.certifying import Lowered, certificate
 from rasp_anchor.compiler.front.curves import approximate
+from rasp_anchor.compiler.front.decisions import Decisions, Undecided
 from rasp_anchor.compiler.front.digits import width
 from rasp_anchor.compiler.front.merging import Merger, alike
 from rasp_anchor.compiler.front.numbers import (
@@ -35,52 +38,73 @@ from rasp_anchor.language.values import Interner
 
 
 def lower(root: Expr, setting: Setting) -> Graph:
-    """The program as a graph.
+    """The program as a graph."""
+    graph, _ = _attempts(root, setting, certify=False)
+    return graph
 
-    Real numbers make a small and shallow model, so they are tried first. If float32 is too coarse for them, a
-    second, cautious attempt uses tables wherever it can.
+
+def lower_with_certificate(root: Expr, setting: Setting) -> tuple[Graph, Certificate]:
+    """The same graph, with the claims that show it to be right."""
+    graph, claims = _attempts(root, setting, certify=True)
+    assert claims
+    return graph, claims
+
+
+def _attempts(root: Expr, setting: Setting, *, certify: bool) -> tuple[Graph, Certificate | None]:
+    """Real numbers make a small and shallow model, so they are tried first.
+
+    If float32 is too coarse for them, a second, cautious attempt uses tables wherever it can. If those are
+    too large or too fine, a third compares scores without knowing their exact values.
     """
     names = origins(root)
     with deep_calls():
-        first = _Lowering(setting, names, cautious=False)
+        first = _Lowering(setting, names)
         try:
-            return first.run(root)
+            return first.run(root, certify)
         except RaspAnchorError as first_error:
             if not first.used_reals:
                 raise
-            try:
-                graph = _Lowering(setting, names, cautious=True).run(root)
-            except RaspAnchorError:
-                raise first_error from None
-            return replace(graph, lost_precision=first.lost_precision or graph.lost_precision)
+            with suppress(RaspAnchorError):
+                graph, claims = _Lowering(setting, names, cautious=True).run(root, certify)
+                return replace(graph, lost_precision=first.lost_precision or graph.lost_precision), claims
+            last = _Lowering(setting, names)
+            last.decisions = Decisions(last.builder, signs=first.too_large)
+            with suppress(RaspAnchorError):
+                return last.run(root, certify)
+            raise first_error from None
 
 
 class _Lowering:
     """One attempt at lowering. An S-op becomes a `View` or a `Number`, and a selector a `Selection`."""
 
-    def __init__(self, setting: Setting, names: dict[int, Origin], *, cautious: bool) -> None:
+    def __init__(self, setting: Setting, names: dict[int, Origin], *, cautious: bool = False) -> None:
         self.setting = setting
         self.names = names
         self.cautious = cautious
         self.builder = Builder(setting)
         self.selections = Selections(self.builder)
+        self.decisions: Decisions | None = None
+        self.lowered: dict[int, Lowered] = {}
+        self.digits: dict[int, Digits | None] = {}
         self.used_reals = False
+        self.too_large = False
         self.coarse: CompileProblem | None = None  # why a numerical output must be listed value by value
         self.lost_precision: str | None = None  # that, or why a staircase is too fine
 
-    def run(self, root: Expr) -> Graph:
+    def run(self, root: Expr, certify: bool) -> tuple[Graph, Certificate | None]:
         result = self._lower_all(root)
         try:
             output, number, error_bound = self._output(root, result)
         except CompileProblem as problem:
             report([self.coarse or problem])
         merger = Merger(self.builder)
+        claims = certificate(self.builder, self.lowered, output, number, merger.merged) if certify else None
         nodes = merger.run(output, number)
         if too_coarse := self.coarse or next(iter(merger.problems), None):
             self.lost_precision = str(too_coarse)
         if merger.problems:
             report([self.coarse] if self.coarse else merger.problems[::-1])
-        return Graph(
+        graph = Graph(
             nodes=nodes,
             output=output,
             number=number,
@@ -88,27 +112,37 @@ class _Lowering:
             error_bound=error_bound,
             warnings=list(dict.fromkeys(self.builder.warnings)),
             lost_precision=self.lost_precision,
+            compares_scores=bool(self.decisions and self.decisions.used),
         )
+        return graph, claims
 
     def _lower_all(self, root: Expr) -> Any:
         """Go on past a problem, so that the author hears of all that are independent at once."""
-        results: dict[int, Any] = {}
+        lowered = self.lowered
         problems: list[CompileProblem] = []
         for expr in walk(root):
-            if not all(id(child) in results for child in operands_of(expr)):
+            if not all(id(child) in lowered for child in operands_of(expr)):
                 continue  # an operand's problem is already known
-            operands = [results[id(child)] for child in operands_of(expr)]
+            operands = [lowered[id(child)].kept for child in operands_of(expr)]
+            earlier_checks = len(self.builder.checks)
             try:
-                results[id(expr)] = self._lower(expr, operands)
+                made = self._lower(expr, operands)
+                kept = self._kept(expr, made)
+                lowered[id(expr)] = Lowered(
+                    made, kept, self.builder.checks[earlier_checks:], self.digits.get(id(expr))
+                )
             except CompileProblem as problem:
+                self.too_large |= isinstance(problem, TooLarge)
                 problems.append(problem)
             except Misuse as misuse:
                 problems.append(misuse.at(self.names[id(expr)]))
         report(problems)
-        return results[id(root)]
+        return lowered[id(root)].kept
 
-    def _lower(self, expr: Expr, operands: list[Any]) -> View | Number | Selection | Preference:
+    def _lower(self, expr: Expr, operands: list[Any]) -> View | Number | Undecided | Selection | Preference:
         origin = self.names[id(expr)]
+        if not isinstance(expr, rasp.Map | rasp.SequenceMap):
+            _refuse_undecided(operands, origin)
         if operands and isinstance(operands[0], Preference) and isinstance(expr, rasp.Aggregate):
             operands = self._for_one_head(operands[0], operands[1], origin)
         else:
@@ -123,9 +157,14 @@ class _Lowering:
             return self.selections.promised(selection, most, origin) if most else selection
         result = self._sop(expr, operands, origin)
         self.used_reals |= isinstance(result, Number)
+        return result
+
+    def _kept(self, expr: Expr, result: Any) -> Any:
+        """The readable layout gives each named S-op a node of its own."""
         is_named = given_name(expr) and not is_plain_position_ids(expr)
-        if not (self.setting.readable and is_named):
+        if not (self.setting.readable and is_named and isinstance(result, View | Number)):
             return result
+        origin = self.names[id(expr)]
         if isinstance(result, Number):
             return keep_number(self.builder, result, origin)
         return self.builder.keep(result, origin)
@@ -162,7 +201,7 @@ class _Lowering:
                 return self.selections.of([grouped(places, places, np.array(expr.value, bool))])
         raise _not_rasp(origin)
 
-    def _sop(self, expr: Expr, operands: list[Any], origin: Origin) -> View | Number:
+    def _sop(self, expr: Expr, operands: list[Any], origin: Origin) -> View | Number | Undecided:
         builder = self.builder
         if self.setting.causal and isinstance(expr, rasp.Aggregate | rasp.SelectorWidth):
             selection = operands[0].among if isinstance(operands[0], Preference) else operands[0]
@@ -185,7 +224,8 @@ class _Lowering:
             case rasp.Map() | rasp.SequenceMap():
                 return self._map(expr, operands, origin)
             case rasp.SelectorWidth():
-                return width(self.selections, operands[0], origin)
+                view, self.digits[id(expr)] = width(self.selections, operands[0], origin)
+                return view
             case rasp.Aggregate() if isinstance(operands[0], Preference):
                 return copy_preferred(self.selections, operands[0], operands[1], expr.default, origin)
             case rasp.Aggregate():
@@ -203,8 +243,13 @@ class _Lowering:
                 )
         raise _not_rasp(origin)
 
-    def _map(self, expr: Expr, operands: list[Any], origin: Origin) -> View | Number:
-        if declaration := declared(expr, "approximate"):
+    def _map(self, expr: Expr, operands: list[Any], origin: Origin) -> View | Number | Undecided:
+        declaration = declared(expr, "approximate")
+        has_cases = not declaration and any(isinstance(operand, Undecided) for operand in operands)
+        if has_cases and self.decisions and (decided := self.decisions.decide(expr.f, operands, origin)):
+            return decided
+        _refuse_undecided(operands, origin)
+        if declaration:
             return approximate(self.builder, declaration, expr.f, operands, origin)
         reals = [operand for operand in operands if isinstance(operand, Number)]
         if self.cautious:  # only an approximate operand rules out a table
@@ -215,6 +260,8 @@ class _Lowering:
             try_a_sum = isinstance(expr, rasp.LinearSequenceMap) and operands[0].node is not operands[1].node
         if try_a_sum and (number := linear_map(self.builder, expr.f, operands, origin)):
             return number
+        if reals and self.decisions and (decided := self.decisions.decide(expr.f, operands, origin)):
+            return decided
         views = [as_view(self.builder, operand, origin) for operand in operands]
         if len(views) == 1:
             return self.builder.apply(expr.f, views[0], origin)
@@ -255,6 +302,7 @@ class _Lowering:
     def _output(self, root: Expr, result: View | Number) -> tuple[View, Linear | None, float | None]:
         """The graph's `output`, `number` and `error_bound`."""
         origin = self.names[id(root)]
+        _refuse_undecided([result], origin)
         if rasp.is_numerical(root) and (isinstance(result, Number) or holds_numbers(result)):
             number = as_number(result, origin)
             is_approximate = number.list_values is None
@@ -266,6 +314,11 @@ class _Lowering:
         view = as_view(self.builder, result, origin)
         groups, firsts = alike(view.values, view.node.loose)
         return view.coarsened(groups, firsts), None, None
+
+
+def _refuse_undecided(operands: list[Any], origin: Origin) -> None:
+    if any(isinstance(operand, Undecided) for operand in operands):
+        raise CompileProblem(origin, "needs the value of a score that was chosen", "Use only which one it is")
 
 
 def _not_rasp(origin: Origin) -> CompileProblem:

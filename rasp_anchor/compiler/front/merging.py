@@ -76,6 +76,7 @@ class Merger:
         self.builder = builder
         self.checks = list(builder.checks)
         self.problems: list[CompileProblem] = []
+        self.merged: dict[Node, Ints] = {}  # each node's new class for each of its old ones
         self._readers: dict[Node, dict[int, View]] = defaultdict(dict)
 
     def run(self, output: View, number: Linear | None) -> list[Node]:
@@ -134,6 +135,7 @@ class Merger:
         if isinstance(node, Copy):
             groups, firsts = self._settle_copy(node, groups, firsts)
 
+        self.merged[node] = groups
         for view in views:
             view.codes = view.codes[firsts]
         if len(firsts) < len(value_of_class):

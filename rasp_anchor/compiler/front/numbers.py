@@ -1,5 +1,7 @@
 """S-ops that are held as real numbers, and passing between those and discrete values."""
 
+import itertools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rasp_anchor.compiler.front.arithmetic import as_linear
+from rasp_anchor.compiler.front.arithmetic import PYTHON_ROUNDING, as_linear
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, numbered, whole
 from rasp_anchor.compiler.graph import NUMBER, Curve, Input, Linear, Real, Selection, Steps, View
 from rasp_anchor.compiler.rounding import LARGEST, SMALLEST
@@ -22,6 +24,8 @@ _SUM_ULPS = (0,) if sys.version_info < (3, 12) else (0, -1, 1, -2, 2)
 
 Groups = Sequence[Sequence[Value]]  # a number's values, in one list for each width of its selector
 
+SPREAD = 8  # values that stand for a number with too many to try
+_CHEAP_TO_TRY = 2000  # calls
 CENTRED = "centred"  # the part name of a mean that leaves out a large constant
 
 
@@ -37,7 +41,13 @@ class Number:
     selection: Selection | None = None  # if set, there is a group of values for each width that it can have
     retype: Callable[[View], View] | None = None  # tells 1 from 1.0, which are one point on a staircase
     _groups: Groups | None = None
-    _view: View | None = None
+    spread: Sequence[Value] = ()  # a few of its values, from the least to the greatest
+    most_values: float = math.inf  # it has no more than this many
+    level: View | None = None  # these two are made when a reader needs a discrete value
+    view: View | None = None
+    # For the certificate: as in `Quantity`.
+    weights: tuple[float, ...] = ()
+    when_empty: Value = None
 
     def groups(self, reader: Origin) -> Groups:
         """Listed only when a reader needs them, since a mean has very many values."""
@@ -62,6 +72,13 @@ class Number:
 def fits_float32(value: Value) -> bool:
     """Whether a column of the residual stream can stand for this value."""
     return is_ordinary_number(value) and (value == 0 or SMALLEST < abs(value) < LARGEST)
+
+
+def thinned(numbers: Sequence[Value]) -> list[Value]:
+    """The least, the greatest and a few between, and one of each type."""
+    ordered = sorted(numbers)
+    one_of_each_type = {type(number): number for number in ordered}
+    return [*ordered[:: math.ceil(len(ordered) / SPREAD) or 1], *ordered[-1:], *one_of_each_type.values()]
 
 
 def mean_types(values: Sequence[Value]) -> list[type]:
@@ -90,39 +107,48 @@ def as_number(operand: View | Number, origin: Origin) -> Number:
     kinds = Interner()
     kind_codes = kinds.codes([NUMBER if is_number(value) else value for value in operand.values])
     kind = View(operand.node, kind_codes[operand.codes], kinds.values)
-    return Number(origin, linear, kind, lambda: [numbers], operand.node.loose, _view=operand)
+    return Number(
+        origin,
+        linear,
+        kind,
+        lambda: [numbers],
+        operand.node.loose,
+        spread=thinned(numbers),
+        most_values=len(numbers),
+        view=operand,
+    )
 
 
 def as_view(builder: Builder, operand: View | Number, reader: Origin) -> View:
     """The operand as a discrete value. For a real number that takes a staircase, which is built once."""
     if isinstance(operand, View):
         return operand
-    if operand._view is None:
-        level = _staircase(builder, operand, operand.values(reader))
+    if operand.view is None:
+        steps = staircase(builder, operand.linear, operand.values(reader), operand.origin)
+        steps.loose = operand.loose
+        level = operand.level = whole(builder.add(steps))
         if operand.retype:
             level = operand.retype(level)
-        operand._view = level if operand.kind.constant else _level_or_kind(builder, level, operand)
-    return operand._view
+        operand.view = level if operand.kind.constant else _level_or_kind(builder, level, operand)
+    return operand.view
 
 
-def _staircase(builder: Builder, number: Number, values: Sequence[Value]) -> View:
-    """A node that says which of `values` the number is."""
-    shift = number.linear.constant  # left out, so that it costs no precision
-    source = replace(number.linear, constant=0.0)
+def staircase(builder: Builder, linear: Linear, values: Sequence[Value], origin: Origin) -> Steps:
+    """A node, not yet added, that says which of `values` the sum is."""
+    shift = linear.constant  # left out, so that it costs no precision
+    source = replace(linear, constant=0.0)
     # The embeddings can add an input's term to the staircase's column. Other views need neurons for that.
     if not all(isinstance(view.node, Input) for view in source.views):
-        source = materialised(builder, source, number.origin, part="sum")
-    steps = Steps(
-        origin=number.origin,
+        source = materialised(builder, source, origin, part="sum")
+    return Steps(
+        origin=origin,
         part="level",
         values=values,
-        loose=number.loose,
         source=source,
         points=np.array(values, np.float64) - shift,
         codes=np.arange(len(values)),
         shift=shift,
     )
-    return whole(builder.add(steps))
 
 
 def _level_or_kind(builder: Builder, level: View, number: Number) -> View:
@@ -166,7 +192,7 @@ def keep_number(builder: Builder, number: Number, origin: Origin) -> View | Numb
         linear = materialised(builder, linear, origin)
     own_node, _ = linear.reals[0]
     own_node.named = True
-    return replace(number, origin=origin, linear=linear, _view=None)
+    return replace(number, origin=origin, linear=linear, level=None, view=None)
 
 
 def as_numbers(operands: Sequence[View | Number], origin: Origin) -> list[Number] | None:
@@ -193,11 +219,16 @@ def linear_map(
     numbers = as_numbers(operands, origin)
     if not numbers:
         return None
-    linear = as_linear(function, [number.linear for number in numbers])
-    if not linear:
+    found = as_linear(function, [number.linear for number in numbers])
+    if not found:
         return None
+    linear, weights = found
     factors = [factor for _, factor in linear.reals]
     if not all(map(fits_float32, linear.sizes() + factors)):
+        return None
+
+    results = _results_if_linear(function, numbers, weights, linear.slack, origin)
+    if results is None:
         return None
 
     first, last = numbers[0], numbers[-1]  # for a Map, these are one
@@ -215,7 +246,57 @@ def linear_map(
 
     is_exact = all(number.list_values for number in numbers)
     loose = first.loose or last.loose
-    return Number(origin, linear, kind, list_values if is_exact else None, loose, selection)
+    return Number(
+        origin,
+        linear,
+        kind,
+        list_values if is_exact else None,
+        loose,
+        selection,
+        spread=thinned(results),
+        most_values=math.prod(number.most_values for number in numbers),
+        weights=weights,
+    )
+
+
+def _results_if_linear(
+    function: Any, numbers: Sequence[Number], weights: tuple[float, ...], slack: float, origin: Origin
+) -> list[Value] | None:
+    """Call the function on the values that reach it, or on a spread. None if it is not linear there."""
+    operands = []
+    for number in numbers:
+        is_cheap = number.most_values <= _CHEAP_TO_TRY or number.view is not None
+        operands.append(_listed(number, origin) if is_cheap else _spread(number))
+    if math.prod(map(len, operands)) <= _CHEAP_TO_TRY or len(numbers) == 1:
+        cases = list(itertools.product(*operands))
+    else:  # each value is still tried, with the ends of the other operand's range
+        first, second = operands
+        cases = [
+            *itertools.product(first, (min(second), max(second))),
+            *itertools.product((min(first), max(first)), second),
+        ]
+    try:
+        results = [function(*case) for case in cases]
+    except Exception:
+        return None
+    if not all(map(is_ordinary_number, results)):
+        return None
+    terms = np.column_stack([np.array(cases, np.float64), np.ones(len(cases))]) * weights
+    error = abs(terms.sum(axis=1) - np.array(results, np.float64))
+    return results if (error <= slack + 4 * PYTHON_ROUNDING * abs(terms).sum(axis=1)).all() else None
+
+
+def _listed(number: Number, origin: Origin) -> Sequence[Value]:
+    try:
+        return number.values(origin)
+    except CompileProblem:
+        return _spread(number)
+
+
+def _spread(number: Number) -> Sequence[Value]:
+    """Only the range of an approximate number is known."""
+    bounds = number.linear.bounds()
+    return number.spread or np.linspace(bounds.low, bounds.high, SPREAD).tolist()
 
 
 def _results_on_one(function: Any, values: Sequence[Value], arity: int) -> Sequence[Value]:

@@ -66,7 +66,11 @@ def copy_preferred(
 
 def as_selection(selections: Selections, picked: Preference, origin: Origin) -> Selection:
     """The pick as an ordinary selector, which takes a head of its own to fetch the winner's index."""
-    indices = selections.builder.indices()
-    origin = replace(origin, name=f"{origin.name}.winner")
-    winner = copy_preferred(selections, picked, indices, _NOWHERE, origin)
-    return selections.select(rasp.Comparison.EQ, indices, winner, origin)
+    builder = selections.builder
+    if picked not in builder.winners:
+        indices = builder.indices()
+        origin = replace(origin, name=f"{origin.name}.winner")
+        winner = copy_preferred(selections, picked, indices, _NOWHERE, origin)
+        builder.winners[picked] = winner, selections.select(rasp.Comparison.EQ, indices, winner, origin)
+    _, selection = builder.winners[picked]
+    return selection

@@ -13,6 +13,7 @@ from rasp_anchor.model.sparse.lookup import CodedVectors, Codes, product, shared
 _NEGLIGIBLE = 104  # exp(-104) is 0 in float32
 _SCORES_AT_ONCE = 1 << 17  # so that they stay in the processor's cache
 _MOST_SCORES = 1 << 24
+_HISTOGRAM_GAIN = 32  # multiplications in a matrix product that take as long as looking up one score
 _NARROW = 4  # values of at most this many columns are averaged for all queries at once
 
 WidthWatch = tuple[Guard, Sequence[Floats], Bools]  # a width guard, its readings, and where to mark failures
@@ -44,7 +45,10 @@ class CodedAttention(CodedVectors):
         values = codes[self.values]
         length = len(keys)
         batch = max(queries.shape[1], keys.shape[1], values.shape[1])
-        score = self._look_up if self._tabulate() else self._multiply
+        has_table = self._tabulate()
+        if has_table and not watches and (counted := self._count(queries, keys, values)) is not None:
+            return shared(counted)
+        score = self._look_up if has_table else self._multiply
         mixed = np.empty((length, batch), np.intp)
         step = max(1, _SCORES_AT_ONCE // mixed.size)
         for start in range(0, length, step):
@@ -78,6 +82,30 @@ class CodedAttention(CodedVectors):
         self._scores[:old_queries, old_keys:key_count] = new_columns / self.scale
         self._scored = query_count, key_count
         return True
+
+    def _count(self, queries: Ints, keys: Ints, values: Ints) -> Ints | None:
+        """The codes of a head that only counts, from each input's histogram of keys. None for any other head.
+
+        In such a head every key ties with the first position or gets no weight, and only that has a value.
+        """
+        length, batch = keys.shape
+        query_count, key_count = self._scored
+        if self.causal or values.shape[1] > 1 or query_count * key_count > _HISTOGRAM_GAIN * length**2:
+            return None
+        if self.table.rows[values[1:, 0]].any() or (keys[0] != keys[0, 0]).any():
+            return None
+        scores = self._scores[:query_count, :key_count]
+        behind = scores[:, keys[0, 0], None] - scores
+        ties = behind == 0
+        if not (ties | (behind >= _NEGLIGIBLE)).all():
+            return None
+
+        inputs = np.arange(batch)
+        histograms = np.bincount((keys + inputs * key_count).ravel(), minlength=batch * key_count)
+        tied = histograms.reshape(batch, key_count).astype(np.float32) @ ties.T.astype(np.float32)
+        counts = tied.take(queries + inputs * query_count).astype(np.intp)  # 1 or more, with the first itself
+        mixtures = self.table.rows[values[0, 0]] / np.arange(1, length + 1, dtype=np.float32)[:, None]
+        return np.asarray(self.table.add(mixtures).take(counts - 1))
 
     def _look_up(self, queries: Ints, keys: Ints) -> Array:
         """[queries, keys, batch]."""

@@ -134,7 +134,7 @@ def _suits_lookups(network: Network) -> bool:
     is_gated = any(name.endswith("W_gate") for name in weights)
     if form != ("none", "relu", None) or is_gated:
         return False
-    if weights["W_E"].any(axis=0).all():  # training or a rotation leaves no column unused
+    if weights["W_E"][1:].any(axis=0).all():  # training or a rotation leaves no column for BOS alone
         return False
     # Skipping a zero is wrong beside an infinity.
     return all(np.isfinite(array).all() for array in weights.values())
