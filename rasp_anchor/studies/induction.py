@@ -56,20 +56,21 @@ def run(lab: Lab) -> Findings:
     [evidence] = judged.evidence
 
     summary = [f"The accuracy of {name} is {judged.accuracy}. The verdict is {judged.label}.", judged.reason]
-    rows = [
-        [variable.name, variable.tried, str(variable.change), str(variable.control), str(variable.reading)]
-        for variable in evidence.variables
-    ]
+    looks = {look.variable: look for step in evidence.steps for look in step.likeness}
+    rows = []
+    for variable in evidence.variables:
+        closest = f"{looks[variable.name].closest} ({looks[variable.name].similarity:.2f})"
+        shares = (variable.change, variable.control, variable.reading)
+        rows.append([variable.name, closest, variable.tried, *(share and str(share) for share in shares)])
     tests = {f"changing {v.name}": v.change for v in evidence.variables}
     tests |= {f"reading {v.name}": v.reading for v in evidence.variables}
-    if evidence.completeness:
-        tests["answers kept"] = evidence.completeness.kept
-        summary.append(
-            f"With all other heads at their mean, the answers kept are {evidence.completeness.kept}."
-        )
+    if judged.kept:
+        tests["answers kept"] = judged.kept
+        summary.append(f"With all other heads at their mean, the share of answers kept is {judged.kept}.")
     measured = {title: [share.value] for title, share in tests.items() if share}
+    columns = ["variable", "most alike", "heads", "change", "control", "reading"]
     sections: list[Plot | Table | Markup] = [
-        Table("The program's variables", ["variable", "heads", "change", "control", "reading"], rows),
+        Table("The program's variables", columns, rows),
         Plot("The tests", "test", "agreement", [Series(name, list(measured), list(measured.values()))]),
     ]
     if judged.patching_map:

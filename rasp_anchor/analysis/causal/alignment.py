@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rasp_anchor.analysis.causal.codebook import Codebook
-from rasp_anchor.analysis.causal.completeness import completeness
+from rasp_anchor.analysis.causal.completeness import completeness, kept_by
 from rasp_anchor.analysis.causal.hypothesis import Hypothesis
 from rasp_anchor.analysis.causal.interchange import (
     CodedInterchange,
@@ -86,6 +86,13 @@ class Alignment:
         if variable not in self.variables:
             self.variables[variable] = self._outside_steps(variable)
         return self.variables[variable]
+
+    def kept(self) -> Share | None:
+        """The answers that stay when only the heads that were found work, even if they fail their tests."""
+        if self.completeness:
+            return self.completeness.kept
+        heads = [head for group in self.groups.values() for head in group]
+        return kept_by(self.codebook, self.hypothesis, heads) if heads else None
 
     def strength(self, step: Variables, group: Group) -> float:
         """How far the sites hold a step's variables: the lesser of reading and of changing them."""

@@ -62,6 +62,11 @@ def completeness(codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Var
     return Circuitry(kept, by_step, unexplained)
 
 
+def kept_by(codebook: Codebook, hypothesis: Hypothesis, heads: Sequence[Site]) -> Share:
+    """How much of the model's behaviour these heads account for, whatever they compute."""
+    return _Ablations(codebook, hypothesis, codebook.experiment.samples.testing).kept_by(heads)
+
+
 def _fewest(ranked: Sequence[Site], score: Callable[[Sequence[Site]], float]) -> list[Site]:
     """A few of the heads, the most needed first, that score about as well as any number of them."""
     sizes = sorted({0, len(ranked), *(2**power for power in range(len(ranked).bit_length()))})

@@ -42,12 +42,10 @@ def formation(alignment: Alignment, checkpoints: Mapping[int, Model]) -> list[Fo
             by_compiled_head = [pattern.similarities(run) for pattern in compiled]
             similarity.append(min(max(scores[head] for head in group) for scores in by_compiled_head))
 
-        formed_at = None
-        if alignment.effects[step].holds:
-            dips = [
-                place for place, value in enumerate(agreement[:-1]) if value < alignment.thresholds.agreement
-            ]
-            formed_at = times[dips[-1] + 1 if dips else 0]
+        # From where the agreement stays up. An earlier rise that falls back does not count.
+        is_up = np.array(agreement) >= alignment.thresholds.agreement
+        stays_up = np.logical_and.accumulate(is_up[::-1])[::-1]
+        formed_at = times[stays_up.argmax()] if stays_up.any() and alignment.effects[step].holds else None
         records.append(
             Formation(
                 name=name_of(step),

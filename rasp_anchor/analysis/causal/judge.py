@@ -124,6 +124,7 @@ class Judge:
             evidence=evidence,
             variables=[followed.test_variable(v) for v in followed.hypothesis.variables if v.named],
             mixed=mixed,
+            kept=followed.kept(),
             patterns=self._patterns(evidence),
             formation=formation(followed, self._checkpoints),
             deciding_inputs=list(tie.inputs),

@@ -186,6 +186,7 @@ class Judgement:
     mixed: dict[str, float] = field(
         default_factory=dict
     )  # if it holds several programs' variables: strengths
+    kept: Share | None = None  # the answers that stay with only the heads found for `followed` working
     next_step: str = ""  # what to try, unless the verdict is `match`
     deciding_inputs: list[list[Value]] = field(default_factory=list)  # for an `inconclusive` verdict
     patching_map: PatchingMap | None = None  # unless the verdict is `match`
