@@ -48,7 +48,7 @@ def with_duplicated_heads(model: Model, rng: np.random.Generator) -> Model:
 
 
 def with_decoys(model: Model, other: Model) -> Model:
-    """With the first layer of `other`'s heads beside its own. They work, in columns that nothing reads."""
+    """With the first of `other`'s heads beside its own first. They write to columns that nothing reads."""
     width, extra = model.network.width, other.network.width
     columns = np.eye(width + extra)
     weights = _in_basis(model, columns[:width])
@@ -56,8 +56,8 @@ def with_decoys(model: Model, other: Model) -> Model:
     for name in ("W_E", "W_pos"):
         weights[name] = weights[name] + decoys[name]
 
-    prefix = sites.block(0) + "attn."
-    ours, theirs = _heads(weights, prefix), _heads(decoys, prefix)
+    prefix = _first_attention(model)
+    ours, theirs = _heads(weights, prefix), _heads(decoys, _first_attention(other))
     for part in _BY_HEAD:
         axis = 1 if part == "W_O" else -1
         size = max(ours[part].shape[axis], theirs[part].shape[axis])
@@ -86,6 +86,10 @@ def _in_basis(model: Model, basis: Floats) -> dict[str, Floats]:
         if axis is not None:
             weights[name] = np.moveaxis(np.moveaxis(array, axis, -1) @ basis, -1, axis)
     return weights
+
+
+def _first_attention(model: Model) -> str:
+    return sites.block(model.network.heads[0].layer) + "attn."
 
 
 def _heads(weights: Mapping[str, Floats], prefix: str) -> dict[str, Floats]:
