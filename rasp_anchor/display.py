@@ -2,6 +2,7 @@
 
 import os
 from functools import singledispatch
+from typing import Any
 
 
 @singledispatch
@@ -14,6 +15,26 @@ def draw(subject: object) -> str | None:
 def save(result: object, folder: str | os.PathLike[str], force: bool) -> None:
     """Write a result's folder."""
     raise TypeError(f"A {type(result).__name__} has no report")
+
+
+@singledispatch
+def exhibits(result: object) -> Any:
+    """A result's figures and tables, as a `report.exhibits.Exhibits`."""
+    raise TypeError(f"A {type(result).__name__} has no figures")
+
+
+class Exhibited:
+    """Gives the figures and tables of its report."""
+
+    def figures(self) -> dict[str, Any]:
+        """matplotlib figures by name, one column of a paper wide."""
+        figures: dict[str, Any] = exhibits(self).figures()
+        return figures
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        """Tables by name. Each is a list of rows, and a row is a dict by column, as pandas takes it."""
+        tables: dict[str, list[dict[str, Any]]] = exhibits(self).tables()
+        return tables
 
 
 class Drawable:

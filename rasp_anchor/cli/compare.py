@@ -86,7 +86,7 @@ def compare_command(
     as_json: AsJson = False,
 ) -> None:
     """Say whether trained models run a task's program. After Ctrl-C or a kill, the same command goes on."""
-    task = _with_rivals(load_trainable(name, assignments(parameters)), rival or [])
+    task = _with_rivals(_named_for_its_file(load_trainable(name, assignments(parameters)), name), rival or [])
     recipes = None
     if recipe or settings:
         changes = assignments(settings)
@@ -126,7 +126,7 @@ def compare_command(
             keep=out / "models",
         )
         comparison = replace(comparison, command=command)
-        folder.write(views.files(comparison))
+        views.write(comparison, folder)
     report = out / "report.html"
 
     def view(console: Console) -> None:
@@ -179,7 +179,13 @@ def patch_command(
             raise RaspAnchorError(f"{source.name} has no sampler. Give inputs with --task or --pairs.")
         found = map_of_task(model, source, samples)
     if out:
-        write_atomically(out, map_views.page(name, found))
+        options: dict[str, Sequence[object]] = {
+            "--task": [task] if task else [],
+            "--pairs": [pairs] if pairs else [],
+            "--samples": [samples] if samples else [],
+            **model_options(parameters, layout, bos),
+        }
+        write_atomically(out, map_views.page(name, found, command_line("patch", name, options)))
     finish({"model": name, **asdict(found)}, as_json, lambda console: map_views.print_map(console, found))
 
 
@@ -187,6 +193,17 @@ def command_line(command: str, name: str, options: Mapping[str, Sequence[object]
     """What to type to repeat a command. An option with no value is left out."""
     words = [str(word) for flag, values in options.items() for value in values for word in (flag, value)]
     return shlex.join(["rasp-anchor", command, name, *words])
+
+
+def model_options(
+    parameters: list[str] | None, layout: str | None, bos: str | None
+) -> dict[str, Sequence[object]]:
+    """For `command_line`: the options that say how a MODEL argument is opened."""
+    return {
+        "--param": parameters or [],
+        "--layout": [layout] if layout else [],
+        "--bos": [] if bos is None else [bos],
+    }
 
 
 def free_folder(title: str, command: str, force: bool) -> Path:
@@ -198,6 +215,15 @@ def free_folder(title: str, command: str, force: bool) -> Path:
         if force or not is_taken or same_command(command)(folder):
             break
     return folder
+
+
+def _named_for_its_file(task: Task | PromptTask, name: str) -> Task | PromptTask:
+    """In `mine.py:task`, the file says more than the variable."""
+    file, _, variable = name.rpartition(":")
+    if file.endswith(".py") and task.name == variable:
+        is_generic = variable in ("task", "program", "make_task")
+        return replace(task, name=Path(file).stem if is_generic else f"{Path(file).stem}-{variable}")
+    return task
 
 
 def _with_rivals(task: Task | PromptTask, names: Sequence[str]) -> Task | PromptTask:

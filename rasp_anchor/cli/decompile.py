@@ -22,7 +22,7 @@ from rasp_anchor.cli.common import (
     finish,
     open_model,
 )
-from rasp_anchor.cli.compare import command_line, free_folder
+from rasp_anchor.cli.compare import command_line, free_folder, model_options
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
 from rasp_anchor.files.reading import parse_tokens, read_sequences
@@ -80,9 +80,7 @@ def decompile_command(
         "--task": [task] if task else [],
         "--inputs": [inputs] if inputs else [],
         "--scored": [scored] if scored else [],
-        "--param": parameters or [],
-        "--layout": [layout] if layout else [],
-        "--bos": [] if bos is None else [bos],
+        **model_options(parameters, layout, bos),
         "--budget": [] if budget == BUDGET else [f"{budget:g}"],
         "--seed": [seed] if seed else [],
     }
@@ -94,7 +92,7 @@ def decompile_command(
     with result_folder(out, views.FILES, force=force, is_repeat=same_command(command)) as folder:
         found = decompile(model, source, scored=marker, budget=budget, seed=seed, progress=True)
         found = replace(found, model=name, command=command)
-        folder.write(views.files(found))
+        views.write(found, folder)
     written = {"program": str(out / "program.py"), "report": str(out / "report.html")}
 
     def view(console: Console) -> None:

@@ -4,12 +4,14 @@ import importlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import safetensors.numpy
 import typer
+from rich.console import Console
 
 from rasp_anchor.analysis.function_vectors.extraction import function_vectors, parse_composition
 from rasp_anchor.analysis.function_vectors.prompts import Pair
@@ -30,9 +32,10 @@ from rasp_anchor.cli.common import (
     open_model,
     with_settings,
 )
+from rasp_anchor.cli.compare import command_line, model_options
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_program, program_of
-from rasp_anchor.files.reading import parse_tokens, read_pairs, read_sequences, read_text
+from rasp_anchor.files.reading import parse_tokens, read_lines, read_pairs, read_sequences
 from rasp_anchor.files.results import check_file, result_folder
 from rasp_anchor.interop.pretrained import tokenizer_of
 from rasp_anchor.model.model import Model
@@ -49,6 +52,9 @@ def scan_command(
         Path | None, typer.Option(metavar="FILE", help="Inputs to scan on, one a line.")
     ] = None,
     task: Annotated[str | None, typer.Option(help="For a model file: the task to draw inputs from.")] = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="L.H", help="Show this head's scores and pattern.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write maps and patterns here.")
     ] = None,
@@ -62,7 +68,7 @@ def scan_command(
     as_json: AsJson = False,
 ) -> None:
     """Score every head for shift and broadcast."""
-    from rasp_anchor.report.scan import print_scans, scan_page
+    from rasp_anchor.report.scan import print_head, print_scans, scan_page
 
     parameters = with_settings(parameters, vocab, max_len, causal)
     if out:
@@ -71,7 +77,7 @@ def scan_command(
     if tokenizer_of(model):
         if task:
             raise RaspAnchorError(f"{name} reads text, so it has no task. Leave out --task.")
-        lines = [line for line in read_text(inputs).split("\n") if line.strip()] if inputs else []
+        lines = read_lines(inputs) if inputs else []
         texts = [*(text or []), *lines] if text or inputs else scan_inputs.SENTENCES
         sets = {"text": scan_inputs.text_samples(model, texts)}
         if anchors := scan_inputs.anchor_samples(model, np.random.default_rng(0)):
@@ -79,8 +85,16 @@ def scan_command(
     else:
         sets = _token_inputs(model, load_program(task) if task else program or _origin(model), text, inputs)
     scans = {title: scan(model, samples) for title, samples in sets.items()}
+    chosen = {title: found.find(head) for title, found in scans.items() if head}
     if out:
-        write_atomically(out, scan_page(name, scans))
+        options: dict[str, Sequence[object]] = {
+            "--text": text or [],
+            "--inputs": [inputs] if inputs else [],
+            "--task": [task] if task else [],
+            "--head": [head] if head else [],
+            **model_options(parameters, layout, bos),
+        }
+        write_atomically(out, scan_page(name, scans, command_line("scan", name, options), head))
     (title, first), *others = scans.items()
     record = {
         "model": name,
@@ -88,7 +102,17 @@ def scan_command(
         **first.record(),
         "anchor": others[0][1].record() if others else None,
     }
-    finish(record, as_json, lambda console: print_scans(console, scans))
+    if head:
+        pattern = first.patterns[chosen[title].layer, chosen[title].head]
+        record["head"] = {**asdict(chosen[title]), "tokens": first.labels, "pattern": pattern.tolist()}
+
+    def view(console: Console) -> None:
+        for on, scores in chosen.items():
+            print_head(console, on, scans[on], scores)
+        if not head:
+            print_scans(console, scans)
+
+    finish(record, as_json, view)
 
 
 def vectors_command(
@@ -121,7 +145,7 @@ def vectors_command(
     as_json: AsJson = False,
 ) -> None:
     """Find the heads that carry a task, and test their function vector."""
-    from rasp_anchor.report.vectors import print_vectors, vectors_page
+    from rasp_anchor.report.vectors import exhibits_of, print_vectors, vectors_page
 
     parameters = with_settings(parameters, vocab, max_len, causal)
     shipped = importlib.import_module("rasp_anchor.programs.pair_lists")
@@ -148,13 +172,13 @@ def vectors_command(
         }
         record = {"model": name, **found.record(), "controls": list(controls), "compositions": composed}
         if folder:
-            folder.write(
-                {
-                    "report.html": vectors_page(name, found, composed),
-                    "vectors.safetensors": safetensors.numpy.save(found.vectors),
-                    "result.json": json.dumps(record),
-                }
-            )
+            exhibits = exhibits_of(found)
+            files: dict[str, str | bytes] = {
+                "report.html": vectors_page(name, found, composed, exhibits),
+                "vectors.safetensors": safetensors.numpy.save(found.vectors),
+                "result.json": json.dumps(record),
+            }
+            folder.write(files, exhibits.files)
     finish(record, as_json, lambda console: print_vectors(console, found, composed))
 
 

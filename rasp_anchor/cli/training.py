@@ -11,6 +11,7 @@ from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignme
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_beside
 from rasp_anchor.files.datasets import SIDES, write_dataset
+from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.findings import Table, picture
 from rasp_anchor.report.sweep import sweep_plots, sweep_table
 from rasp_anchor.tasks.program import Program
@@ -195,11 +196,12 @@ def sweep(
         finish({"runs": planned}, as_json, lambda console: console.print(listing))
         return
 
-    def plot(runs: Sequence[RunRecord]) -> bytes:
-        return picture(sweep_plots(runs), across=2)
+    def draw(runs: Sequence[RunRecord]) -> tuple[bytes, dict[str, bytes]]:
+        plots = sweep_plots(runs)
+        return picture(plots, across=2), Exhibits([*plots, sweep_table(runs)]).files
 
     runs = run_sweep(
-        jobs, folder, plot, workers=workers, scheduler=scheduler, force=force, progress=file.name
+        jobs, folder, draw, workers=workers, scheduler=scheduler, force=force, progress=file.name
     )
 
     def view(console: Console) -> None:

@@ -13,6 +13,7 @@ never touched, and a folder is never replaced.
 
 import json
 import os
+import re
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -27,6 +28,8 @@ from rasp_anchor.errors import RaspAnchorError
 IsRepeat = Callable[[Path], bool]
 
 LOCK = ".rasp-anchor.lock"  # exists only while a command works in the folder, or after that was killed
+_EXHIBITS = ".rasp-anchor.exhibits"  # lists the figures and tables that were written
+_EXHIBIT_PATH = re.compile(r"(figures|tables)/[\w-]+\.(svg|pdf|csv|tex)")
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,37 @@ class ResultFolder:
     path: Path
     names: frozenset[str]
     keeps_content: bool  # whether a file that exists may only be written again with the same bytes
+    force: bool = False
 
-    def write(self, files: Mapping[str, str | bytes]) -> None:
-        """Write files by name: all or none. They appear in order, so put the record of the result last."""
+    def write(self, files: Mapping[str, str | bytes], exhibits: Mapping[str, bytes] | None = None) -> None:
+        """Write files by name: all or none. They appear in order, so put the record of the result last.
+
+        `exhibits` are figures and tables, by path. They take the place of those of the earlier result.
+        """
         contents = {}
+        earlier = self._earlier_exhibits()
+        if exhibits is not None:
+            for name, drawn in exhibits.items():
+                if name not in earlier and not self.force and _holds_file(self.path / name):
+                    raise _taken(self.path / name, "already exists")
+                contents[self.path / name] = drawn
+            contents[self.path / _EXHIBITS] = "\n".join(exhibits).encode()
         for name, content in files.items():
             path = self._claimed(name)
             contents[path] = content.encode() if isinstance(content, str) else content
             if self.keeps_content and path.is_file() and path.read_bytes() != contents[path]:
                 raise _taken(path, "exists and holds other data")
         write_together(contents)
+        for name in earlier - exhibits.keys() if exhibits is not None else ():
+            (self.path / name).unlink(missing_ok=True)
+
+    def _earlier_exhibits(self) -> set[str]:
+        """Those that a command wrote here. Any other file beside them is the user's."""
+        try:
+            listed = (self.path / _EXHIBITS).read_text("utf-8", "replace").splitlines()
+        except OSError:
+            return set()
+        return set(filter(_EXHIBIT_PATH.fullmatch, listed))
 
     def remove(self, name: str) -> None:
         """Delete a claimed file, if it is there: a finished run's saved state, for example."""
@@ -81,7 +105,7 @@ def result_folder(
         taken = [folder / name for name in names if _holds_file(folder / name)]
         if taken and not force and not (is_repeat and is_repeat(folder)):
             raise _taken(taken[0], "already exists")
-        yield ResultFolder(folder, frozenset(names), keeps_content=reproducible and not force)
+        yield ResultFolder(folder, frozenset(names), keeps_content=reproducible and not force, force=force)
 
 
 def check_file(

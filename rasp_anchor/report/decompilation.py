@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from typing import Any
 
 from rich.console import Console
@@ -10,8 +10,10 @@ from rich.console import Console
 from rasp_anchor import display
 from rasp_anchor.analysis.decompile.program_file import INPUTS_FILE
 from rasp_anchor.analysis.decompile.records import Decompilation
-from rasp_anchor.files.results import result_folder, same_command
+from rasp_anchor.files.results import ResultFolder, result_folder, same_command
 from rasp_anchor.language.values import show
+from rasp_anchor.report.exhibits import Exhibits
+from rasp_anchor.report.findings import Plot, Series, Table
 from rasp_anchor.report.page import render
 
 FILES = ("program.py", INPUTS_FILE, "result.json", "report.html")
@@ -23,19 +25,45 @@ def record(found: Decompilation) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in ("program", "inputs")}
 
 
-def files(found: Decompilation) -> dict[str, str]:
-    return {
+@display.exhibits.register
+def exhibits_of(found: Decompilation) -> Exhibits:
+    rows: list[list[Any]] = [
+        [variable.name, variable.tried, test, *astuple(share)]
+        for variable in found.variables
+        for test, share in (
+            ("change", variable.change),
+            ("control", variable.control),
+            ("reading", variable.reading),
+        )
+        if share
+    ]
+    tests = Table("Tests", ["variable", "site", "test", "count", "total", "agreement", "low", "high"], rows)
+    by_test = [
+        Series(test, [row[0] for row in rows if row[2] == test], [[row[5]] for row in rows if row[2] == test])
+        for test in dict.fromkeys(row[2] for row in rows)
+    ]
+    return Exhibits(
+        [Plot("The tests of each variable", "variable", "agreement", by_test), tests] if rows else []
+    )
+
+
+def write(found: Decompilation, folder: ResultFolder) -> None:
+    exhibits = exhibits_of(found)
+    files = {
         "program.py": found.source,
         INPUTS_FILE: json.dumps(found.inputs, default=show) + "\n",
-        "report.html": str(render("decompilation.html", found=found, verdict=verdict(found))),
+        "report.html": str(
+            render("decompilation.html", found=found, verdict=verdict(found), exhibits=exhibits)
+        ),
         "result.json": json.dumps(record(found)) + "\n",
     }
+    folder.write(files, exhibits.files)
 
 
 @display.save.register
 def save(found: Decompilation, folder: str | os.PathLike[str], force: bool) -> None:
     with result_folder(folder, FILES, force=force, is_repeat=same_command(found.command)) as claimed:
-        claimed.write(files(found))
+        write(found, claimed)
 
 
 def fragment(found: Decompilation) -> str:

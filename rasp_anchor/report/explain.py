@@ -161,6 +161,11 @@ def _moves_plainly(variables: Sequence[Variable], head: Head) -> bool:
     return re.search(f"({before}){moved}[,)]", calls) is not None
 
 
+def script_data(model: Model) -> dict[str, Any]:
+    """What `forward.js` needs to run the model, in any page."""
+    return _script_data(model, _spellings(model.vocab), is_live=True)
+
+
 def is_explain_page(path: Path) -> bool:
     """Whether `explain` wrote the file, so that writing another there loses nothing."""
     try:

@@ -78,13 +78,14 @@ def picture(plots: Sequence[Plot], across: int = 3) -> bytes:
         inches = (5.2 * across, (3.7 + 0.2 * legend_lines) * down)
         figure = Figure(inches, dpi=110, layout="constrained")
         for number, plot in enumerate(plots):
-            _draw(figure.add_subplot(down, across, number + 1), plot)
+            draw_plot(figure.add_subplot(down, across, number + 1), plot)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png")
     return buffer.getvalue()
 
 
-def _draw(axes: Any, plot: Plot) -> None:
+def draw_plot(axes: Any, plot: Plot) -> None:
+    """Text and marks are sized by matplotlib's `font.size`."""
     every_x = list(dict.fromkeys(x for series in plot.series for x in series.xs))
     named = any(isinstance(x, str) for x in every_x)
     lines = []
@@ -95,7 +96,7 @@ def _draw(axes: Any, plot: Plot) -> None:
             xs = [every_x.index(x) + from_middle * 0.5 / len(plot.series) for x in series.xs]
         lines.append(_draw_series(axes, series, xs, number, named))
     _label_axes(axes, plot, every_x, named)
-    labels = [textwrap.shorten(series.label, 64, placeholder="…") for series in plot.series]
+    labels = [textwrap.shorten(series.label, 54, placeholder="…") for series in plot.series]
     axes.legend(
         lines,
         labels,
@@ -103,7 +104,7 @@ def _draw(axes: Any, plot: Plot) -> None:
         loc="upper left",
         bbox_to_anchor=(0, -0.27 if named else -0.2),
         borderaxespad=0,
-        fontsize=9,
+        fontsize="medium",
     )
 
 
@@ -111,6 +112,7 @@ def _draw_series(axes: Any, series: Series, xs: Sequence[Any], number: int, name
     """Draws the means at `xs` and a dot for each seed, and returns the line for the legend."""
     points = [(x, seeds) for x, seeds in zip(xs, series.ys, strict=True) if len(seeds)]
     colour = _COLOURS[number % len(_COLOURS)]
+    font_size = axes.xaxis.label.get_fontsize()
     crowded = len(points) > 12 and not named
     line_style = "--" if series.paper else "-"
     (line,) = axes.plot(
@@ -119,23 +121,23 @@ def _draw_series(axes: Any, series: Series, xs: Sequence[Any], number: int, name
         color=colour,
         linestyle="none" if named else line_style,
         marker=_MARKERS[number % len(_MARKERS)],
-        markersize=8 if named else 5,
+        markersize=(0.8 if named else 0.5) * font_size,
         markevery=len(points) // 5 if crowded else 1,
         markerfacecolor="white" if series.paper else colour,
     )
     dots = [(x, y) for x, seeds in points if len(seeds) > 1 for y in seeds]
     dot_xs = [x for x, _ in dots]
     dot_ys = [y for _, y in dots]
-    axes.scatter(dot_xs, dot_ys, s=5 if crowded else 14, color=colour, alpha=0.4, lw=0)
+    axes.scatter(dot_xs, dot_ys, s=(0.05 if crowded else 0.14) * font_size**2, color=colour, alpha=0.4, lw=0)
     return line
 
 
 def _label_axes(axes: Any, plot: Plot, every_x: list[Any], named: bool) -> None:
     values = [y for series in plot.series for ys in series.ys for y in ys]
     axes.set(xlabel=plot.x, ylabel=plot.y)
-    axes.set_title(textwrap.fill(plot.title, 52), loc="left", fontsize=11, fontweight="bold")
+    axes.set_title(textwrap.fill(plot.title, 42), loc="left", fontsize="large", fontweight="bold")
     if named:
-        characters = max(56 // len(every_x), 8)  # that fit under one tick
+        characters = max(52 // len(every_x), 6)  # that fit under one tick
         axes.set_xticks(range(len(every_x)), [textwrap.fill(str(x), characters) for x in every_x])
         axes.set_xlim(-0.5, len(every_x) - 0.5)
     else:

@@ -11,6 +11,7 @@ from rasp_anchor.language.origin import given_name, origins, walk
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.report import comparison, decompilation, signatures
+from rasp_anchor.report import vectors as _vectors  # noqa: F401 (it registers its figures)
 from rasp_anchor.report.diagram import diagram
 from rasp_anchor.report.explain import Explanation
 from rasp_anchor.report.page import render

@@ -1,14 +1,13 @@
 """What every HTML view shares: the templates, the stylesheet and the heat map."""
 
-from collections.abc import Collection, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from markupsafe import Markup
-from numpy.typing import ArrayLike
 
-from rasp_anchor.language.values import Value, show
+from rasp_anchor.language.values import show
+from rasp_anchor.report.drawings import Diagram, HeatMap
 
 if TYPE_CHECKING:
     import jinja2
@@ -20,7 +19,7 @@ _LONGEST_LABEL = 12
 
 @cache
 def environment() -> "jinja2.Environment":
-    """Escapes everything. Templates also get `heat_map`, `asset` and the filter `show`."""
+    """Escapes everything. Templates also get `heat_map`, `shapes`, `asset` and the filter `show`."""
     import jinja2  # late, to keep `run` quick to start
 
     templates = jinja2.Environment(
@@ -30,7 +29,7 @@ def environment() -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"heat_map": heat_map, "asset": asset}
+    templates.globals |= {"heat_map": heat_map, "shapes": shapes, "asset": asset}
     templates.filters |= {"show": show}
     return templates
 
@@ -53,20 +52,12 @@ def shorten(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[: longest - 1 - tail]}…{text[len(text) - tail :]}"
 
 
-def heat_map(
-    weights: ArrayLike,
-    rows: Sequence[Value],
-    columns: Sequence[Value] | None = None,
-    *,
-    title: str = "",
-    row_title: str = "reader",
-    column_title: str = "attends to",
-    marked_rows: Collection[int] = (),
-) -> Markup:
-    """An SVG of weights from 0 (white) to 1 (dark blue). `marked_rows` are outlined."""
-    row_labels = [show(row) for row in rows]
-    column_labels = row_labels if columns is None else [show(column) for column in columns]
-    cells = np.asarray(weights, float).reshape(len(row_labels), len(column_labels))
+def heat_map(drawn: HeatMap, *, buttons: bool = False) -> Markup:
+    """An SVG with its colour scale. With `buttons`, a script can tell which cell was clicked."""
+    row_labels = list(map(show, drawn.rows))
+    column_labels = list(map(show, drawn.columns))
+    values = np.asarray(drawn.values, float).reshape(len(row_labels), len(column_labels))
+    is_drawn = ~np.isnan(values) if buttons else abs(values) >= 0.005 * drawn.top
 
     def room(labels: list[str]) -> int:
         return round(CHARACTER_WIDTH * min(max(map(len, labels), default=0), _LONGEST_LABEL))
@@ -74,7 +65,8 @@ def heat_map(
     upright = room(column_labels) < _CELL
     return render(
         "heat_map.svg",
-        cells=[(row, column, cells[row, column]) for row, column in np.argwhere(cells >= 0.005).tolist()],
+        map=drawn,
+        cells=[(row, column, values[row, column]) for row, column in np.argwhere(is_drawn).tolist()],
         rows=row_labels,
         columns=column_labels,
         brief=lambda label: shorten(label, _LONGEST_LABEL),
@@ -82,8 +74,10 @@ def heat_map(
         top=40 if upright else room(column_labels) + 28,
         upright=upright,
         size=_CELL,
-        title=title,
-        row_title=row_title,
-        column_title=column_title,
-        marked_rows=marked_rows,
+        is_signed=bool((values[is_drawn] < 0).any()),
+        buttons=buttons,
     )
+
+
+def shapes(diagram: Diagram) -> Markup:
+    return render("shapes.svg", diagram=diagram)

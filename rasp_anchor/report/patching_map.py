@@ -1,12 +1,14 @@
 """A patching map, for the terminal and as a page."""
 
 import numpy as np
-from markupsafe import Markup
 from rich.console import Console
 
 from rasp_anchor.analysis.causal.records import PatchingMap
 from rasp_anchor.language.values import show
-from rasp_anchor.report.page import heat_map, render
+from rasp_anchor.report.drawings import HeatMap, HeatMaps
+from rasp_anchor.report.exhibits import Exhibits
+from rasp_anchor.report.findings import Table
+from rasp_anchor.report.page import render
 
 MEANING = (
     "Each cell gives one head, at one position, its output from a source input. "
@@ -15,12 +17,10 @@ MEANING = (
 _LISTED = 8
 
 
-def figure(found: PatchingMap) -> Markup:
-    """The sizes of the effects, whatever their sign."""
-    sizes = np.minimum(np.abs(found.effects), 1)
-    positions = range(sizes.shape[1])
-    return heat_map(
-        sizes, found.heads, positions, title="Patching map", row_title="head", column_title="position"
+def figure(found: PatchingMap, title: str = "Patching map") -> HeatMaps:
+    positions = range(len(found.effects[0]))
+    return HeatMaps(
+        title, [HeatMap(title, found.effects, found.heads, positions, "head", "position", "effect")]
     )
 
 
@@ -34,9 +34,25 @@ def strongest(found: PatchingMap) -> list[tuple[str, int, float]]:
     ]
 
 
-def page(name: str, found: PatchingMap) -> str:
-    context = {"figure": figure(found), "strongest": strongest(found), "meaning": MEANING}
-    return str(render("patching_map.html", name=name, found=found, **context))
+def page(name: str, found: PatchingMap, command: str) -> str:
+    drawn = figure(found)
+    columns = ["head", "position", "effect"]
+    cells = [
+        [head, position, effect]
+        for head, effects in zip(found.heads, found.effects, strict=True)
+        for position, effect in enumerate(effects)
+    ]
+    html = render(
+        "patching_map.html",
+        name=name,
+        found=found,
+        figure=drawn,
+        strongest=Table("The largest effects", columns, strongest(found)),
+        meaning=MEANING,
+        command=command,
+        exhibits=Exhibits([drawn, Table("Effects", columns, cells)], embedded=True),
+    )
+    return str(html)
 
 
 def print_map(console: Console, found: PatchingMap) -> None:

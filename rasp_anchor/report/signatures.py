@@ -1,14 +1,18 @@
 """Pictures of state-tracking signatures: their grids side by side, and a map of their two traits."""
 
 import base64
-import io
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 from markupsafe import Markup
 
+from rasp_anchor import display
 from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, RADIUS, Signature
+from rasp_anchor.report.drawings import HeatMap, HeatMaps
+from rasp_anchor.report.exhibits import Exhibits
+from rasp_anchor.report.figures import saved
+from rasp_anchor.report.findings import Table
 
 _GRIDS = {
     "same_parity": "Patching,\nsame parity",
@@ -19,8 +23,8 @@ _GRIDS = {
 _STYLES = (("#0b4f8a", "o"), ("#b85c00", "s"), ("#007a5a", "D"), ("#a8457f", "^"))
 
 
-def grids_picture(signatures: Mapping[str, Signature]) -> bytes:
-    """A PNG file with one row of heat maps for each model."""
+def grids_figure(signatures: Mapping[str, Signature]) -> Any:
+    """A matplotlib figure with one row of heat maps for each model."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -40,12 +44,14 @@ def grids_picture(signatures: Mapping[str, Signature]) -> bytes:
     for top, bottom, title in zip(panels[0], panels[-1], _GRIDS.values(), strict=True):
         top.set_title(title, fontsize=10, fontweight="bold")
         bottom.set_xlabel("token", fontsize=9)
-    figure.colorbar(image, ax=panels, aspect=8 * len(signatures), pad=0.015).ax.tick_params(labelsize=8)
-    return _png(figure)
+    figure.colorbar(
+        image, ax=panels, aspect=8 * len(signatures), pad=0.015, label="share restored, or probe accuracy"
+    ).ax.tick_params(labelsize=8)
+    return figure
 
 
-def traits_picture(references: Mapping[str, Signature], groups: Mapping[str, Sequence[Signature]]) -> bytes:
-    """A PNG file with a circle round each reference, and a mark for each model of each group."""
+def traits_figure(references: Mapping[str, Signature], groups: Mapping[str, Sequence[Signature]]) -> Any:
+    """A matplotlib figure with a circle round each reference, and a mark for each model of each group."""
     from matplotlib.figure import Figure
     from matplotlib.patches import Circle
 
@@ -66,21 +72,31 @@ def traits_picture(references: Mapping[str, Signature], groups: Mapping[str, Seq
     axes.spines[["top", "right"]].set_visible(False)
     for label in axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(0.72, 1), fontsize=9).texts:
         label.set_parse_math(False)
-    return _png(figure)
-
-
-def inline(picture: bytes, description: str) -> Markup:
-    image = Markup('<img alt="{}" src="data:image/png;base64,{}">')
-    return image.format(description, base64.b64encode(picture).decode())
+    return figure
 
 
 def fragment(signature: Signature) -> str:
     """A signature in a notebook."""
     traits = f"stages {signature.stages:.2f}\nparity lead {signature.parity_lead:.2f}"
-    return str(inline(grids_picture({f"accuracy {signature.accuracy:.2f}\n{traits}": signature}), traits))
+    picture = saved(grids_figure({f"accuracy {signature.accuracy:.2f}\n{traits}": signature}), "png")
+    return str(
+        Markup('<img alt="{}" src="data:image/png;base64,{}">').format(
+            traits, base64.b64encode(picture).decode()
+        )
+    )
 
 
-def _png(figure: Any) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return buffer.getvalue()
+@display.exhibits.register
+def exhibits_of(signature: Signature) -> Exhibits:
+    tokens = range(1, signature.length + 1)
+    maps = []
+    for field, title in _GRIDS.items():
+        grid = getattr(signature, field)
+        scale = "probe accuracy" if "probe" in field else "share restored"
+        maps.append(
+            HeatMap(title.replace("\n", " "), grid, range(len(grid)), tokens, "layer", "token", scale)
+        )
+    traits = [[signature.accuracy, signature.stages, signature.parity_lead]]
+    return Exhibits(
+        [HeatMaps("Signature", maps), Table("Traits", ["accuracy", "stages", "parity lead"], traits)]
+    )

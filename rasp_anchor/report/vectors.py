@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 import numpy as np
-from markupsafe import Markup
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rasp_anchor import display
 from rasp_anchor.analysis.function_vectors.extraction import FunctionVectors
-from rasp_anchor.report.page import heat_map, render
+from rasp_anchor.report.drawings import HeatMap, HeatMaps
+from rasp_anchor.report.exhibits import Exhibits
+from rasp_anchor.report.findings import Table as ResultTable
+from rasp_anchor.report.page import render
 from rasp_anchor.report.scan import head_map
 
 CONDITIONS = {
@@ -30,18 +33,37 @@ def percent(accuracy: float | None) -> str:
     return "-" if accuracy is None else f"{accuracy:.0%}"
 
 
-def effect_maps(found: Mapping[str, FunctionVectors]) -> Markup:
-    return render("effect_maps.html", maps={title: _effect_map(result) for title, result in found.items()})
+def effect_map(found: FunctionVectors, title: str) -> HeatMap:
+    """Each head's average indirect effect."""
+    grid = head_map(found.effects)
+    layers, heads = map(range, grid.shape)
+    largest = float(np.nanmax(np.abs(grid))) or 1.0
+    return HeatMap(title, grid, layers, heads, "layer", "head", "indirect effect", largest)
 
 
-def _effect_map(found: FunctionVectors) -> Markup:
-    """Each head's average indirect effect, as a share of the largest."""
-    grid = np.nan_to_num(head_map(found.effects)).clip(0)
-    rows, columns = map(range, grid.shape)
-    title = "Indirect effect by layer and head"
-    return heat_map(
-        grid / (grid.max() or 1), rows, columns, title=title, row_title="layer", column_title="head"
-    )
+@display.exhibits.register
+def exhibits_of(found: FunctionVectors) -> Exhibits:
+    by_layer = [task.by_layer for task in found.tasks.values()]
+    blocks = range(len(by_layer[0]))
+    maps = [
+        effect_map(found, "Indirect effect of each head"),
+        HeatMap(
+            "Where the vector works",
+            by_layer,
+            list(found.tasks),
+            blocks,
+            "task",
+            "block",
+            "zero-shot accuracy",
+        ),
+    ]
+    accuracies = [[name, *values.values()] for name, values in _columns(found)]
+    effects = [[*head, effect, head in found.heads] for head, effect in found.effects.items()]
+    tables = [
+        ResultTable("Test accuracy", ["task", *asdict(found.mean)], accuracies),
+        ResultTable("Effects", ["layer", "head", "indirect effect", "in the vector"], effects),
+    ]
+    return Exhibits([*(HeatMaps(panel.title, [panel]) for panel in maps), *tables])
 
 
 def _columns(found: FunctionVectors) -> list[tuple[str, dict[str, float | None]]]:
@@ -78,7 +100,9 @@ def print_vectors(console: Console, found: FunctionVectors, compositions: Mappin
         console.print(f"{formula}: {percent(accuracy)} zero-shot")
 
 
-def vectors_page(name: str, found: FunctionVectors, compositions: Mapping[str, float]) -> str:
+def vectors_page(
+    name: str, found: FunctionVectors, compositions: Mapping[str, float], exhibits: Exhibits
+) -> str:
     circuit = found.model.circuit
     return render(
         "vectors.html",
@@ -89,7 +113,6 @@ def vectors_page(name: str, found: FunctionVectors, compositions: Mapping[str, f
         conditions=CONDITIONS,
         compositions=compositions,
         percent=percent,
-        effect_map=_effect_map(found),
-        by_layer=[task.by_layer for task in found.tasks.values()],
+        exhibits=exhibits,
         roles={(head.layer, head.index): head.describe() for head in (circuit.heads if circuit else ())},
     )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 
 from rasp_anchor.analysis.function_vectors.extraction import FunctionVectors, function_vectors
 from rasp_anchor.files.catalogue import load_task
@@ -12,7 +11,9 @@ from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.model.model import Model
 from rasp_anchor.programs.in_context import PAIRS, STYLES
 from rasp_anchor.programs.pair_lists import word_lists
-from rasp_anchor.report.vectors import CONDITIONS, effect_maps
+from rasp_anchor.report.drawings import HeatMaps
+from rasp_anchor.report.exhibits import Exhibit
+from rasp_anchor.report.vectors import CONDITIONS, effect_map
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.training.progress import progress_bar
 
@@ -57,7 +58,7 @@ def run(lab: Lab) -> Findings:
         )
         for kind in found
     ]
-    sections: list[Plot | Table | Markup] = [
+    sections: list[Exhibit] = [
         Table("Test accuracy (trained: each seed)", ["", *found], rows),
         Plot("Zero-shot accuracy", "added to the last token", "accuracy", zero_shot),
         Plot(
@@ -66,7 +67,10 @@ def run(lab: Lab) -> Findings:
             "accuracy",
             [*map(_by_depth, found.items())],
         ),
-        effect_maps({kind: results[0] for kind, results in found.items()}),
+        HeatMaps(
+            "Average indirect effect of each head",
+            [effect_map(results[0], kind) for kind, results in found.items()],
+        ),
     ]
     summary = [_recovery(compiled, composed["compiled"][0]), *map(_gain, found.items())]
     records = {kind: [result.record() for result in results] for kind, results in found.items()}

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 from tracr.rasp import rasp
 
 from rasp_anchor.analysis.causal.comparison import compare
@@ -13,6 +12,7 @@ from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.language.blocks import shift
 from rasp_anchor.language.values import Value
 from rasp_anchor.report import patching_map
+from rasp_anchor.report.exhibits import Exhibit
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.task import Task
 
@@ -69,13 +69,12 @@ def run(lab: Lab) -> Findings:
         summary.append(f"With all other heads at their mean, the share of answers kept is {judged.kept}.")
     measured = {title: [share.value] for title, share in tests.items() if share}
     columns = ["variable", "most alike", "heads", "change", "control", "reading"]
-    sections: list[Plot | Table | Markup] = [
+    sections: list[Exhibit] = [
         Table("The program's variables", columns, rows),
         Plot("The tests", "test", "agreement", [Series(name, list(measured), list(measured.values()))]),
     ]
     if judged.patching_map:
-        heading = Markup('<h2>Patching map</h2><div class="card scroll">{}</div>')
-        sections.append(heading.format(patching_map.figure(judged.patching_map)))
+        sections.append(patching_map.figure(judged.patching_map))
     return Findings(summary, sections, {"run": asdict(judged)})
 
 

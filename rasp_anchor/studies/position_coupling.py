@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
 
-from markupsafe import Markup
-
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.causal.patterns import pattern_of
 from rasp_anchor.analysis.causal.records import Comparison
 from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.model.model import Model
-from rasp_anchor.report.page import heat_map
+from rasp_anchor.report.drawings import HeatMap, HeatMaps
+from rasp_anchor.report.exhibits import Exhibit
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.prompts import PromptTask
@@ -129,31 +128,23 @@ def _head_table(comparison: Comparison) -> Table:
     return Table("The learned adders' heads against the compiled ones", columns, rows)
 
 
-def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> Markup:
+def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> HeatMaps:
     """Mean attention while the response is written. Digits vary, so tokens are labelled by position ID."""
     transcripts = task_data(task).of_size(size)
     first = len(task.prompt_of_size(size).tokens) - 1
     assert transcripts.positions is not None
     ids = transcripts.positions[0, 0].tolist()
-    runs = {name: record_examples(model, transcripts) for name, model in models.items()}
-    figures = [
-        Markup('<figure class="card">{}<figcaption>{}, head {}</figcaption></figure>').format(
-            heat_map(
-                runs[name][pattern_of(head)][:, first:].mean(axis=0),
-                ids[first:],
-                ids,
-                title=name,
-                row_title="reader's ID",
-                column_title="IDs of a, +, b, = and the sum",
-            ),
-            name,
-            head,
-        )
-        for name, model in models.items()
-        for head in model.network.heads
-    ]
-    page = Markup('<h2>Mean attention on sums of {} digits</h2><div class="row">{}</div>')
-    return page.format(size, Markup().join(figures))
+    maps = []
+    for name, model in models.items():
+        recording = record_examples(model, transcripts)
+        for head in model.network.heads:
+            mean = recording[pattern_of(head)][:, first:].mean(axis=0)
+            maps.append(
+                HeatMap(
+                    f"{name}, {head}", mean, ids[first:], ids, "reader's ID", "IDs of a, +, b, = and the sum"
+                )
+            )
+    return HeatMaps(f"Mean attention on sums of {size} digits", maps)
 
 
 def run(lab: Lab) -> Findings:
@@ -173,7 +164,7 @@ def run(lab: Lab) -> Findings:
     runs = [outcome.run for outcome in outcomes["coupled"]]
     learned = {f"Learned, seed {run.seed}": run.model for run in runs if run.model}
     shown = {"Compiled": task.compile(layout="readable")} | dict(list(learned.items())[:1])
-    sections: list[Plot | Table | Markup] = [*plots, results, _pictures(task, shown, 4)]
+    sections: list[Exhibit] = [*plots, results, _pictures(task, shown, 4)]
     heads = {}
     if learned:
         # Judged just past the training size, so that an adder which generalises badly is still looked into.

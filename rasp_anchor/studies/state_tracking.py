@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
-from markupsafe import Markup
 
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, Signature, signature
@@ -17,7 +16,9 @@ from rasp_anchor.files.catalogue import load_program, load_task
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.model import Model
 from rasp_anchor.programs.permutations import is_odd
-from rasp_anchor.report.signatures import grids_picture, inline, traits_picture
+from rasp_anchor.report.drawings import Picture
+from rasp_anchor.report.figures import saved
+from rasp_anchor.report.signatures import grids_figure, traits_figure
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.recipe import Recipe, find_recipe
@@ -185,12 +186,7 @@ def _tables(
 
 def _pictures(
     lab: Lab, references: Mapping[str, Signature], groups: Mapping[str, Sequence[_Learned]]
-) -> list[Markup]:
-    def section(title: str, picture: bytes, file: str | None = None) -> Markup:
-        if file:
-            write_atomically(lab.folder / file, picture)
-        return Markup("<h2>{}</h2>{}").format(title, inline(picture, title))
-
+) -> list[Picture]:
     def labelled(seeds: Sequence[int]) -> dict[str, Signature]:
         signatures = {}
         for start, group in groups.items():
@@ -203,13 +199,15 @@ def _pictures(
     length = next(iter(references.values())).length
     trained = {start: [one.signatures[length] for one in group] for start, group in groups.items()}
     compiled = {f"compiled:\n{name}": reference for name, reference in references.items()}
-    sections = [
-        section(f"Traits at length {length}", traits_picture(references, trained), "traits.png"),
-        section("Signatures", grids_picture(compiled | labelled(lab.seeds[:1])), "signatures.png"),
-    ]
-    if others := labelled(lab.seeds[1:]):
-        sections.append(section("Signatures of the other seeds", grids_picture(others)))
-    return sections
+    pictures = {
+        "traits.png": Picture(f"Traits at length {length}", partial(traits_figure, references, trained)),
+        "signatures.png": Picture("Signatures", partial(grids_figure, compiled | labelled(lab.seeds[:1]))),
+    }
+    for file, picture in pictures.items():
+        write_atomically(lab.folder / file, saved(picture.draw(), "png"))
+    others = labelled(lab.seeds[1:])
+    later = [Picture("Signatures of the other seeds", partial(grids_figure, others))] if others else []
+    return [*pictures.values(), *later]
 
 
 def _plots(groups: Mapping[str, Sequence[_Learned]], trained: int) -> list[Plot]:

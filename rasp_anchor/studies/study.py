@@ -1,6 +1,5 @@
 """What a study is, and running one. A module of this package that defines `STUDY` is a study."""
 
-import base64
 import importlib
 import json
 import pkgutil
@@ -9,12 +8,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from markupsafe import Markup
-
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.results import result_folder, same_command
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
+from rasp_anchor.report.exhibits import Exhibit, Exhibits
 from rasp_anchor.report.findings import Plot, Series, Table, over_training, picture
 from rasp_anchor.report.page import render
 from rasp_anchor.tasks.prompts import PromptTask
@@ -32,7 +30,7 @@ _OUTPUTS = ("result.json", "report.html", "plot.png")
 @dataclass(frozen=True)
 class Findings:
     summary: Sequence[str]  # sentences, computed from the numbers
-    sections: Sequence[Plot | Table | Markup]
+    sections: Sequence[Exhibit]
     data: dict[str, Any] = field(default_factory=dict)
 
 
@@ -110,14 +108,16 @@ def reproduce(
         record = result | {"command": command} | _record(findings, lab)
         text = json.dumps(record, default=_as_list)
 
-        sections = [_for_page(section) for section in findings.sections]
+        exhibits = Exhibits(findings.sections)
         files: dict[str, str | bytes] = {}
-        files["report.html"] = render("study.html", study=study, result=record, sections=sections)
+        files["report.html"] = render(
+            "study.html", study=study, result=record, sections=findings.sections, exhibits=exhibits
+        )
         if plots := _plots(findings):
             files["plot.png"] = picture(plots)
         else:
             claimed.remove("plot.png")  # that of a study which `force` replaces
-        claimed.write(files | {"result.json": text + "\n"})
+        claimed.write(files | {"result.json": text + "\n"}, exhibits.files)
     return findings, json.loads(text)
 
 
@@ -144,12 +144,3 @@ def _plots(findings: Findings) -> list[Plot]:
 def _as_list(value: Any) -> Any:
     """For JSON, which knows neither NumPy's types nor ranges."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
-
-
-def _for_page(section: Plot | Table | Markup) -> tuple[str, Any, str]:
-    """The kind of a section, the section, and its picture if it has one."""
-    if isinstance(section, Plot):
-        return "plot", section, base64.b64encode(picture([section])).decode()
-    if isinstance(section, Table):
-        return "table", section, ""
-    return "html", section, ""

@@ -1,9 +1,9 @@
 """Two attention layers with nothing else, and what their heads do."""
 
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
-from markupsafe import Markup
 
 from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.model import sites
@@ -11,7 +11,7 @@ from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
 from rasp_anchor.model.recording import record
-from rasp_anchor.report.page import heat_map
+from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
@@ -36,9 +36,9 @@ SHARP = 0.5
 class Route:
     """How the key reaches the last position."""
 
-    offset: int  # where layer 2 mostly looks from the last position, counted from the anchor
+    offset: int  # where layer 1 mostly looks from the last position, counted from the anchor
     weight: float  # how much of its attention goes there
-    on_key: float  # layer 1's attention on the key, averaged over the positions that layer 2 reads
+    on_key: float  # layer 0's attention on the key, averaged over the positions that layer 1 reads
 
     @property
     def is_the_papers(self) -> bool:
@@ -79,15 +79,21 @@ def route(model: Model, task: Task) -> Route:
     )
 
 
-def patterns(model: Model, task: Task, seed: int) -> Markup:
+def patterns(model: Model, task: Task, seed: int) -> HeatMaps:
     recording = record(model, [task.example])
-    figures = Markup()
-    for layer in (0, 1):
-        title = f"Layer {layer + 1}"
-        picture = heat_map(recording[sites.pattern(layer, 0)][0], task.example, title=title)
-        figures += Markup("<figure>{}<figcaption>{}</figcaption></figure>").format(picture, title)
-    return Markup('<h2>Attention of the bare model, seed {}</h2><div class="row">{}</div>').format(
-        seed, figures
+    maps = [
+        HeatMap(f"Layer {layer}", recording[sites.pattern(layer, 0)][0], task.example, task.example)
+        for layer in (0, 1)
+    ]
+    return HeatMaps(f"Attention of the bare model, seed {seed}", maps)
+
+
+def accuracy_sentence(means: Mapping[str, float]) -> str:
+    """Networks are compared only on equally many examples."""
+    most, bare, two_full, one_full = (f"{means[name]:.0%}" for name in VARIANTS)
+    return (
+        f"With 30,000 examples they average {most}. With 1000, they average {bare}, two full layers "
+        f"{two_full}, and one full layer {one_full}."
     )
 
 
@@ -112,8 +118,8 @@ def run(lab: Lab) -> Findings:
     return Findings(
         summary=[
             verdict(mean(scores[0]) >= 0.95, "two bare attention layers can learn the identity task"),
-            f"They average {mean(scores[0]):.0%}; one full layer averages {mean(scores[-1]):.0%}.",
-            "In the paper, layer 1 shifts the key back onto the anchor, and layer 2 broadcasts it. "
+            accuracy_sentence({name: mean(seeds) for name, seeds in zip(runs, scores, strict=True)}),
+            "In the paper, layer 0 shifts the key back onto the anchor, and layer 1 broadcasts it. "
             f"{like_paper} of {len(lab.seeds)} seeds do so, with over half the weight at each step.",
         ],
         sections=[
@@ -126,7 +132,7 @@ def run(lab: Lab) -> Findings:
             ),
             Table(
                 "The key's route through the bare model",
-                ["seed", "layer 2 reads anchor +", "with weight", "layer 1's weight on the key there"],
+                ["seed", "layer 1 reads anchor +", "with weight", "layer 0's weight on the key there"],
                 [[seed, *astuple(found)] for seed, found in routes.items()],
             ),
         ],

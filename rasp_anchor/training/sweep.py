@@ -31,7 +31,7 @@ _COLUMNS = (
 def run_sweep(
     jobs: Sequence[Job],
     out: Path,
-    plot: Callable[[Sequence[RunRecord]], bytes],
+    draw: Callable[[Sequence[RunRecord]], tuple[bytes, Mapping[str, bytes]]],
     *,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -40,7 +40,8 @@ def run_sweep(
 ) -> list[RunRecord]:
     """Train what `out` does not hold yet, write the table and the plots, and return each job's result.
 
-    `plot` turns those results into a picture. Jobs with equal settings have one name, and are trained once.
+    `draw` turns those results into one picture, and into figures and tables by path. Jobs with equal
+    settings have one name, and are trained once.
     """
     with result_folder(
         out, [TABLE, PLOTS], force=force, is_repeat=lambda _: _only_grows(out, jobs)
@@ -64,7 +65,8 @@ def run_sweep(
             for job in jobs
         ]
         rows = [_row(job, records[job.name]) for job in jobs]
-        folder.write({PLOTS: plot(results), TABLE: csv_text(_COLUMNS, rows)})
+        picture, exhibits = draw(results)
+        folder.write({PLOTS: picture, TABLE: csv_text(_COLUMNS, rows)}, exhibits)
     return results
 
 

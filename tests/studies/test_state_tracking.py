@@ -8,7 +8,8 @@ from matplotlib.image import imread
 
 import rasp_anchor as ra
 from rasp_anchor.programs.permutations import is_odd
-from rasp_anchor.report.signatures import fragment, traits_picture
+from rasp_anchor.report.figures import saved
+from rasp_anchor.report.signatures import fragment, traits_figure
 from rasp_anchor.studies.state_tracking import cutoff, parity_problem, topic_problem
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.training.data import training_data
@@ -41,6 +42,6 @@ def test_topic_text_is_predictable_and_labelled_with_its_next_token():
 def test_names_in_pictures_stay_text():
     program = ra.load_program("s3-associative", max_len=4)
     found = ra.signature(program.compile(), program, parity=is_odd, length=4)
-    picture = traits_picture({r"$\oops$": found}, {r"$\oops$": [found], "none": []})
+    picture = saved(traits_figure({r"$\oops$": found}, {r"$\oops$": [found], "none": []}), "png")
     assert imread(io.BytesIO(picture)).shape[:2] == (480, 760)
     assert fragment(found).startswith('<img alt="stages 0.58\nparity lead 0.00"')

@@ -49,4 +49,4 @@ def test_every_study_runs_in_the_small_mode(cli, name):
     result = cli("reproduce", name, "--small", "--out", "here", "--json").json
     assert result["small"] and result["summary"] and result["plots"]
     assert json.loads(Path("here/result.json").read_text())["plots"] == result["plots"]
-    assert "data:image/png" in Path(result["report"]).read_text()
+    assert "data:image/svg" in Path(result["report"]).read_text()

@@ -14,7 +14,7 @@ from rasp_anchor.analysis.causal.experiment import Experiment
 from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.judge import judge
 from rasp_anchor.analysis.causal.pairs import InputPairs
-from rasp_anchor.analysis.causal.records import Comparison, Judgement, Thresholds
+from rasp_anchor.analysis.causal.records import Attachments, Comparison, Judgement, Thresholds
 from rasp_anchor.analysis.causal.samples import Samples, sized_for
 from rasp_anchor.analysis.causal.trained import Recipes, choose_recipes, choose_seeds, train_with_checkpoints
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
@@ -27,6 +27,7 @@ from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.plan import load_trainable
 
 SAMPLES = 300
+_SHOWN = 5  # inputs that a report offers
 _SAMPLE_RANGE = range(10, 20_001)
 
 
@@ -72,8 +73,9 @@ def compare(
     numbers = choose_seeds(seeds)
     experiment = prepare(task, split, samples, sample_seed, pairs, given.values())
 
-    runs = [_given(experiment, name, model, limits) for name, model in given.items()]
-    judged = dict(given)
+    tokens = task.vocabulary.tokens
+    judged = {name: in_tokens_of(model, tokens, experiment.data.outputs) for name, model in given.items()}
+    runs = [_given(experiment, name, model, limits) for name, model in judged.items()]
     checkpoints = {}
     for name, recipe in chosen.items():
         for seed in numbers:
@@ -100,6 +102,7 @@ def compare(
             RaspAnchorWarning,
             stacklevel=2,
         )
+    compiled = {hypothesis.name: hypothesis.compiled for hypothesis in experiment.hypotheses}
     on_watched = experiment.live_run(experiment.hypotheses[0], experiment.watched).run
     return Comparison(
         task=experiment.name,
@@ -114,8 +117,7 @@ def compare(
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
-        models=judged,
-        checkpoints=checkpoints,
+        attachments=Attachments(judged, checkpoints, compiled, experiment.watched[:_SHOWN]),
     )
 
 
@@ -162,7 +164,7 @@ def _models(models: Model | Mapping[str, Model]) -> Mapping[str, Model]:
     given = {"the model": models} if isinstance(models, Model) else models
     if not isinstance(given, Mapping) or not given or not all(isinstance(m, Model) for m in given.values()):
         raise RaspAnchorError(
-            "Give a model, such as ra.load(path) or run.model, or a dict of models by name."
+            "Give a model, such as ra.load(path) or ra.train(task).model, or a dict of models by name."
         )
     return given
 
@@ -171,7 +173,6 @@ def _given(experiment: Experiment, name: str, model: Model, thresholds: Threshol
     task = experiment.data.task
     known = recipes_of(task).items() if isinstance(task, Task | PromptTask) else ()
     recipe = next((label for label, own in known if asdict(own) == model.info.get("recipe")), None)
-    model = in_tokens_of(model, task.vocabulary.tokens, experiment.data.outputs)
     warn_if_start_token_is_missing(model, experiment.samples.choosing.inputs())
     return replace(
         judge(experiment, model, thresholds), model=name, recipe=recipe, seed=model.info.get("seed")

@@ -9,9 +9,10 @@ from dataclasses import InitVar, dataclass, field
 from typing import Any, Literal
 
 from rasp_anchor.analysis.causal.shares import Finding, Share
-from rasp_anchor.display import Drawable, save
+from rasp_anchor.display import Drawable, Exhibited, save
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.examples import Examples
 
 Verdict = Literal["match", "diffuse", "rival", "inconclusive", "unexplained", "not-learned"]
 Method = Literal["real activations", "fitted codes"]
@@ -207,13 +208,19 @@ class Judgement:
         return next(named, self.evidence[0] if self.evidence else None)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Comparison(Drawable):
-    """The result of `compare`.
+@dataclass(frozen=True, eq=False)
+class Attachments:
+    """What a comparison keeps that `result.json` cannot hold."""
 
-    Besides its fields, it has the `models` that were judged and their `checkpoints` by step, each under the
-    `name` of its run. Those two are not in `result.json`.
-    """
+    models: Mapping[str, Model] = field(default_factory=dict)  # by run
+    checkpoints: Mapping[str, Mapping[int, Model]] = field(default_factory=dict)
+    compiled: Mapping[str, Model] = field(default_factory=dict)  # by hypothesis
+    shown: Examples | None = None  # inputs for a report to draw heads on; the first is the `example`
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Drawable, Exhibited):
+    """The result of `compare`."""
 
     format: int = 1
     task: str
@@ -229,17 +236,28 @@ class Comparison(Drawable):
     versions: dict[str, str]
     samples: int  # how many patches, or inputs, each agreement was meant to rest on
     seed: int  # that drew them
-    models: InitVar[Mapping[str, Model] | None] = None
-    checkpoints: InitVar[Mapping[str, Mapping[int, Model]] | None] = None
+    attachments: InitVar[Attachments | None] = None  # weights and arrays, and so not a field
 
-    def __post_init__(
-        self, models: Mapping[str, Model] | None, checkpoints: Mapping[str, Mapping[int, Model]] | None
-    ) -> None:
-        object.__setattr__(self, "models", dict(models or {}))
-        object.__setattr__(self, "checkpoints", dict(checkpoints or {}))
+    def __post_init__(self, attachments: Attachments | None) -> None:
+        object.__setattr__(self, "attachments", attachments)
+
+    @property
+    def attached(self) -> Attachments:
+        attachments: Attachments = vars(self)["attachments"] or Attachments()
+        return attachments
+
+    @property
+    def models(self) -> Mapping[str, Model]:
+        """The models that were judged, each under the `name` of its run."""
+        return self.attached.models
+
+    @property
+    def checkpoints(self) -> Mapping[str, Mapping[int, Model]]:
+        """For each model that was trained here, what it was at some steps of its training."""
+        return self.attached.checkpoints
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write `result.json` and `report.html` in `folder`. `force` replaces those of another comparison."""
+        """Write the record, the page, figures and tables in `folder`. `force` replaces another's."""
         save(self, folder, force)
 
     def __repr__(self) -> str:

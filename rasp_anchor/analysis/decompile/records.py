@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rasp_anchor.analysis.causal.records import Completeness, VariableEvidence
 from rasp_anchor.analysis.causal.shares import Share
-from rasp_anchor.display import Drawable, save
+from rasp_anchor.display import Drawable, Exhibited, save
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value
 from rasp_anchor.tasks.program import Program
@@ -31,7 +31,7 @@ class Remainder:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Decompilation(Drawable):
+class Decompilation(Drawable, Exhibited):
     """The result of `decompile`."""
 
     format: int = 1

@@ -23,6 +23,7 @@ from rasp_anchor.analysis.function_vectors.last_token import (
     mean_outputs,
 )
 from rasp_anchor.analysis.function_vectors.prompts import Pair, Prompter
+from rasp_anchor.display import Exhibited
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
@@ -58,7 +59,9 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
-class FunctionVectors:
+class FunctionVectors(Exhibited):
+    """The result of `function_vectors`."""
+
     model: Model
     heads: list[HeadId]  # those in the vectors, strongest first
     layer: int  # the vectors are added to this block's output

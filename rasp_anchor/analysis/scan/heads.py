@@ -22,6 +22,7 @@ from rasp_anchor.model.recording import Recording
 
 SHORTEST = 3  # positions, the first included
 _SHOWN_POSITIONS = 24
+_SHOWN_INPUTS = 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class HeadScores:
     key: float | None  # the last position's mean weight on the key
     role: str | None  # what a compiled model's circuit says
 
+    @property
+    def name(self) -> str:
+        return f"{self.layer}.{self.head}"
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -52,10 +57,19 @@ class Scan:
     inputs: int
     labels: list[str]  # of an example input, or of its start
     patterns: dict[tuple[int, int], Array]  # by layer and head, on that example
+    shown: list[str]  # the first inputs
 
     def best(self, score: str) -> list[HeadScores]:
         scored = [head for head in self.heads if getattr(head, score) is not None]
         return sorted(scored, key=lambda head: -round(getattr(head, score), 6))
+
+    def find(self, name: str) -> HeadScores:
+        """The head that `name` stands for, such as 4.11."""
+        by_name = {head.name: head for head in self.heads}
+        if name not in by_name:
+            span = f"from {self.heads[0].name} to {self.heads[-1].name}"
+            raise RaspAnchorError(f"The model has no head {name}. Give LAYER.HEAD, {span}.")
+        return by_name[name]
 
     def record(self) -> dict[str, Any]:
         def ranking(score: str, *details: str) -> list[dict[str, Any]]:
@@ -90,7 +104,8 @@ def scan(model: Model, samples: Sequence[Sample]) -> Scan:
     }
     scores = [layers[layer].scores(layer, head, roles.get((layer, head))) for layer, head in heads]
     patterns = {(layer, head): layers[layer].example[head] for layer, head in heads}
-    return Scan(scores, len(samples), list(samples[0].labels[:_SHOWN_POSITIONS]), patterns)
+    shown = [" ".join(sample.labels) for sample in samples[:_SHOWN_INPUTS]]
+    return Scan(scores, len(samples), list(samples[0].labels[:_SHOWN_POSITIONS]), patterns, shown)
 
 
 class _Tally:

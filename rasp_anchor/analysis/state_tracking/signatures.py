@@ -10,7 +10,7 @@ import numpy as np
 from rasp_anchor.analysis.state_tracking.prefixes import prefix_patching, residual_sites
 from rasp_anchor.analysis.state_tracking.probes import parity_head_scores, probe_accuracy
 from rasp_anchor.analysis.state_tracking.states import Parity, States
-from rasp_anchor.display import Drawable
+from rasp_anchor.display import Drawable, Exhibited
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Bools, Floats, Ints
 from rasp_anchor.model.model import Model
@@ -32,7 +32,7 @@ class Classification:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Signature(Drawable):
+class Signature(Drawable, Exhibited):
     """Each grid is [layers + 1, length] and runs from 0 to 1. Its row 0 is the embedding."""
 
     accuracy: float  # at the worst position

@@ -6,8 +6,10 @@ class Refusal extends Error {}
 
 function decodeWeights(stored) {
   const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer;
-  return Object.fromEntries(Object.entries(stored).map(([name, { shape, places, values }]) =>
-    [name, { shape, places: new Uint32Array(bytes(places)), values: new Float32Array(bytes(values)) }]));
+  return Object.fromEntries(Object.entries(stored).map(([name, { shape, places, values }]) => {
+    const numbers = new Float32Array(bytes(values)); // with no `places`, the array is dense
+    return [name, { shape, places: new Uint32Array(places === null ? numbers.keys() : bytes(places)), values: numbers }];
+  }));
 }
 
 /** The non-zero entries of a weight, or of one head's part of it, as [row, column, value]. */
