@@ -48,7 +48,9 @@ def alignment_diagram(
     heights = {}
     top = 2.0
     for band in bands:
-        height = _ROW * max(1, len(band.variables)) + 6
+        # Variables stand below the sites, so that a line to them crosses no other site.
+        below_sites = 22 if band.sites and band.variables else 0
+        height = below_sites + _ROW * max(1, len(band.variables)) + 6
         backdrop.append(Box(0, top, width, height, "#eef1f5"))
         labels.append(Label(6, top + 20, band.title, GREY, "start"))
         for number, (site, text) in enumerate(band.sites.items()):
@@ -59,7 +61,7 @@ def alignment_diagram(
             site_ends[site] = x + _SITE / 2 - 2, top + 32
         site_ends |= dict.fromkeys(band.others, (sites_end, top + 20))
         for number, variable in enumerate(band.variables):
-            heights[variable.name] = top + 20 + _ROW * number
+            heights[variable.name] = top + 20 + below_sites + _ROW * number
         top += height + 6
 
     for variable in variables:
@@ -70,7 +72,7 @@ def alignment_diagram(
         strength = _strength(variable)
         for site in _sites_of(variable):
             x, start = site_ends[site]
-            points = [(x, start), (x, max(start, y) + 12 * (x < sites_end)), (sites_end, y), (left, y)]
+            points = [(x, start), (x, y), (x, y), (left, y)]
             curves.append(Curve(points, colour, 1 + 1.5 * (strength or 0), dashed=not variable.found))
         if strength is not None:
             labels.append(Label(left - 4, y - 9, f"{strength:.2f}", colour, "end"))

@@ -4,15 +4,16 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
 
-from rasp_anchor.language.values import show
+from rasp_anchor.language.values import Value, show
 from rasp_anchor.report.drawings import BLUE, ORANGE, Diagram, HeatMap, HeatMaps, Picture
 from rasp_anchor.report.findings import Plot, draw_plot
+from rasp_anchor.report.page import shorten
 
 AnyFigure = Plot | HeatMaps | Diagram | Picture
 COLUMN = 3.3  # inches
@@ -25,7 +26,10 @@ _STYLE = {
     "axes.linewidth": 0.6,
     "lines.linewidth": 1.1,
 }
-_MOST_TICKS = 24
+_MOST_TICKS = 28
+_CHARACTER = 0.055  # inches, for a tick's label
+_TITLE = 0.2
+_SCALE = 0.42
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 
@@ -70,46 +74,67 @@ def _plot(plot: Plot) -> Any:
 
 
 def _heat_maps(maps: HeatMaps) -> Any:
-    from matplotlib.colors import LinearSegmentedColormap
-
+    """Laid out by hand, in inches: matplotlib's own layout takes seconds for a few dozen labels a panel."""
     is_small = all(len(panel.columns) <= 12 for panel in maps.panels)
     across = 2 if is_small and len(maps.panels) > 1 else 1
     down = math.ceil(len(maps.panels) / across)
-    shape = max(len(panel.rows) / len(panel.columns) for panel in maps.panels)
-    each = float(np.clip(shape * COLUMN / across * 0.7, 0.4, 6)) + 0.9
-    figure = _blank(each * down + 0.2)
-    figure.suptitle(textwrap.fill(maps.title, 50), x=0.02, ha="left", fontweight="bold")
-    signed = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
-    unsigned = LinearSegmentedColormap.from_list("unsigned", ["white", BLUE])
-    has_one_scale = len({(panel.top, panel.scale_title) for panel in maps.panels}) == 1
-    is_signed = any(np.nanmin(panel.values, initial=0) < 0 for panel in maps.panels)
+    left = 0.2 + _CHARACTER * max(len(label) for panel in maps.panels for label in _ticks(panel.rows)[1])
+    width = COLUMN / across - left - 0.06
+    longest = max(len(label) for panel in maps.panels for label in _ticks(panel.columns)[1])
+    most_ticks = max(len(_ticks(panel.columns)[1]) for panel in maps.panels)
+    are_turned = longest * _CHARACTER > width / most_ticks
+    height = float(np.clip(width * max(len(p.rows) / len(p.columns) for p in maps.panels), 0.3, 6))
 
-    for number, panel in enumerate(maps.panels, 1):
-        axes = figure.add_subplot(down, across, number)
-        values = np.asarray(panel.values, float).reshape(len(panel.rows), len(panel.columns))
-        scale = {"cmap": signed if is_signed else unsigned, "vmin": -panel.top * is_signed, "vmax": panel.top}
-        image = axes.imshow(values, aspect="auto", interpolation="none", **scale)
-        _label_heat_map(axes, panel, across, has_title=panel.title != maps.title)
-        if not has_one_scale:
-            figure.colorbar(image, ax=axes, label=panel.scale_title)
-    if has_one_scale:
-        figure.colorbar(image, ax=figure.axes, label=panel.scale_title, aspect=12 * each * down, pad=0.03)
+    has_one_scale = len({(panel.top, panel.scale_title) for panel in maps.panels}) == 1
+    above = 0.3 if any(panel.title != maps.title for panel in maps.panels) else 0.05
+    below = 0.2 + _CHARACTER * (longest if are_turned else 2)
+    row_height = above + height + below + (0 if has_one_scale else _SCALE)
+    total = _TITLE + down * row_height + (_SCALE if has_one_scale else 0)
+    figure = _blank(total, None)
+    figure.text(0.01, 1 - 0.04 / total, textwrap.shorten(maps.title, 54), va="top", fontweight="bold")
+
+    def axes_at(x: float, top: float, wide: float, high: float) -> Any:
+        return figure.add_axes((x / COLUMN, 1 - (top + high) / total, wide / COLUMN, high / total))
+
+    is_signed = any(np.nanmin(panel.values, initial=0) < -0.005 * panel.top for panel in maps.panels)
+    for number, panel in enumerate(maps.panels):
+        row, column = divmod(number, across)
+        x = left + column * COLUMN / across
+        top = _TITLE + row * row_height + above
+        axes = axes_at(x, top, width, height)
+        image = _draw_heat_map(axes, panel, is_signed=is_signed, are_turned=are_turned)
+        if panel.title != maps.title:
+            axes.set_title(
+                textwrap.fill(panel.title, 48 // across), loc="left", fontsize="medium", pad=3, y=1
+            )
+        if not has_one_scale or number == len(maps.panels) - 1:
+            scale = axes_at(x, top + height + below + 0.04, min(width, 1.4) - 0.05, 0.07)
+            figure.colorbar(image, cax=scale, orientation="horizontal", label=panel.scale_title)
+            scale.tick_params(length=1.5, pad=1.5, labelsize="small")
     return figure
 
 
-def _label_heat_map(axes: Any, panel: HeatMap, across: int, *, has_title: bool) -> None:
-    for axis, names, most in (
-        (axes.xaxis, panel.columns, _MOST_TICKS),
-        (axes.yaxis, panel.rows, 2 * _MOST_TICKS),
-    ):
-        places = range(0, len(names), math.ceil(len(names) / most))
-        axis.set_ticks(places, [show(names[place])[:14] for place in places], fontsize="small")
-    are_long = max(len(show(name)) for name in panel.columns) * len(panel.columns) * across > 36
-    axes.tick_params(length=1.5, pad=1.5)
-    axes.tick_params(axis="x", labelrotation=90 * are_long)
-    axes.set(xlabel=panel.column_title, ylabel=panel.row_title)
-    if has_title:
-        axes.set_title(textwrap.fill(panel.title, 46 // across), loc="left", fontsize="medium")
+def _draw_heat_map(axes: Any, panel: HeatMap, *, is_signed: bool, are_turned: bool) -> Any:
+    from matplotlib.colors import LinearSegmentedColormap
+
+    colours = LinearSegmentedColormap.from_list(
+        "scale", [ORANGE, "white", BLUE] if is_signed else ["white", BLUE]
+    )
+    values = np.asarray(panel.values, float).reshape(len(panel.rows), len(panel.columns))
+    lowest = -panel.top if is_signed else 0
+    image = axes.imshow(values, colours, aspect="auto", interpolation="none", vmin=lowest, vmax=panel.top)
+    axes.tick_params(length=1.5, pad=1.5, labelsize="small")
+    axes.set_xticks(*_ticks(panel.columns), rotation=90 if are_turned else 0)
+    axes.set_yticks(*_ticks(panel.rows))
+    axes.set_xlabel(panel.column_title, labelpad=1.5)
+    axes.set_ylabel(panel.row_title, labelpad=1.5)
+    return image
+
+
+def _ticks(names: Sequence[Value]) -> tuple[range, list[str]]:
+    """The places and the labels of as many as can be read."""
+    places = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
+    return places, [shorten(show(names[place]), 12) for place in places]
 
 
 def _diagram(diagram: Diagram) -> Any:

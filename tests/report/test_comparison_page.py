@@ -1,4 +1,7 @@
 import json
+import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from tracr.rasp import rasp
@@ -22,7 +25,7 @@ def comparison():
 def test_the_users_text_stays_text(comparison, tmp_path):
     comparison.save(tmp_path)
     for html in ((tmp_path / "report.html").read_text(), comparison._repr_html_()):
-        assert "<img" not in html and "&lt;img" in html
+        assert "<img src=x" not in html and "&lt;img" in html
     runs = json.loads((tmp_path / "result.json").read_text())["runs"]
     assert [(run["model"], run["verdict"]) for run in runs] == [(MARKUP, "match"), ("broken", "not-learned")]
 
@@ -41,3 +44,89 @@ def test_the_page_works_offline_and_fits_the_window(comparison, tmp_path, open_p
     assert page.locator(".outcomes .badge").all_inner_texts() == ["match", "not-learned"]
     assert page.locator(".panels .heat-map").count() == 6
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    comparison = ra.compare("identity", seeds=1)
+    comparison.save(folder)
+    return comparison, folder / "report.html"
+
+
+def answers(run):
+    return run.locator(".answer code").all_inner_texts()
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("width", [380, 1280])
+def test_any_run_opens_on_any_input(trained, open_page, width):
+    comparison, path = trained
+    page = open_page(path, width=width)
+    page.get_by_text("seed 0: rival (prefix)").click()
+    run = page.locator("#run-2")
+    run.locator(".heads figure").first.wait_for()
+    assert run.locator(".heads figure").count() == run.locator(".heads .scale").count() == 4
+    assert answers(run) == [str(comparison.answer)] * 2
+    effects = [step.effect for step in comparison.runs[1].followed.steps]
+    assert run.locator(".patched-answer").all_inner_texts() == [str(e.shown_answer) for e in effects]
+
+    def shading():
+        return run.locator(".heads rect[fill-opacity]").evaluate_all(
+            "all => all.map(r => r.getAttribute('fill-opacity'))"
+        )
+
+    run.locator("select").select_option(index=2)
+    tokens = run.locator("select").input_value()
+    key = tokens.split()[tokens.split().index("3") + 1]
+    assert answers(run) == [key, key]
+    stored = sum(map(float, shading()))
+    for typed, expected in (
+        (tokens, [key, key]),
+        ("50 3 77 21 22 23 24 25 26", ["77", "77"]),
+        ("3 oops", []),
+    ):
+        run.locator("input").fill(typed)
+        run.get_by_role("button", name="Run").click()
+        assert answers(run) == expected
+        if typed == tokens:  # the page's own forward pass gives the stored attention
+            assert sum(map(float, shading())) == pytest.approx(stored, abs=0.5)
+    assert "Unknown token" in run.locator("[role=status]").first.inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.integration
+def test_printing_opens_every_section_and_cuts_no_table(trained, open_page):
+    page = open_page(trained[1], width=700)
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("details:not([open])").count() == 0 and page.locator(".heads figure").count() == 8
+    assert page.locator("table").evaluate_all("all => all.every(t => t.getBoundingClientRect().right <= 700)")
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert page.locator("details[open]").count() == 0
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(("count", "megabytes"), [(10, 5), (100, 10)])
+def test_the_page_stays_small_for_many_models(trained, open_page, tmp_path, count, megabytes):
+    comparison = trained[0]
+    runs = [replace(comparison.runs[seed % 2], seed=seed) for seed in range(count)]
+    models = {run.name: comparison.models[f"{run.recipe}, seed 0"] for run in runs}
+    replace(comparison, runs=runs, attachments=replace(comparison.attached, models=models)).save(tmp_path)
+    assert (tmp_path / "report.html").stat().st_size < megabytes * 1e6
+    last = open_page(tmp_path / "report.html").locator(f"#run-{count}")
+    last.locator("summary").first.click()
+    last.locator(".heads figure").first.wait_for()
+    assert answers(last) == [str(comparison.answer)] * 2
+
+
+@pytest.mark.integration
+def test_any_cell_of_a_scan_shows_its_head(cli, open_page):
+    cli("scan", "composite", "--out", "scan.html")
+    page = open_page(Path("scan.html"), width=380)
+    assert "rasp-anchor scan composite" in page.locator("pre").inner_text()
+    page.locator("[data-cell='2.0']").first.click()
+    assert re.match(r"head 2\.0: .*compiled as broadcast", page.locator(".chosen figcaption").inner_text())
+    with page.expect_download() as started:
+        page.get_by_role("link", name="CSV").click()
+    assert Path(started.value.path()).read_text().startswith("layer,head,shift")
