@@ -98,7 +98,7 @@ def with_runs(comparison, **by_recipe):
         for recipe, letters in by_recipe.items()
         for seed, kind in enumerate(letters)
     ]
-    return replace(comparison, runs=runs, recipes=dict.fromkeys(by_recipe, {"rate": 1}))
+    return replace(comparison, runs=runs, recipes={name: {"rate": 1} for name in by_recipe})
 
 
 @pytest.mark.parametrize(
