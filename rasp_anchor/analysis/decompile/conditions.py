@@ -154,7 +154,8 @@ def _by_table(keys: Column, queries: Column, joint: Floats, is_exact: bool) -> I
     asked = np.flatnonzero(joint.any(axis=1))
     wanted = joint.argmax(axis=1)[asked]
     is_a_function = joint[asked, wanted].sum() > 0.9 * joint.sum()
-    if is_a_function and len(set(wanted)) > 1 and joint.sum() > _TELLING * len(asked):
+    is_a_pattern = keys.unit == queries.unit == "place" and not is_exact  # a trained head's habits
+    if is_a_function and not is_a_pattern and len(set(wanted)) > 1 and joint.sum() > _TELLING * len(asked):
         holds = np.zeros(joint.shape, bool)
         holds[asked, wanted] = True
         table = {queries.values[query]: keys.values[key] for query, key in zip(asked, wanted, strict=True)}

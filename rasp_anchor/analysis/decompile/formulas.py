@@ -13,7 +13,6 @@ from rasp_anchor.analysis.decompile.encoding import partition
 from rasp_anchor.language.values import Bools, Floats, Ints, Value
 
 ENTRY_COST = 0.05  # of one entry of a table
-ERROR_COST = 100  # of getting every answer wrong. So an exception is worth writing if it mends a few in 100
 _NEARLY_ALL = 0.997
 _PLAIN = 2.5  # the cost of a formula that no other could much improve on
 _LONG = 4.0
@@ -85,10 +84,12 @@ class _Term:
     cost: float
     write: Callable[[], Formula]
     memorised: Bools | None = None  # cells that a table has an entry for, for their sake alone
+    branches: tuple["_Term", ...] = ()  # of a choice: its test, and its results if that holds and if not
+    is_equality: bool = False
 
     @cached_property
     def codes(self) -> Ints:
-        return np.unique(self.levels, return_inverse=True)[1]
+        return _numbered(self.levels)[1]
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -105,8 +106,11 @@ class Fitter:
         cells: Cells,
         wanted: tuple[Sequence[Value], Ints],
         price: Callable[[Sequence[Column]], float],
+        error_cost: float,
     ) -> None:
-        """`wanted` is values, and an index into them for each cell."""
+        """`wanted` is values, and an index into them for each cell. Getting all wrong costs `error_cost`."""
+        self._error_cost = error_cost
+        self._enough = 1 - 0.3 / error_cost  # no longer function could make up for its length
         values, codes = wanted
         self._sheet = sheet
         self._price = price
@@ -121,9 +125,10 @@ class Fitter:
         """The function with the least sum of length and errors."""
         found = self._with_exceptions(self._best(self._simple(self._everywhere)))
         for rules in (self._of_one, self._of_two, self._of_three):
-            if self._is_right(found).mean() < _NEARLY_ALL or found.cost > _PLAIN:
+            if self._is_right(found).mean() < self._enough or found.cost > _PLAIN:
                 rule = self._best([found, *filter(self._is_worth_reading, rules(self._everywhere))])
                 found = found if rule is found else self._with_exceptions(rule)
+        found = self._guarded(found)
         return Fitted(found.write(), found.columns, self._is_right(found))
 
     def relabelled(self) -> Formula:
@@ -152,14 +157,14 @@ class Fitter:
         def loss(term: _Term) -> float:
             is_wrong = ~self._is_right(term)
             errors = np.count_nonzero(is_wrong if where is None else is_wrong & where) / len(is_wrong)
-            return ERROR_COST * errors + term.cost + self._price(term.columns)
+            return self._error_cost * errors + term.cost + self._price(term.columns)
 
         return min(terms, key=loss)
 
     def _with_exceptions(self, rule: _Term) -> _Term:
         for _ in range(_MOST_EXCEPTIONS):
             is_wrong = ~self._is_right(rule)
-            if 1 - is_wrong.mean() >= _NEARLY_ALL:
+            if 1 - is_wrong.mean() >= self._enough:
                 break
             options = [rule]
             for test in self._marking(is_wrong):
@@ -169,6 +174,20 @@ class Fitter:
             if mended is rule:
                 break
             rule = mended
+        return rule
+
+    def _guarded(self, rule: _Term) -> _Term:
+        """If one of two equalities always holds, claim no answer where neither does."""
+        if not rule.branches or not rule.branches[0].is_equality:
+            return rule
+        test, then, otherwise = rule.branches
+        for other in (each for each in self._comparisons if each.is_equality and each is not test):
+            is_known = set(other.columns) <= set(rule.columns)
+            if is_known and (np.maximum(test.levels, other.levels) == self._flags[1]).mean() > _NEARLY_ALL:
+                unset = replace(self._constant(0), write=lambda: Formula(repr(_UNSET)))
+                either = self._choice(test, then, self._choice(other, otherwise, unset))
+                own = replace(either, write=lambda: self._sheet.mapped(either.write()).as_formula)
+                return self._apply(f"None if {{0}} == {_UNSET!r} else {{0}}", [own], rule.levels, 0)
         return rule
 
     def _marking(self, is_wrong: Bools) -> list[_Term]:
@@ -203,9 +222,8 @@ class Fitter:
 
     def _of_two(self, where: Bools) -> Iterator[_Term]:
         yield from self._pairs
-        tables = [self._table([pair], where) for pair in self._pairs]
-        for place in np.argsort([-self._is_right(table).sum() for table in tables], kind="stable")[:4]:
-            yield from self._functions_of(self._pairs[place], where)
+        for pair in self._telling_pairs[:4]:
+            yield from self._functions_of(pair, where)
         for pair in combinations(self._terms, 2):
             yield self._table(pair, where)
             for base in self._bases:
@@ -214,7 +232,7 @@ class Fitter:
     def _of_three(self, where: Bools) -> Iterator[_Term]:
         if len(self._terms) > _MOST_IN_TRIPLES:
             return
-        for pair in self._pairs:
+        for pair in dict.fromkeys([*self._comparisons, *self._telling_pairs]):
             for third in self._terms:
                 if third.columns[0] not in pair.columns:
                     yield self._table([pair, third], where)
@@ -258,6 +276,7 @@ class Fitter:
         tests = [
             self._flag("{} == {}", [a, b], a.levels == b.levels) for a, b in combinations(self._terms, 2)
         ]
+        tests = [replace(test, is_equality=True) for test in tests]
         for a, b in permutations((term for term in self._terms if term.columns[0].is_ordered), 2):
             if a.is_numeric == b.is_numeric:
                 tests.append(self._flag("{} > {}", [a, b], a.levels > b.levels))
@@ -271,6 +290,11 @@ class Fitter:
             for a, b in (permutations if is_ordered else combinations)(numeric, 2):
                 results.append(self._apply(template, [a, b], function(a.levels, b.levels).round(9), 1.0))
         return results
+
+    @cached_property
+    def _telling_pairs(self) -> list[_Term]:
+        hits = {pair: self._is_right(self._table([pair], self._everywhere)).sum() for pair in self._pairs}
+        return sorted(hits, key=hits.__getitem__, reverse=True)[:12]
 
     def _plain(self, column: Column, cells: Cells) -> _Term:
         levels = self._levels.of(column.values)[column.codes[cells]]
@@ -295,9 +319,8 @@ class Fitter:
         holds = test.levels == self._flags[1]
         levels = np.where(holds, then.levels, otherwise.levels)
         choice = self._apply("{1} if {0} else {2}", [test, then, otherwise], levels, 0.3)
-        if otherwise.memorised is None:
-            return choice
-        return replace(choice, memorised=otherwise.memorised & ~holds)
+        memorised = None if otherwise.memorised is None else otherwise.memorised & ~holds
+        return replace(choice, memorised=memorised, branches=(test, then, otherwise))
 
     def _test_of(self, term: _Term, where: Bools) -> _Term:
         """The wanted values are flags."""
@@ -316,10 +339,10 @@ class Fitter:
 
     def _table(self, terms: Sequence[_Term], where: Bools, wanted: Floats | None = None) -> _Term:
         """The commonest wanted value for each combination of the terms' values."""
-        results, codes = self._wanted_codes if wanted is None else np.unique(wanted, return_inverse=True)
+        results, codes = self._wanted_codes if wanted is None else _numbered(wanted)
         entries = terms[0].codes
         if len(terms) == 2:
-            entries = np.unique(entries * len(codes) + terms[1].codes, return_inverse=True)[1]
+            entries = _numbered(entries * (terms[1].codes.max() + 1) + terms[1].codes)[1]
         pairs, votes = np.unique((entries * len(results) + codes)[where], return_counts=True)
         by_votes = np.argsort(votes, kind="stable")
         table = np.zeros(entries.max() + 1, np.intp)
@@ -388,6 +411,18 @@ def _operands(parts: Sequence[Formula]) -> tuple[Column, ...]:
 def _escaped(text: str) -> str:
     """For `str.format`, since a token may be a brace."""
     return text.replace("{", "{{").replace("}", "}}")
+
+
+def _numbered(levels: Any) -> tuple[Any, Ints]:
+    """`np.unique` with the inverse, which needs no sorting for small whole numbers."""
+    low = levels.min()
+    if levels.max() - low < 20 * len(levels):
+        offsets = (levels - low).astype(np.intp)
+        if (offsets + low == levels).all():
+            occurs = np.bincount(offsets) > 0
+            return np.flatnonzero(occurs) + low, (occurs.cumsum() - 1)[offsets]
+    distinct, codes = np.unique(levels, return_inverse=True)
+    return distinct, codes
 
 
 def _mode(levels: Floats) -> float:

@@ -63,20 +63,32 @@ class Observation:
         """The heads that are left when as many as possible are held at their mean, the least missed first."""
         heads = self.model.network.heads
         alone = {head: self.kept_without([head]).value for head in heads}
+        least = 1.0 if self.is_exact else _KEPT
         idle: list[Site] = []
         for head in sorted(heads, key=alone.__getitem__, reverse=True):
-            if alone[head] >= _KEPT and (not idle or self.kept_without([*idle, head]).value >= _KEPT):
+            if alone[head] >= least and (not idle or self.kept_without([*idle, head]).value >= least):
                 idle.append(head)
         return [head for head in heads if head not in idle]
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether every answer leads by the same amount, as if compiled. No error is then just noise."""
+        if self.model.readout.numerical:
+            return True
+        low, high = np.quantile(self._leads, [0.05, 0.95])
+        return bool(high - low < 0.01 * high)
+
+    @cached_property
+    def _leads(self) -> Floats:
+        scored = self._few.scored
+        return self._reader.margin(self._on_few.logits_at(scored), self._few.labels[scored])
 
     @cached_property
     def is_guessing(self) -> bool:
         """Whether attention only tips near ties, as in an untrained model. No program runs there."""
         if self.model.readout.numerical:
             return False
-        scored = self._few.scored
-        needs_attention = ~self._stays(self.model.network.heads)
-        leads = self._reader.margin(self._on_few.logits_at(scored), self._few.labels[scored])[needs_attention]
+        leads = self._leads[~self._stays(self.model.network.heads)]
         if not len(leads):
             return False
         low, median = np.quantile(leads, [0.1, 0.5])

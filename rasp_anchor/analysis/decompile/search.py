@@ -22,10 +22,10 @@ from rasp_anchor.analysis.decompile.columns import (
 )
 from rasp_anchor.analysis.decompile.conditions import equal_to, same
 from rasp_anchor.analysis.decompile.encoding import Encoding, Span, averaged_numbers, partition
-from rasp_anchor.analysis.decompile.formulas import ERROR_COST, Fitter
+from rasp_anchor.analysis.decompile.formulas import Fitter
 from rasp_anchor.analysis.decompile.observation import Observation
 from rasp_anchor.analysis.decompile.selectors import Fit, fitting
-from rasp_anchor.language.values import Bools, Floats, Ints
+from rasp_anchor.language.values import Bools, Floats, Ints, Value
 from rasp_anchor.model import sites
 from rasp_anchor.model.sites import Site
 
@@ -35,7 +35,8 @@ _MOST_COLUMNS = 8  # that the heads of one layer add
 _LEAST_GAIN = 0.04  # of a head's variance, for a column to be a candidate
 _SHIFTS = (1, 2, 3, -1, -2)  # always tried: a head that covers two of these fits no selector well
 _FEW_VALUES = 4  # each of so few may be counted
-_GOOD = 0.985  # of the answers. Under this, a further head is looked for
+_ERROR_COST = 100  # of getting every answer wrong. So an exception is worth writing if it mends a few in 100
+_ERROR_COST_IF_EXACT = 3000
 _PROMISING = 0.8
 _ROUNDS = 3
 _EXACT_OVERLAP = 0.9999
@@ -71,6 +72,8 @@ class Search:
         self._is_exact = True  # so far, each head's output is a function of a column, as if compiled
         self._scored = self._draw(observation.examples.scored)
         self._anywhere = self._draw(self.sheet.present)
+        self._error_cost = _ERROR_COST_IF_EXACT if observation.is_exact else _ERROR_COST
+        self._good = 1 - 1.5 / self._error_cost  # under this accuracy, a further head could pay its way
         self._price = cache(self._price_of)
 
     def candidates(self) -> list[Candidate]:
@@ -226,7 +229,7 @@ class Search:
             else:
                 wanted = [(distinct.tolist(), codes)]
             for values in wanted:
-                formula = Fitter(sheet, [source], self._anywhere, values, self.price).best().formula
+                formula = self._fitter([source], self._anywhere, values).best().formula
                 yield sheet.made(Attention("mean", selection, sheet.mapped(formula)))
 
     def _is_all_of(self, encoding: Encoding, column: Column, cells: Cells) -> bool:
@@ -264,9 +267,12 @@ class Search:
                 seen.add(partition(classes))
                 self._columns.append(self._classifier([first, second], cells, classes))
 
+    def _fitter(self, columns: Sequence[Column], cells: Cells, wanted: tuple[Sequence[Value], Ints]) -> Fitter:
+        return Fitter(self.sheet, columns, cells, wanted, self.price, self._error_cost)
+
     def _classifier(self, columns: Sequence[Column], cells: Cells, classes: Ints) -> Column:
         distinct, codes = np.unique(classes, return_inverse=True)
-        fitter = Fitter(self.sheet, columns, cells, (range(len(distinct)), codes), self.price)
+        fitter = self._fitter(columns, cells, (range(len(distinct)), codes))
         return self.sheet.mapped(fitter.relabelled())
 
     # The answer
@@ -278,14 +284,14 @@ class Search:
             return found
         unanswered = np.ones(len(self._scored[0]), bool)
         for _ in range(_ROUNDS):
-            if not self._is_exact or found[0].accuracy < _GOOD:
+            if not self._is_exact or found[0].accuracy < self._good:
                 self._at_answers |= dict.fromkeys(self._finding_the_answer(unanswered))
             for selection in sorted(self._at_answers, key=lambda each: self._doubts.get(each, 1.0)):
                 if self._keep_going("the answer"):
                     found += self._ending_with(selection, columns, found)
             best = min(found, key=lambda candidate: candidate.loss)
             further = [column for column in _last_heads(best.output) if column not in columns]
-            if best.accuracy >= _GOOD or not further:
+            if best.accuracy >= self._good or not further:
                 break
             columns += further
             unanswered = ~best.is_right
@@ -299,7 +305,7 @@ class Search:
         given = [column for column in columns if not _last_heads(column)]
         heads = list(dict.fromkeys(_last_heads(best.output)))
         for head in heads:
-            if self._keep_going("the answer"):
+            if len(heads) > 1 and self._keep_going("the answer"):
                 yield self._function_of([*given, head])
         if self._is_exact:
             return
@@ -350,9 +356,9 @@ class Search:
         if selection.pick != "all" or sheet.is_narrow(selection):
             fetching = self._fetching(selection)
             yield fetching
-            if fetching.accuracy >= _GOOD:
+            if fetching.accuracy >= self._good:
                 return
-        if max(candidate.accuracy for candidate in found) < _GOOD:
+        if max(candidate.accuracy for candidate in found) < self._good:
             outputs = list(self._outputs(selection, self._before_last_heads))
             yield self._function_of(list(dict.fromkeys([*columns, *outputs])))
 
@@ -373,7 +379,7 @@ class Search:
         if is_found.any():
             keys = some_of((self._scored[0], chosen), is_found)
             wanted = (examples.values, answers[is_found])
-            fitter = Fitter(self.sheet, self._before_last_heads, keys, wanted, self.price)
+            fitter = self._fitter(self._before_last_heads, keys, wanted)
             fitted = fitter.best()
             formula = fitted.formula
             is_right[is_found] = fitted.is_right
@@ -383,7 +389,7 @@ class Search:
     def _function_of(self, columns: Sequence[Column]) -> Candidate:
         examples = self.observation.examples
         wanted = (examples.values, examples.labels[self._scored])
-        fitted = Fitter(self.sheet, columns, self._scored, wanted, self.price).best()
+        fitted = self._fitter(columns, self._scored, wanted).best()
         output = self.sheet.mapped(fitted.formula)
         head = output.made_by
         if isinstance(head, Attention) and head.default not in examples.values:
@@ -391,7 +397,7 @@ class Search:
         return self._candidate(output, fitted.is_right)
 
     def _candidate(self, output: Column, is_right: Bools) -> Candidate:
-        return Candidate(output, is_right, self.price([output]) + ERROR_COST * float(1 - is_right.mean()))
+        return Candidate(output, is_right, self.price([output]) + self._error_cost * float(1 - is_right.mean()))
 
 
 def _likeliest(encoding: Encoding, options: dict[Column, Ints]) -> dict[Column, float]:
