@@ -41,9 +41,19 @@ def suggested(
     return [sheet.condition(condition) for condition in found if not condition.holds.all()]
 
 
-def equal_to(sheet: Sheet, keys: Column, code: int) -> Condition:
-    holds = np.arange(len(keys.values)) == code
+def among(sheet: Sheet, keys: Column, codes: Ints | int) -> Condition:
+    """The key has one of these values."""
+    holds = np.isin(np.arange(len(keys.values)), codes)
     return sheet.condition(_member(keys, holds, ~holds))
+
+
+def within(sheet: Sheet, nearest: int, furthest: int) -> Condition:
+    """The key is so many places before the query."""
+    places = np.array(sheet.indices.values)
+    distances = places[:, None] - places
+    holds = (nearest <= distances) & (distances <= furthest)
+    text = f"{nearest} <= query - key <= {furthest}"
+    return sheet.condition(Condition(text, sheet.indices, sheet.indices, holds, 1.5))
 
 
 def same(sheet: Sheet, column: Column, offset: int = 0) -> Condition:

@@ -2,11 +2,11 @@
 
 import ast
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
+from rasp_anchor.analysis.causal.comparison import SAMPLES
 from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.records import Evidence
 from rasp_anchor.analysis.decompile.columns import Attention
@@ -14,8 +14,8 @@ from rasp_anchor.analysis.decompile.inputs import Inputs, Source, gather, tokens
 from rasp_anchor.analysis.decompile.observation import Observation
 from rasp_anchor.analysis.decompile.program_file import program_file
 from rasp_anchor.analysis.decompile.records import Decompilation, OtherProgram, Remainder
-from rasp_anchor.analysis.decompile.search import Search
-from rasp_anchor.analysis.decompile.source import Listing
+from rasp_anchor.analysis.decompile.search import Claims, Search
+from rasp_anchor.analysis.decompile.source import ANSWER, Listing
 from rasp_anchor.analysis.decompile.trial import THRESHOLDS, Outcome, Trial, built
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
@@ -34,9 +34,11 @@ _MOST_OTHERS = 2  # tested after one has passed
 _LEAST_ACCURACY = THRESHOLDS.accuracy - 0.02  # on the search's inputs, for a program to be worth testing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Tested:
     listing: Listing
+    claims: Claims
+    expr: Expr
     outcome: Outcome
 
     @property
@@ -81,7 +83,7 @@ def decompile(
         tested = _test(search, Trial(model, sample, seed), sample, clock)
         show(3, "")
 
-    best = next((each for each in tested if each.outcome.passes), tested[0])
+    best = max(tested, key=lambda each: (each.outcome.passes, each.outcome.is_undecided))
     outcome = best.outcome
     remainder = None if outcome.passes else _remainder(best, observation)
     reason = _reason(best, observation)
@@ -163,29 +165,53 @@ class _Clock:
 def _test(search: Search, trial: Trial, inputs: Inputs, clock: _Clock) -> list[_Tested]:
     """The programs in order of merit, until one passes, and then a few that claim something else."""
     tested: list[_Tested] = []
-    passed: list[frozenset[bytes]] = []
-    tries: Counter[frozenset[bytes]] = Counter()
     most = _MOST_TESTED
     for candidate in search.candidates():
         claims = search.claims(candidate)
         listing = Listing(candidate.output, search.sheet)
-        is_known = any(listing.text({}) == each.listing.text({}) for each in tested)
-        is_redundant = is_known or tries[claims] >= _TRIES_A_CLAIM or any(claims >= other for other in passed)
-        if tested and (is_redundant or candidate.accuracy < _LEAST_ACCURACY):
+        if tested and (candidate.accuracy < _LEAST_ACCURACY or _is_redundant(listing, claims, tested)):
             continue
-        if len(tested) >= most or (passed and not clock.has_left(_OTHERS_SHARE)):
+        has_passed = any(each.outcome.passes for each in tested)
+        if len(tested) >= most or (has_passed and not clock.has_left(_OTHERS_SHARE)):
             break
         if not clock.allows(2, f"testing program {len(tested) + 1}") and tested:
             break
-        tries[claims] += 1 + bool(passed)
         expr = built(program_file("", listing.text({}), inputs))
         if search.observation.is_guessing or (not listing.heads and not tested):
-            return [_Tested(listing, Outcome(trial.agreement(expr)))]
-        tested.append(_Tested(listing, trial.test(expr)))
+            return [_Tested(listing, claims, expr, Outcome(trial.agreement(expr)))]
+        tested.append(_Tested(listing, claims, expr, trial.test(expr)))
         if tested[-1].outcome.passes:
-            passed.append(claims)
             most = min(most, len(tested) + _MOST_OTHERS)
+
+    undecided = next((each for each in tested if each.outcome.is_undecided), None)
+    if undecided and not any(each.outcome.passes for each in tested) and clock.allows(2, "testing further"):
+        tested[tested.index(undecided)] = replace(undecided, outcome=trial.test(undecided.expr, 4 * SAMPLES))
     return tested
+
+
+def _is_redundant(listing: Listing, claims: Claims, tested: Sequence[_Tested]) -> bool:
+    """Whether a program only rewords or pads one that was tested."""
+    alike = [each for each in tested if each.claims == claims]
+    if len(alike) >= _TRIES_A_CLAIM or any(each.listing.text({}) == listing.text({}) for each in alike):
+        return True
+    for each in tested:
+        # A variable that could not be read in one program cannot be in another.
+        unread = [each.listing.heads.get(name) for name in each.outcome.unread]
+        if any(column in listing.heads.values() for column in unread):
+            return True
+        if ANSWER in each.outcome.unread and ANSWER in listing.heads:
+            return True
+        if each.outcome.passes and (
+            each in alike or (each.claims.earlier and each.claims.earlier <= claims.earlier)
+        ):
+            return True
+        if (
+            each.outcome.agreement.value > 0.99
+            and each.claims.earlier
+            and each.claims.earlier < claims.earlier
+        ):
+            return True
+    return False
 
 
 def _reason(tested: _Tested, observation: Observation) -> str:
@@ -205,11 +231,10 @@ def _reason(tested: _Tested, observation: Observation) -> str:
 
 def _other(tested: _Tested, observation: Observation) -> OtherProgram:
     outcome = tested.outcome
-    is_open = bool(outcome.refusal) or (outcome.judgement and outcome.judgement.verdict == "inconclusive")
     return OtherProgram(
         statements=tested.listing.text({}),
         agreement=outcome.agreement.value,
-        ruled_out=not outcome.passes and not is_open,
+        ruled_out=not (outcome.passes or outcome.is_undecided or outcome.refusal),
         reason=_reason(tested, observation),
     )
 

@@ -14,7 +14,7 @@ from rasp_anchor.language.values import Bools, Floats, Ints, Value
 
 ENTRY_COST = 0.05  # of one entry of a table
 _NEARLY_ALL = 0.997
-_PLAIN = 2.5  # the cost of a formula that no other could much improve on
+_PLAIN = 1.45  # the cost of a formula that no other could much improve on
 _LONG = 4.0
 _MOST_EXCEPTIONS = 3
 _MOST_IN_TRIPLES = 8  # columns
@@ -45,6 +45,8 @@ def membership(
     def written(rest: str) -> Callable[[str], str]:
         return lambda name: f"{name} {rest}"
 
+    if not len(outside):
+        return written("is not None"), is_in, 0.9
     if [type(value) for value in values] == [bool, bool]:
         return (str if is_in[1] else "not {}".format), is_in, 0.9
     if len(inside) == 1:

@@ -76,7 +76,7 @@ class Observation:
         if self.model.readout.numerical:
             return True
         low, high = np.quantile(self._leads, [0.05, 0.95])
-        return bool(high - low < 0.01 * high)
+        return bool(high - low < 0.1 * high)
 
     @cached_property
     def _leads(self) -> Floats:

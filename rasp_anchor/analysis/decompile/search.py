@@ -20,10 +20,11 @@ from rasp_anchor.analysis.decompile.columns import (
     needed_by,
     some_of,
 )
-from rasp_anchor.analysis.decompile.conditions import equal_to, same
+from rasp_anchor.analysis.decompile.conditions import among, same
 from rasp_anchor.analysis.decompile.encoding import Encoding, Span, averaged_numbers, partition
 from rasp_anchor.analysis.decompile.formulas import Fitter
 from rasp_anchor.analysis.decompile.observation import Observation
+from rasp_anchor.analysis.decompile.pooling import pooled
 from rasp_anchor.analysis.decompile.selectors import Fit, fitting
 from rasp_anchor.language.values import Bools, Floats, Ints, Value
 from rasp_anchor.model import sites
@@ -55,6 +56,12 @@ class Candidate:
         return float(self.is_right.mean())
 
 
+@dataclass(frozen=True)
+class Claims:
+    earlier: frozenset[bytes]
+    last: frozenset[bytes]  # empty if one head carries the answer
+
+
 class Search:
     """`keep_going` is told what is about to be done, and says whether there is time for it."""
 
@@ -82,18 +89,18 @@ class Search:
         for layer in range(self.observation.model.network.blocks):
             if heads := [head for head in needed if head.layer == layer]:
                 self._add_heads(heads, is_last=layer == needed[-1].layer)
-            if self._is_exact and self._keep_going(f"the MLP of layer {layer}"):
+            if self.observation.is_exact and self._keep_going(f"the MLP of layer {layer}"):
                 self._add_mlp(layer)
         return self._programs()
 
-    def claims(self, candidate: Candidate) -> frozenset[bytes]:
-        """What a program says that heads carry. Programs that differ only in wording have the same."""
-        claims = set()
-        for column in candidate.output.program:
-            if isinstance(column.made_by, Attention) and column is not candidate.output:
-                is_last = column in _last_heads(candidate.output)
-                claims.add(partition(column.codes[self._scored if is_last else self._anywhere]))
-        return frozenset(claims)
+    def claims(self, candidate: Candidate) -> Claims:
+        """What a program says that heads carry. Programs that differ only in wording claim the same."""
+        last = _last_heads(candidate.output)
+        earlier = [column for column in candidate.output.program if column.head and column not in last]
+        return Claims(
+            frozenset(partition(column.codes[self._anywhere]) for column in earlier),
+            frozenset(partition(column.codes[self._scored]) for column in last if len(set(last)) > 1),
+        )
 
     def price(self, columns: Sequence[Column]) -> float:
         return self._price(tuple(columns))
@@ -146,7 +153,11 @@ class Search:
 
     def _selections(self, heads: Sequence[Site], known: Sequence[Column], cells: Cells) -> list[Fit]:
         attention = self.observation.attention(heads, cells)
-        fits = fitting(self.sheet, known, cells, attention, self.price)[:_SELECTIONS_A_HEAD]
+        fits = fitting(self.sheet, known, cells, attention, self.price)
+        if self.observation.is_exact and fits[0].overlap < _EXACT_OVERLAP:
+            rankings = [coarser for column in known for coarser in _coarser(self.sheet, column)]
+            fits = fitting(self.sheet, known, cells, attention, self.price, rankings=rankings)
+        fits = fits[:_SELECTIONS_A_HEAD]
         for fit in fits if cells is self._scored else ():
             doubt = 0.5 * (1 - fits[0].overlap) + 5 * max(0, fits[0].overlap - fit.overlap)
             self._doubts[fit.selection] = min(doubt, self._doubts.get(fit.selection, doubt))
@@ -205,7 +216,7 @@ class Search:
             if source is sheet.tokens or len(source.values) <= _FEW_VALUES:
                 commonest = np.argsort(-np.bincount(source.codes[self._anywhere]), kind="stable")
                 for code in commonest[:_FEW_VALUES]:
-                    yield sheet.count(*selection.conditions, equal_to(sheet, source, code))
+                    yield sheet.count(*selection.conditions, among(sheet, source, code))
 
     def _exact_means(
         self, head: Site, selection: Selection, known: Sequence[Column], cells: Cells
@@ -244,11 +255,16 @@ class Search:
         if head.role != "copy" or head.source is None:
             return column
         chosen = self.sheet.chosen(head.selection)[cells]
-        classes = encoding.classes(column.codes[cells])[chosen >= 0]
-        keys = some_of((cells[0], chosen), chosen >= 0)
-        if not 1 < len(np.unique(classes)) < len(np.unique(head.source.codes[keys])):
-            return column
-        return self.sheet.copy(head.selection, self._classifier([head.source], keys, classes))
+        is_found = chosen >= 0
+        classes = encoding.classes(column.codes[cells])
+        keys = some_of((cells[0], chosen), is_found)
+        source = head.source
+        if 1 < len(np.unique(classes[is_found])) < len(np.unique(source.codes[keys])):
+            source = self._classifier([source], keys, classes[is_found])
+        # Where nothing is selected, the head may give what it gives for some value.
+        like_nothing = np.isin(classes[is_found], classes[~is_found])
+        default = source.values[source.codes[keys][like_nothing][0]] if like_nothing.any() else source.nothing
+        return self.sheet.made(Attention("copy", head.selection, source, default))
 
     # MLPs
 
@@ -267,7 +283,9 @@ class Search:
                 seen.add(partition(classes))
                 self._columns.append(self._classifier([first, second], cells, classes))
 
-    def _fitter(self, columns: Sequence[Column], cells: Cells, wanted: tuple[Sequence[Value], Ints]) -> Fitter:
+    def _fitter(
+        self, columns: Sequence[Column], cells: Cells, wanted: tuple[Sequence[Value], Ints]
+    ) -> Fitter:
         return Fitter(self.sheet, columns, cells, wanted, self.price, self._error_cost)
 
     def _classifier(self, columns: Sequence[Column], cells: Cells, classes: Ints) -> Column:
@@ -298,7 +316,23 @@ class Search:
         best = min(found, key=lambda candidate: candidate.loss)
         if isinstance(best.output.made_by, Formula) and best.accuracy > _PROMISING:
             found += self._variants(best, columns)
+        if best.output.head and best.output.head.source and best.accuracy > _PROMISING and not self._is_exact:
+            found += self._by_averaging(best.output.head.selection, best.output.head.source)
         return sorted(found, key=lambda candidate: candidate.loss)
+
+    def _by_averaging(self, selection: Selection, result: Column) -> Iterator[Candidate]:
+        """Programs that fetch the same result, but make it with one averaging head in place of two shifts."""
+        chosen = self.sheet.chosen(selection)[self._scored]
+        keys = some_of((self._scored[0], chosen), chosen >= 0)
+        last_heads = [
+            head for head in self.observation.needed if head.layer == self.observation.needed[-1].layer
+        ]
+        for total in result.program:
+            for columns in pooled(self.sheet, total, keys):
+                self._doubts |= dict.fromkeys(needed_by(columns), 0.0)
+                self._before_last_heads = [self.sheet.tokens, *self.sheet.places, *columns]
+                for fit in self._selections(last_heads, self._before_last_heads[:-1], self._scored)[:2]:
+                    yield from self._fetching(fit.selection)
 
     def _variants(self, best: Candidate, columns: Sequence[Column]) -> Iterator[Candidate]:
         """A function is fitted greedily, so try each of its heads alone, and others in its place."""
@@ -352,18 +386,17 @@ class Search:
         self, selection: Selection, columns: Sequence[Column], found: Sequence[Candidate]
     ) -> Iterator[Candidate]:
         """Programs whose last head selects so."""
-        sheet = self.sheet
-        if selection.pick != "all" or sheet.is_narrow(selection):
-            fetching = self._fetching(selection)
-            yield fetching
-            if fetching.accuracy >= self._good:
-                return
+        fetching = list(self._fetching(selection))
+        yield from fetching
+        found = [*found, *fetching]
         if max(candidate.accuracy for candidate in found) < self._good:
             outputs = list(self._outputs(selection, self._before_last_heads))
             yield self._function_of(list(dict.fromkeys([*columns, *outputs])))
 
-    def _fetching(self, selection: Selection) -> Candidate:
-        """The program that works out the answer at the selected position, and copies it."""
+    def _fetching(self, selection: Selection) -> Iterator[Candidate]:
+        """The program that copies the answer from the selected position, and that which copies its parts."""
+        if selection.pick == "all" and not self.sheet.is_narrow(selection):
+            return
         examples = self.observation.examples
         answers = examples.labels[self._scored]
         chosen = self.sheet.chosen(selection)[self._scored]
@@ -384,7 +417,9 @@ class Search:
             formula = fitted.formula
             is_right[is_found] = fitted.is_right
         head = Attention("copy", selection, self.sheet.mapped(formula), default)
-        return self._candidate(self.sheet.made(head), is_right)
+        yield self._candidate(self.sheet.made(head), is_right)
+        if len(formula.operands) > 1 and is_right.mean() > self._good:
+            yield self._function_of([self.sheet.copy(selection, part) for part in formula.operands])
 
     def _function_of(self, columns: Sequence[Column]) -> Candidate:
         examples = self.observation.examples
@@ -397,7 +432,9 @@ class Search:
         return self._candidate(output, fitted.is_right)
 
     def _candidate(self, output: Column, is_right: Bools) -> Candidate:
-        return Candidate(output, is_right, self.price([output]) + self._error_cost * float(1 - is_right.mean()))
+        return Candidate(
+            output, is_right, self.price([output]) + self._error_cost * float(1 - is_right.mean())
+        )
 
 
 def _likeliest(encoding: Encoding, options: dict[Column, Ints]) -> dict[Column, float]:
@@ -423,6 +460,15 @@ def _likeliest(encoding: Encoding, options: dict[Column, Ints]) -> dict[Column, 
         explained = joint[further]
         doubts[further] = min(0.3, doubts.get(further, 0.3))
     return doubts
+
+
+def _coarser(sheet: Sheet, column: Column) -> list[Column]:
+    """Functions that give several values one rank. A compiler folds such a function into a head's keys."""
+    if column.values == (False, True):
+        return [column]
+    texts = [f"{column.symbol} {sign} {size}" for sign in ("//", "%") for size in (2, 3, 4)]
+    texts += [f"{column.symbol} > {value!r}" for value in column.values[:-1][:8]]
+    return [sheet.mapped(Formula(text, (column,), 0.8)) for text in texts if column.is_numeric]
 
 
 def _values_copied(column: Column) -> int:

@@ -60,9 +60,7 @@ def fitting(
     is_exact = not any_will_do and bool((np.minimum(attention, 1 - attention) < 0.01).all())
     conditions = suggested(sheet, columns, cells, attention, is_exact=is_exact)
     count = max(_FEWEST_QUERIES, (1 + is_exact) * _PAIRS // attention.shape[1])
-    scorer = _Scorer(
-        sheet, [*columns, *rankings], some_of(cells, slice(count)), attention[:count], any_will_do
-    )
+    scorer = _Scorer(sheet, columns, rankings, some_of(cells, slice(count)), attention[:count], any_will_do)
     rate = _PRICE_IF_EXACT if is_exact else _PRICE
 
     def fit_of(selection: Selection, overlap: float) -> Fit:
@@ -119,7 +117,13 @@ class _Scorer:
     """The overlap of selections with the attention: intersection over union, averaged over the queries."""
 
     def __init__(
-        self, sheet: Sheet, columns: Sequence[Column], cells: Cells, attention: Floats, any_will_do: bool
+        self,
+        sheet: Sheet,
+        columns: Sequence[Column],
+        rankings: Sequence[Column],
+        cells: Cells,
+        attention: Floats,
+        any_will_do: bool,
     ) -> None:
         self.cells = cells
         self.visible = sheet.visible(cells)
@@ -127,8 +131,10 @@ class _Scorer:
         self._any_will_do = any_will_do
         self._totals = self._attention.max(axis=1) if any_will_do else self._attention.sum(axis=1)
         self._picks = [Selection((), "first"), Selection((), "last")]
-        for column in columns:
-            if column.is_ordered and column is not sheet.indices and len(column.values) > 2:
+        for column in (*columns, *rankings):
+            if column in rankings or (
+                column.is_ordered and column is not sheet.indices and len(column.values) > 2
+            ):
                 self._picks += [Selection((), "least", column), Selection((), "greatest", column)]
 
         # With the keys in a pick's order of preference, it picks the first that is selected.

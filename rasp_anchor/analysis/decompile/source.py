@@ -28,7 +28,7 @@ _SAFE_FOR_NONE = re.compile(r"key == (query|\d+|'[^']+')")
 _RESERVED = ("ra", "rasp", "program", "key", "query", "json", "sample", "inputs", "scored")
 _NAMES_OF_OPERATIONS = {ast.Add: "total", ast.Sub: "difference", ast.Mult: "product", ast.Mod: "remainder"}
 _NAMES_OF_COMPARISONS = {ast.Eq: "is_same", ast.Gt: "is_greater"}
-_NAMES_OF_CALLS = {"abs": "distance", "max": "larger", "min": "smaller"}
+_NAMES_OF_CALLS = {"abs": "distance", "max": "larger", "min": "smaller", "round": "total"}
 
 
 class Listing:
@@ -43,6 +43,7 @@ class Listing:
         self._taken = set(_RESERVED)
         self._tables: list[str] = []
         self._references: dict[Column, str] = {}
+        self._selectors: dict[tuple[Condition, ...], str] = {}
         self._flags: set[Column] = set()  # copies that are written as a copy of the one test on them
         self._statements: list[tuple[str, str]] = []
         self.heads: dict[str, Column] = {}  # by name
@@ -77,7 +78,9 @@ class Listing:
         elif isinstance(made_by, Formula):
             is_fetched = getattr(self._output.made_by, "source", None) is column
             hint = "result" if is_fetched else self._name_of_function(made_by)
-            if hint == "entry" and any(map(_is_a_sum, self._readers[column])):
+            if hint == "entry" and any(getattr(reader, "head", None) for reader in self._readers[column]):
+                hint = "term" if any(map(_is_a_mean, self._readers[column])) else "label"
+            elif hint == "entry" and any(map(_is_a_sum, self._readers[column])):
                 hint = "offset"
             name = ANSWER if is_output else self._fresh(hint)
             self._state(column, name, self._function(made_by, name))
@@ -102,7 +105,8 @@ class Listing:
     def _function(self, formula: Formula, name: str) -> str:
         references = [self._references[operand] for operand in formula.operands]
         arguments = [self._noun(operand) for operand in formula.operands]
-        if len(set(arguments)) < len(arguments) or len("".join(arguments)) > 30:
+        arguments = [argument.strip("_") for argument in arguments]
+        if len(set(arguments)) < len(arguments) or len("".join(arguments)) > 19:
             arguments = ["x", "y"][: len(arguments)]
         renaming = {operand.symbol: new for operand, new in zip(formula.operands, arguments, strict=True)}
         body = self._python(formula.text, renaming, formula.lookups, name)
@@ -174,6 +178,8 @@ class Listing:
     def _needs_default(self, column: Column, head: Attention) -> bool:
         """Whether None would not do."""
         readers = self._readers[column]
+        if head.source and head.default != head.source.nothing:
+            return True
         if all(isinstance(reader, Column) and isinstance(reader.made_by, Formula) for reader in readers):
             return column is self._output or head.default in column.values
         return not all(
@@ -207,9 +213,12 @@ class Listing:
 
     def _selector(self, selection: Selection, owner: str) -> str:
         """It gets a statement of its own, and this is its name."""
+        if selection.conditions in self._selectors:
+            return self._selectors[selection.conditions]
         selects = [self._select(condition, owner) for condition in selection.conditions]
         everything = "rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.TRUE)"
         name = self._fresh("selected" if selects else "all_in_view")
+        self._selectors[selection.conditions] = name
         self._state(None, name, " & ".join(selects) or everything)
         return name
 
@@ -254,7 +263,11 @@ class Listing:
         """A word for the positions, if one test of equality picks them out."""
         if len(conditions) != 1 or _constant_of(conditions[0]) is None:
             return ""
-        return _word(_constant_of(conditions[0]))
+        constant = _word(_constant_of(conditions[0]))
+        keys = conditions[0].keys
+        if keys in self._flags:
+            return self._references[keys]
+        return constant if keys is self._sheet.tokens else f"{self._noun(keys)}_{constant}"
 
     def _noun(self, column: Column) -> str:
         if column is self._sheet.tokens:
@@ -277,6 +290,10 @@ def _tested(reference: str, argument: str, body: str) -> str:
     if _COMPARISON.fullmatch(body) and body.startswith(argument + " "):
         return reference + body.removeprefix(argument)
     return f"rasp.Map(lambda {argument}: {body}, {reference})"
+
+
+def _is_a_mean(reader: Condition | Column) -> bool:
+    return isinstance(reader, Column) and reader.head is not None and reader.head.role == "mean"
 
 
 def _is_a_sum(reader: Condition | Column) -> bool:

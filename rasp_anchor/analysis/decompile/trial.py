@@ -45,6 +45,16 @@ class Outcome:
     def passes(self) -> bool:
         return self.judgement is not None and self.judgement.verdict in ("match", "diffuse")
 
+    @property
+    def unread(self) -> list[str]:
+        """The variables that their heads do not hold."""
+        variables = self.judgement.evidence[0].variables if self.judgement else []
+        return [v.name for v in variables if v.reading and v.reading.against(THRESHOLDS.agreement) == "fails"]
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.judgement is not None and self.judgement.verdict == "inconclusive"
+
 
 class Trial:
     """One model on the test inputs."""
@@ -68,7 +78,8 @@ class Trial:
             return Share.of(reader.gives(reader.record(self._held_out).logits_at(scored), ours))
         return Share.of(ours == self._answers.labels[scored])
 
-    def test(self, expr: Expr) -> Outcome:
+    def test(self, expr: Expr, size: int = SAMPLES) -> Outcome:
+        """`size` is how many patches, or inputs, each agreement should rest on."""
         agreement = self.agreement(expr)
         if agreement.count < THRESHOLDS.accuracy * agreement.total:
             return Outcome(agreement)
@@ -76,7 +87,7 @@ class Trial:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RaspAnchorWarning)  # about a program that nobody wrote
-                experiment = Experiment(data, self._samples(data), SAMPLES, self._seed)
+                experiment = Experiment(data, self._samples(data, size), size, self._seed)
                 return Outcome(agreement, judge(experiment, self._model, THRESHOLDS))
         except RaspAnchorError as error:
             return Outcome(agreement, refusal=str(error))
@@ -84,10 +95,10 @@ class Trial:
     def _data(self, expr: Expr) -> "_FoundData":
         return _FoundData(expr, self._inputs, self._held_out, self._answers.values)
 
-    def _samples(self, data: "_FoundData") -> Samples:
+    def _samples(self, data: "_FoundData", size: int) -> Samples:
         """The judge fits, chooses and scores on different inputs."""
         test = self._inputs.test
-        testing = min(2 * SAMPLES, len(test) // 3)
+        testing = min(2 * size, len(test) // 3)
         choosing = testing + testing // 4
         fitting = choosing + min(_FITTING_INPUTS, int(_FITTING_TOKENS / self._mean_length))
         parts = (test[choosing:fitting], test[testing:choosing], test[:testing], self._held_out)

@@ -35,7 +35,9 @@ def random_program(rng: np.random.Generator) -> tuple[Program, int]:
         else:
             value = _head(rng, _perhaps_mapped(rng, value))
     causal = bool(rng.integers(2))
-    return Program(expr=_perhaps_mapped(rng, value), vocab=range(TOKENS), max_len=LENGTHS[-1], causal=causal), heads
+    return Program(
+        expr=_perhaps_mapped(rng, value), vocab=range(TOKENS), max_len=LENGTHS[-1], causal=causal
+    ), heads
 
 
 def random_inputs(rng: np.random.Generator, count: int) -> list[list[int]]:
