@@ -1,5 +1,6 @@
 """Fitting a short function: a formula where one fits, a table otherwise, and a few exceptions to either."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -135,16 +136,14 @@ class Fitter:
 
     def relabelled(self) -> Formula:
         """A function of all the columns, one or two, that parts the cells as the wanted values do."""
-        classes = partition(self._wanted_codes[1])
+        results, classes = self._wanted_codes
+        if len(self._terms) == 1 and len(results) == 2:
+            return self._test_of(self._terms[0], classes != np.bincount(classes).argmax()).write()
         terms = self._terms if len(self._terms) == 1 else self._pairs
         coarser = [each for term in terms for each in self._coarser(term)]
         for term in [*terms, *coarser]:
-            if partition(term.codes) == classes:
+            if partition(term.codes) == partition(classes):
                 return term.write()
-        if len(self._terms) == 1 and self._wanted.max() == 1:
-            self._wanted = self._flags[(self._wanted != _mode(self._wanted)).astype(int)]
-            del self._wanted_codes
-            return self._test_of(self._terms[0], self._everywhere).write()
         return self._table(self._terms, self._everywhere).write()
 
     def _is_right(self, term: _Term) -> Bools:
@@ -200,6 +199,8 @@ class Fitter:
             tests.append(
                 self._flag("{} == " + _escaped(self._literal(commonest)), [term], term.levels == commonest)
             )
+            usual = _mode(term.levels)
+            tests.append(self._flag("{} != " + _escaped(self._literal(usual)), [term], term.levels != usual))
 
         def excess(test: _Term) -> float:
             holds = test.levels == self._flags[1]
@@ -228,6 +229,7 @@ class Fitter:
             yield from self._functions_of(pair, where)
         for pair in combinations(self._terms, 2):
             yield self._table(pair, where)
+            yield from self._linear(*pair)
             for base in self._bases:
                 yield self._added(base, pair, where)
 
@@ -241,11 +243,21 @@ class Fitter:
                     if third in self._bases:
                         yield self._added(third, [pair], where)
 
+    def _linear(self, first: _Term, second: _Term) -> Iterator[_Term]:
+        if not (first.is_numeric and second.is_numeric and self._wanted.max() < NOT_A_NUMBER):
+            return
+        design = np.column_stack([first.levels, second.levels, np.ones(len(self._wanted))])
+        a, b, c = np.linalg.lstsq(design, self._wanted)[0].round().tolist()
+        if a and b:
+            text = f"{self._literal(a)} * {{}} {self._signed(b)} * {{}}" + f" {self._signed(c)}" * bool(c)
+            text = re.sub(r"\b1 \* ", "", text)
+            yield self._apply(text, [first, second], design @ [a, b, c], 1.3)
+
     def _functions_of(self, term: _Term, where: Bools) -> Iterator[_Term]:
         table = self._table([term], where)
         yield table
         if np.isin(self._wanted, self._flags).all() and len(np.unique(table.levels)) == 2:
-            yield self._test_of(term, where)
+            yield self._test_of(term, table.levels == self._flags[1])
         if not term.is_numeric or self._wanted.max() >= NOT_A_NUMBER:
             return
         yield from self._coarser(term)
@@ -281,7 +293,10 @@ class Fitter:
         tests = [replace(test, is_equality=True) for test in tests]
         for a, b in permutations((term for term in self._terms if term.columns[0].is_ordered), 2):
             if a.is_numeric == b.is_numeric:
-                tests.append(self._flag("{} > {}", [a, b], a.levels > b.levels))
+                order = self._flag("{} > {}", [a, b], a.levels > b.levels)
+                tests.append(
+                    replace(order, cost=order.cost + 0.2)
+                )  # an equality that does as well is plainer
         return [test for test in tests if test.levels.min() < test.levels.max()]
 
     @cached_property
@@ -324,9 +339,7 @@ class Fitter:
         memorised = None if otherwise.memorised is None else otherwise.memorised & ~holds
         return replace(choice, memorised=memorised, branches=(test, then, otherwise))
 
-    def _test_of(self, term: _Term, where: Bools) -> _Term:
-        """The wanted values are flags."""
-        is_true = self._table([term], where).levels == self._flags[1]
+    def _test_of(self, term: _Term, is_true: Bools) -> _Term:
         values = [self._levels.value(level) for level in np.unique(term.levels)]
         is_in = np.bincount(term.codes, is_true) > 0
         text, holds, cost = membership(values, is_in, ~is_in)

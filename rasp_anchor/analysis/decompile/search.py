@@ -20,7 +20,7 @@ from rasp_anchor.analysis.decompile.columns import (
     needed_by,
     some_of,
 )
-from rasp_anchor.analysis.decompile.conditions import among, same
+from rasp_anchor.analysis.decompile.conditions import among, asked_only_at, same
 from rasp_anchor.analysis.decompile.encoding import Encoding, Span, averaged_numbers, partition
 from rasp_anchor.analysis.decompile.formulas import Fitter
 from rasp_anchor.analysis.decompile.observation import Observation
@@ -315,10 +315,40 @@ class Search:
             unanswered = ~best.is_right
         best = min(found, key=lambda candidate: candidate.loss)
         if isinstance(best.output.made_by, Formula) and best.accuracy > _PROMISING:
-            found += self._variants(best, columns)
+            variants = list(self._variants(best, columns))
+            found += variants
+            found += (each for variant in (best, *variants) for each in self._asking_less(variant))
         if best.output.head and best.output.head.source and best.accuracy > _PROMISING and not self._is_exact:
             found += self._by_averaging(best.output.head.selection, best.output.head.source)
-        return sorted(found, key=lambda candidate: candidate.loss)
+        return sorted([*found, *self._taking_the_first(best)], key=lambda candidate: candidate.loss)
+
+    def _taking_the_first(self, best: Candidate) -> Iterator[Candidate]:
+        """A last head that only ever selects one position may be testable only if it has a rule for two."""
+        head = best.output.head
+        if head and head.role == "copy" and head.selection.pick == "all" and not self._is_exact:
+            selection = replace(head.selection, pick="first")
+            self._doubts[selection] = self._doubts.get(head.selection, 1.0)
+            yield self._candidate(self.sheet.made(replace(head, selection=selection)), best.is_right)
+
+    def _asking_less(self, candidate: Candidate) -> Iterator[Candidate]:
+        """A head that gives the answer at one token alone, such as a separator, need not work at others."""
+        sheet = self.sheet
+        examples = self.observation.examples
+        heads = list(dict.fromkeys(_last_heads(candidate.output)))
+        tokens = sheet.tokens.codes[self._scored]
+        for column in heads if len(heads) > 1 and candidate.accuracy > self._good else ():
+            levels = Levels([*examples.values, *column.values])
+            answers = levels.of(examples.values)[examples.labels[self._scored]]
+            is_answer = levels.of(column.values)[column.codes[self._scored]] == answers
+            hits = np.bincount(tokens, is_answer)
+            if column.head and hits.max() > 0.8 * hits.sum():
+                limit = asked_only_at(sheet, sheet.tokens, some_of(self._scored, tokens == hits.argmax()))
+                wide = column.head.selection
+                narrow = replace(wide, conditions=(*wide.conditions, limit)) if limit else wide
+                limited = sheet.made(replace(column.head, selection=narrow))
+                self._doubts[limited] = 0.0
+                others = [head for head in heads if head is not column]
+                yield self._function_of([sheet.tokens, *sheet.places, *others, limited])
 
     def _by_averaging(self, selection: Selection, result: Column) -> Iterator[Candidate]:
         """Programs that fetch the same result, but make it with one averaging head in place of two shifts."""

@@ -261,6 +261,7 @@ class Listing:
 
     def _marker(self, conditions: Sequence[Condition]) -> str:
         """A word for the positions, if one test of equality picks them out."""
+        conditions = [condition for condition in conditions if "key" in condition.text]
         if len(conditions) != 1 or _constant_of(conditions[0]) is None:
             return ""
         constant = _word(_constant_of(conditions[0]))

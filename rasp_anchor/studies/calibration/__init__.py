@@ -26,7 +26,7 @@ WRONG_MLPS = "a program with its heads but other MLPs, alone"
 UNTRAINED = "any program, if the model is untrained"
 _MEETINGS = (TRUE, EQUIVALENT, LISTED, UNLISTED, WRONG_MLPS, UNTRAINED)
 
-_STEERED = Recipe(heads=4, width=48, mlp_width=96, rate=5e-3, steps=1200)
+STEERED = Recipe(heads=4, width=48, mlp_width=96, rate=5e-3, steps=1200)
 _SMALL_FAMILIES = ("repeat", "sum of three")
 
 
@@ -77,7 +77,7 @@ def known_models(lab: Lab, family: Family, algorithm: str) -> tuple[dict[str, Mo
 
     if not lab.small and not family.same_heads:  # steering says nothing of MLPs
         with warnings.catch_warnings(action="ignore", category=RaspAnchorWarning):
-            steered = lab.train(task, _STEERED, lab.seeds[0], follow=task.expr)
+            steered = lab.train(task, STEERED, lab.seeds[0], follow=task.expr)
         if steered.model and steered.model.info["follows"]["holds"] and (steered.test_accuracy or 0) >= 0.99:
             sound["steered"] = steered.model
         else:
