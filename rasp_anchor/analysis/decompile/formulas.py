@@ -187,9 +187,13 @@ class Fitter:
             if is_known and (np.maximum(test.levels, other.levels) == self._flags[1]).mean() > _NEARLY_ALL:
                 unset = replace(self._constant(0), write=lambda: Formula(repr(_UNSET)))
                 either = self._choice(test, then, self._choice(other, otherwise, unset))
-                own = replace(either, write=lambda: self._sheet.mapped(either.write()).as_formula)
-                return self._apply(f"None if {{0}} == {_UNSET!r} else {{0}}", [own], rule.levels, 0)
+                template = f"None if {{0}} == {_UNSET!r} else {{0}}"
+                return self._apply(template, [self._as_column(either)], rule.levels, 0)
         return rule
+
+    def _as_column(self, term: _Term) -> _Term:
+        """The same term, written as a statement of its own."""
+        return replace(term, write=lambda: self._sheet.mapped(term.write()).as_formula)
 
     def _marking(self, is_wrong: Bools) -> list[_Term]:
         """The few tests that best single out these cells."""
@@ -227,11 +231,11 @@ class Fitter:
         yield from self._pairs
         for pair in self._telling_pairs[:4]:
             yield from self._functions_of(pair, where)
-        for pair in combinations(self._terms, 2):
-            yield self._table(pair, where)
-            yield from self._linear(*pair)
+        for both in combinations(self._terms, 2):
+            yield self._table(both, where)
+            yield from self._linear(*both)
             for base in self._bases:
-                yield self._added(base, pair, where)
+                yield self._added(base, both, where)
 
     def _of_three(self, where: Bools) -> Iterator[_Term]:
         if len(self._terms) > _MOST_IN_TRIPLES:
@@ -349,8 +353,7 @@ class Fitter:
     def _added(self, base: _Term, terms: Sequence[_Term], where: Bools) -> _Term:
         offsets = self._table(terms, where, (self._wanted - base.levels).round(9))
         # As a column of its own, the table passes None on without an error.
-        own = replace(offsets, write=lambda: self._sheet.mapped(offsets.write()).as_formula)
-        return self._apply("{} + {}", [base, own], base.levels + offsets.levels, 0.3)
+        return self._apply("{} + {}", [base, self._as_column(offsets)], base.levels + offsets.levels, 0.3)
 
     def _table(self, terms: Sequence[_Term], where: Bools, wanted: Floats | None = None) -> _Term:
         """The commonest wanted value for each combination of the terms' values."""

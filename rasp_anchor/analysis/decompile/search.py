@@ -179,7 +179,8 @@ class Search:
         options = [column for fit in fits for column in self._outputs(fit.selection, known)]
         if fits[0].overlap > _EXACT_OVERLAP:
             options += self._exact_means(head, fits[0].selection, known, cells)
-        distances = [steps for steps in _SHIFTS if not is_last and (steps > 0 or not sheet.causal)]
+        may_hide_shifts = not (is_last or self.observation.is_exact or any(column.head for column in known))
+        distances = [steps for steps in _SHIFTS if may_hide_shifts and (steps > 0 or not sheet.causal)]
         shifts = [Selection((same(sheet, sheet.places[0], -steps),)) for steps in distances]
         options += [sheet.copy(shift, sheet.tokens) for shift in shifts]
         options = sorted(dict.fromkeys(options), key=lambda column: self.price([column]))

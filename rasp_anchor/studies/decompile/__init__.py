@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 from tracr.rasp import rasp
 
-from rasp_anchor.analysis.causal.dependence import is_settled
+from rasp_anchor.analysis.causal.dependence import is_settled, places_of
 from rasp_anchor.analysis.causal.hypothesis import Hypothesis
 from rasp_anchor.analysis.causal.trained import train_with_checkpoints
 from rasp_anchor.analysis.decompile.decompilation import decompile
@@ -68,7 +68,7 @@ def _attempt(group: str, task: str, model: str, found: Decompilation, success: b
 
 
 def has_the_heads_of(found: Decompilation, task: Task, expr: Expr) -> bool:
-    """Whether it is explained in as many steps as `expr` has, and its first holds the same, relabelled."""
+    """Whether it is explained in as many steps as `expr` has, and each but the last settles what that one holds."""
     sample = task_data(task).held_out
     programs = (
         Program(expr=e, vocab=task.vocab, max_len=task.max_len, causal=task.causal)
@@ -80,8 +80,9 @@ def has_the_heads_of(found: Decompilation, task: Task, expr: Expr) -> bool:
     for step, their_step in zip(ours.steps[:-1], theirs.steps[:-1], strict=True):
         for variable in their_step:
             cells = theirs.live_on_sample[variable] & ~theirs.on_sample.undefined[variable]
-            wanted = theirs.on_sample.values[variable]
-            if not any(is_settled(sample, cells, wanted, [ours.on_sample.values[own]]) for own in step):
+            given = [sample.tokens, places_of(sample)]
+            options = ([*given, ours.on_sample.values[own]] for own in step)
+            if not any(is_settled(theirs.on_sample.values[variable], by, cells) for by in options):
                 return False
     return True
 

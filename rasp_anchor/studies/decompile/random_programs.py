@@ -41,7 +41,7 @@ def random_program(rng: np.random.Generator) -> tuple[Program, int]:
 
 
 def random_inputs(rng: np.random.Generator, count: int) -> list[list[int]]:
-    return [rng.integers(TOKENS, size=length).tolist() for length in rng.choice(LENGTHS, count)]
+    return [rng.integers(TOKENS, size=length).tolist() for length in rng.choice(LENGTHS, count).tolist()]
 
 
 def _perhaps_mapped(rng: np.random.Generator, value: Expr) -> Expr:
