@@ -23,7 +23,7 @@ ANSWER = "answer"
 _WIDTH = 110
 _CALL = re.compile(r'([\w.]+)\((.*?)\)(\.named\("\w+"\))?')
 _SHIFT = re.compile(r"key == query ([-+]) (\d+)")
-_COMPARISON = re.compile(r"\w+ (==|!=|<=|>=|<|>) (-?[\d.]+|'[^']*')")
+_COMPARISON = re.compile(r"[\w.]+ (==|!=|<=|>=|<|>) (-?[\d.]+|'[^']*')")
 _SAFE_FOR_NONE = re.compile(r"key == (query|\d+|'[^']+')")
 _RESERVED = ("ra", "rasp", "program", "key", "query", "json", "sample", "inputs", "scored")
 _NAMES_OF_OPERATIONS = {ast.Add: "total", ast.Sub: "difference", ast.Mult: "product", ast.Mod: "remainder"}
@@ -44,6 +44,7 @@ class Listing:
         self._tables: list[str] = []
         self._references: dict[Column, str] = {}
         self._selectors: dict[tuple[Condition, ...], str] = {}
+        self._nouns: dict[Column, str] = {}  # for those whose reference is no name
         self._flags: set[Column] = set()  # copies that are written as a copy of the one test on them
         self._statements: list[tuple[str, str]] = []
         self.heads: dict[str, Column] = {}  # by name
@@ -83,7 +84,12 @@ class Listing:
             elif hint == "entry" and any(map(_is_a_sum, self._readers[column])):
                 hint = "offset"
             name = ANSWER if is_output else self._fresh(hint)
-            self._state(column, name, self._function(made_by, name))
+            expression = self._function(made_by, name)
+            if _COMPARISON.fullmatch(expression) and len(self._readers[column]) == 1:  # shorter in place
+                self._references[column] = expression
+                self._nouns[column] = name
+            else:
+                self._state(column, name, expression)
         elif is_output:
             self._state(column, ANSWER, made_by)
         else:
@@ -157,7 +163,7 @@ class Listing:
             expression = f"rasp.numerical({mean})"
         elif test:
             noun = self._noun(head.source)
-            body = self._python(test.text, {"key": noun}, {}, name)
+            body = self._python(test.text.removesuffix(" == True"), {"key": noun}, {}, name)
             is_met_by_default = (
                 head.default in column.values and test.holds[0, column.values.index(head.default)]
             )
@@ -244,6 +250,8 @@ class Listing:
             return f"count_of_{marker}" if marker else "count" if selection.conditions else "length"
         noun = self._noun(head.source)
         tested = _word(_constant_of(test)) if test else None
+        if test and test.text in ("key", "key == True"):
+            tested = noun.removeprefix("is_")
         if head.role == "mean":
             return f"mean_{noun}"
         if steps := self._steps(selection):
@@ -275,7 +283,7 @@ class Listing:
             return "token"
         if column in self._sheet.places:
             return "index" if column is self._sheet.indices else "position"
-        return self._references[column]
+        return self._nouns.get(column) or self._references[column]
 
     def _fresh(self, hint: str) -> str:
         names = (hint if number == 1 else f"{hint}_{number}" for number in count(1))
@@ -289,7 +297,7 @@ def _tested(reference: str, argument: str, body: str) -> str:
     if body == argument:
         return reference
     if _COMPARISON.fullmatch(body) and body.startswith(argument + " "):
-        return reference + body.removeprefix(argument)
+        return (f"({reference})" if " " in reference else reference) + body.removeprefix(argument)
     return f"rasp.Map(lambda {argument}: {body}, {reference})"
 
 

@@ -68,7 +68,7 @@ def _attempt(group: str, task: str, model: str, found: Decompilation, success: b
 
 
 def has_the_heads_of(found: Decompilation, task: Task, expr: Expr) -> bool:
-    """Whether it is explained in as many steps as `expr` has, and each but the last settles what that one holds."""
+    """Whether it is explained in the steps of `expr`: each but the last settles what that one holds."""
     sample = task_data(task).held_out
     programs = (
         Program(expr=e, vocab=task.vocab, max_len=task.max_len, causal=task.causal)
