@@ -14,6 +14,7 @@ from rich.console import Console
 from rasp_anchor.analysis.causal.comparison import SAMPLES, compare
 from rasp_anchor.analysis.causal.patching_map import map_of_pairs, map_of_task
 from rasp_anchor.analysis.causal.trained import choose_recipes
+from rasp_anchor.analysis.decompile.discovery import discover
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import (
     AsJson,
@@ -80,6 +81,10 @@ def compare_command(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Change accuracy, agreement, sharpness or mixed."),
     ] = None,
+    decompiles: Annotated[
+        bool,
+        typer.Option("--discover", help="Decompile each model too, and group them by the program found."),
+    ] = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: reports/TASK.")] = None,
     parameters: Parameters = None,
     force: Force = False,
@@ -111,6 +116,7 @@ def compare_command(
     command = command_line("compare", name, options)
     out = out or free_folder(task.name, command, force)
 
+    # Adding --discover to a command goes on from its folder, with the models that it has trained.
     with result_folder(out, views.FILES, force=force, is_repeat=same_command(command)) as folder:
         comparison = compare(
             task,
@@ -125,8 +131,11 @@ def compare_command(
             pairs=given_pairs,
             keep=out / "models",
         )
-        comparison = replace(comparison, command=command)
+        groups = discover(comparison, task, progress=True) if decompiles else []
+        comparison = replace(comparison, command=command, discovered=[group for group, _ in groups])
         views.write(comparison, folder)
+        for group, found in groups:
+            replace(found, command=f"{command} --discover").save(out / group.folder, force=force)
     report = out / "report.html"
 
     def view(console: Console) -> None:

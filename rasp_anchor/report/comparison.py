@@ -140,3 +140,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
                 console.print(f"  {f'Seed {run.seed}: ' if len(cohort.runs) > 1 else ''}{run.reason}")
             if is_open and run.next_step:
                 console.print(f"  Next: {run.next_step}")
+    for group in comparison.discovered:
+        finding = "This program explains" if group.explained else "This is only the part found in"
+        console.print(f"\n{finding} {'; '.join(group.runs)} ({group.folder}/program.py):", style="bold")
+        console.print(group.statements)

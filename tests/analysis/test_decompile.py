@@ -174,6 +174,22 @@ def test_the_command_writes_a_program_that_the_other_commands_take(cli):
     assert cli(*command, "--seed", 1).status == 2
 
 
+@pytest.mark.integration
+def test_compare_groups_models_by_the_program_found(cli, shifting):
+    shifting.save("one.safetensors")
+    rotated(shifting, np.random.default_rng(1)).save("two.safetensors")
+    models = ("--model", "one.safetensors", "--model", "two.safetensors")
+    command = ("compare", "identity", "-p", "keys=20,29", "-p", "length=6", *models)
+    [group] = cli(*command, "--samples", 60, "--discover", "--out", "out", "--json").json["discovered"]
+    assert group["statements"] == SHIFT and group["explained"] and len(group["runs"]) == 2
+    assert ra.load_program(f"out/{group['folder']}/program.py").expr([21, 3, 25])[-1] == 25
+
+
+def test_compare_offers_decompiling_for_an_unexplained_model(shifting):
+    [run] = ra.compare(replace(TASK, expr=TASK.rivals["pointer"], rivals={}), shifting, samples=60).runs
+    assert run.verdict == "unexplained" and "--discover" in run.next_step
+
+
 def test_the_command_refuses_unclear_requests(cli, shifting):
     shifting.save("model.safetensors")
     assert "--task or --inputs" in cli("decompile", "model.safetensors").err

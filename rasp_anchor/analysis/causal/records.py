@@ -218,6 +218,17 @@ class Attachments:
     shown: Examples | None = None  # inputs for a report to draw heads on; the first is the `example`
 
 
+@dataclass(frozen=True, kw_only=True)
+class Discovery:
+    """A program that `decompile` found in some of the models."""
+
+    statements: str
+    explained: bool  # if not, it is only the part that was found
+    runs: list[str]  # by name
+    agreement: float  # the lowest among them
+    folder: str  # inside the comparison's: that of the first run's program and report
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison(Drawable, Exhibited):
     """The result of `compare`."""
@@ -236,6 +247,7 @@ class Comparison(Drawable, Exhibited):
     versions: dict[str, str]
     samples: int  # how many patches, or inputs, each agreement was meant to rest on
     seed: int  # that drew them
+    discovered: list[Discovery] = field(default_factory=list)  # with `--discover`
     attachments: InitVar[Attachments | None] = None  # weights and arrays, and so not a field
 
     def __post_init__(self, attachments: Attachments | None) -> None:

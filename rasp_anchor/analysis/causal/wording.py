@@ -48,7 +48,10 @@ def next_step(run: Judgement) -> str:
         completeness = run.followed.completeness
         suspects = completeness.unexplained if completeness else []
         where = f"what {', '.join(suspects)} attend to" if suspects else "the patching map"
-        return f"Look at {where}, and write what you see as a rival."
+        return (
+            "Decompile it to see what it does run: add --discover, or call ra.decompile. "
+            f"Or look at {where}, and write what you see as a rival."
+        )
     if run.deciding_inputs:
         example = " ".join(map(show, run.deciding_inputs[0]))
         return (
