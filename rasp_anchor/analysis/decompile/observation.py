@@ -73,6 +73,8 @@ class Observation:
     @cached_property
     def is_exact(self) -> bool:
         """Whether every answer leads by the same amount, as if compiled. No error is then just noise."""
+        if self.model.architecture.norm != "none":
+            return False
         if self.model.readout.numerical:
             return True
         low, high = np.quantile(self._leads, [0.05, 0.95])

@@ -393,7 +393,7 @@ class Search:
         tokens = levels.of(sheet.tokens.values)[sheet.tokens.codes[cells[0]]]
         holds_it = (tokens == levels.of(examples.values)[examples.labels[cells], None]) & sheet.visible(cells)
         is_there = holds_it.any(axis=1)
-        if is_there.sum() < max(30, len(is_there) / 2) or not self._keep_going("the answer"):
+        if is_there.sum() < max(30, len(is_there) / 5) or not self._keep_going("the answer"):
             return []
         known = self._before_last_heads
         marks = holds_it[is_there].astype(float)
