@@ -10,9 +10,9 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.decompile import decompilation
-from rasp_anchor.analysis.decompile.formulas import membership
 from rasp_anchor.analysis.decompile.inputs import gather
-from rasp_anchor.analysis.decompile.search import Search
+from rasp_anchor.analysis.decompile.membership import membership
+from rasp_anchor.analysis.decompile.pool import Pool
 from rasp_anchor.studies.calibration.disguises import rotated, untrained
 from rasp_anchor.studies.decompile.random_programs import random_inputs
 
@@ -56,7 +56,7 @@ def test_the_right_answers_alone_explain_nothing(shifting, monkeypatch):
     """The search is shown the shift, and the judge a model that gives the same answers by a pointer."""
     observe = decompilation.Observation
     monkeypatch.setattr(
-        decompilation, "Search", lambda seen, *rest: Search(observe(shifting, seen.examples), *rest)
+        decompilation, "Pool", lambda seen, *rest: Pool(observe(shifting, seen.examples), *rest)
     )
     found = ra.decompile(replace(TASK, expr=TASK.rivals["pointer"]).compile(), TASK)
     assert found.statements == SHIFT and found.agreement == 1

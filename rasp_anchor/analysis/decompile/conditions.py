@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from rasp_anchor.analysis.decompile.columns import Cells, Column, Condition, Levels, Sheet, mismatch
-from rasp_anchor.analysis.decompile.formulas import ENTRY_COST, membership
+from rasp_anchor.analysis.decompile.formulas import ENTRY_COST
+from rasp_anchor.analysis.decompile.membership import membership
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 _LEAST_RECALL = 0.3  # of the attention, that a condition lets through. One head may cover several places
@@ -90,7 +91,10 @@ def _on_keys(keys: Column, attended: Floats, in_view: Ints) -> Iterator[Conditio
 
 def _member(keys: Column, is_in: Bools, is_out: Bools) -> Condition:
     template, holds, cost = membership(keys.values, is_in, is_out)
-    return Condition(template("key"), keys, None, holds[None], cost)
+    text = template("key")
+    if keys.head and keys.head.role == "count" and keys.values == (0, 1) and holds[1]:
+        text = "key > 0"  # the same on the sample, and what a person would expect of two
+    return Condition(text, keys, None, holds[None], cost)
 
 
 def _comparisons(keys: Column, queries: Column, joint: Floats) -> Iterator[Condition]:

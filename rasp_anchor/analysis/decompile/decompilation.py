@@ -12,6 +12,7 @@ from rasp_anchor.analysis.causal.records import Evidence
 from rasp_anchor.analysis.decompile.columns import Attention
 from rasp_anchor.analysis.decompile.inputs import Inputs, Source, gather, tokens_in
 from rasp_anchor.analysis.decompile.observation import Observation
+from rasp_anchor.analysis.decompile.pool import Pool
 from rasp_anchor.analysis.decompile.program_file import program_file
 from rasp_anchor.analysis.decompile.records import Decompilation, OtherProgram, Remainder
 from rasp_anchor.analysis.decompile.search import Claims, Search
@@ -79,20 +80,20 @@ def decompile(
         clock = _Clock(budget, show)
         show(0, "recording activations")
         observation = Observation(model, sample.search)
-        search = Search(observation, seed, lambda doing: clock.allows(1, f"searching {doing}", _SEARCH_SHARE))
-        tested = _test(search, Trial(model, sample, seed), sample, clock)
+        pool = Pool(observation, seed, lambda doing: clock.allows(1, f"searching {doing}", _SEARCH_SHARE))
+        tested = _test(pool, Trial(model, sample, seed), sample, clock)
         show(3, "")
 
     best = max(tested, key=lambda each: (each.outcome.passes, each.outcome.is_undecided))
     outcome = best.outcome
     remainder = None if outcome.passes else _remainder(best, observation)
     reason = _reason(best, observation)
-    status = "It passes" if outcome.passes else "It does NOT explain the model, as it fails"
+    status = "It passes" if outcome.passes else "It does NOT explain the model, as it did not pass"
     summary = (
         f"Decompiled by rasp_anchor. It gives {outcome.agreement.value:.1%} of the model's answers on inputs "
         f"that the search never saw. {status} the tests of `compare`."
     )
-    listing = best.listing.text(_comments(best, search))
+    listing = best.listing.text(_comments(best, pool))
     text = program_file(summary, listing, sample)
     evidence = best.evidence
     return Decompilation(
@@ -162,13 +163,14 @@ class _Clock:
         return is_in_time
 
 
-def _test(search: Search, trial: Trial, inputs: Inputs, clock: _Clock) -> list[_Tested]:
+def _test(pool: Pool, trial: Trial, inputs: Inputs, clock: _Clock) -> list[_Tested]:
     """The programs in order of merit, until one passes, and then a few that claim something else."""
     tested: list[_Tested] = []
     most = _MOST_TESTED
+    search = Search(pool)
     for candidate in search.candidates():
         claims = search.claims(candidate)
-        listing = Listing(candidate.output, search.sheet)
+        listing = Listing(candidate.output, pool.sheet)
         if tested and (candidate.accuracy < _LEAST_ACCURACY or _is_redundant(listing, claims, tested)):
             continue
         has_passed = any(each.outcome.passes for each in tested)
@@ -177,7 +179,7 @@ def _test(search: Search, trial: Trial, inputs: Inputs, clock: _Clock) -> list[_
         if not clock.allows(2, f"testing program {len(tested) + 1}") and tested:
             break
         expr = built(program_file("", listing.text({}), inputs))
-        if search.observation.is_guessing or (not listing.heads and not tested):
+        if pool.observation.is_guessing or (not listing.heads and not tested):
             return [_Tested(listing, claims, expr, Outcome(trial.agreement(expr)))]
         tested.append(_Tested(listing, claims, expr, trial.test(expr)))
         if tested[-1].outcome.passes:
@@ -223,9 +225,7 @@ def _reason(tested: _Tested, observation: Observation) -> str:
     if outcome.refusal:
         return f"The program could not be tested. {outcome.refusal}"
     if outcome.agreement.count < THRESHOLDS.accuracy * outcome.agreement.total:
-        return (
-            f"The program gives under {THRESHOLDS.accuracy:.0%} of the model's answers: {outcome.agreement}."
-        )
+        return f"It is not tested further, as it gives under {THRESHOLDS.accuracy:.0%} of the answers."
     return "The token and the position settle nearly all of its answers, so there is no attention to explain."
 
 
@@ -248,7 +248,7 @@ def _remainder(tested: _Tested, observation: Observation) -> Remainder:
     return Remainder(heads=list(map(str, heads)), share=round(1 - observation.kept_without(heads).value, 4))
 
 
-def _comments(tested: _Tested, search: Search) -> dict[str, str]:
+def _comments(tested: _Tested, pool: Pool) -> dict[str, str]:
     """For each of the program's heads, which of the model's carry it."""
     evidence = tested.evidence
     judged = {variable.name: variable for variable in evidence.variables} if evidence else {}
@@ -256,7 +256,7 @@ def _comments(tested: _Tested, search: Search) -> dict[str, str]:
     comments = {}
     for name, column in tested.listing.heads.items():
         assert isinstance(column.made_by, Attention)
-        suggesting = search.heads.get(column) or search.heads.get(column.made_by.selection, [])
+        suggesting = pool.heads.get(column) or pool.heads.get(column.made_by.selection, [])
         if column.optional:
             comments[name] = (
                 "RASP needs a head for this. The model need not have one, and the underscore says so."

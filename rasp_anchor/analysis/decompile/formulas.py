@@ -11,6 +11,7 @@ import numpy as np
 
 from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Levels, Sheet
 from rasp_anchor.analysis.decompile.encoding import partition
+from rasp_anchor.analysis.decompile.membership import membership
 from rasp_anchor.language.values import Bools, Floats, Ints, Value
 
 ENTRY_COST = 0.05  # of one entry of a table
@@ -32,43 +33,6 @@ _ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], bool]] = {
     "{} * {}": (np.multiply, False),
 }
 _table_numbers = count()
-
-
-def membership(
-    values: Sequence[Value], is_in: Bools, is_out: Bools
-) -> tuple[Callable[[str], str], Bools, float]:
-    """The shortest test that parts two sets of values: its text given a name, its results, and its cost."""
-    places = np.arange(len(values))
-    inside = np.flatnonzero(is_in)
-    outside = np.flatnonzero(is_out)
-    is_ordered = {type(value) for value in values} in ({int}, {float}, {int, float}, {str})
-
-    def written(rest: str) -> Callable[[str], str]:
-        return lambda name: f"{name} {rest}"
-
-    if not len(outside):
-        return written("is not None"), is_in, 0.9
-    if [type(value) for value in values] == [bool, bool]:
-        return (str if is_in[1] else "not {}".format), is_in, 0.9
-    if len(inside) == 1:
-        return written(f"== {values[inside[0]]!r}"), is_in, 0.9
-    if len(outside) == 1:
-        return written(f"!= {values[outside[0]]!r}"), ~is_out, 0.95
-    if is_ordered and outside[-1] < inside[0]:
-        return written(f"> {values[outside[-1]]!r}"), places > outside[-1], 1.0
-    if is_ordered and inside[-1] < outside[0]:
-        return written(f"<= {values[inside[-1]]!r}"), places <= inside[-1], 1.0
-    if is_ordered and not is_out[inside[0] : inside[-1]].any():
-        low, high = values[inside[0]], values[inside[-1]]
-        return (
-            (lambda name: f"{low!r} <= {name} <= {high!r}"),
-            (inside[0] <= places) & (places <= inside[-1]),
-            1.5,
-        )
-    sign, listed, holds = (
-        ("in", inside, is_in) if len(inside) <= len(outside) else ("not in", outside, ~is_out)
-    )
-    return written(f"{sign} {[values[place] for place in listed.tolist()]!r}"), holds, 1 + 0.25 * len(listed)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,7 @@ _SAFE_FOR_NONE = re.compile(r"key == (query|\d+|'[^']+')")
 _RESERVED = ("ra", "rasp", "program", "key", "query", "json", "sample", "inputs", "scored")
 _NAMES_OF_OPERATIONS = {ast.Add: "total", ast.Sub: "difference", ast.Mult: "product", ast.Mod: "remainder"}
 _NAMES_OF_COMPARISONS = {ast.Eq: "is_same", ast.Gt: "is_greater"}
+_RELATIONS = {"key == query": "same", "key < query": "lower", "key > query": "higher"}
 _NAMES_OF_CALLS = {"abs": "distance", "max": "larger", "min": "smaller", "round": "total"}
 
 
@@ -223,7 +224,7 @@ class Listing:
             return self._selectors[selection.conditions]
         selects = [self._select(condition, owner) for condition in selection.conditions]
         everything = "rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.TRUE)"
-        name = self._fresh("selected" if selects else "all_in_view")
+        name = self._fresh(self._name_of_selector(selection.conditions, owner))
         self._selectors[selection.conditions] = name
         self._state(None, name, " & ".join(selects) or everything)
         return name
@@ -266,6 +267,16 @@ class Listing:
         if selection.by and selection.by.optional and selection.by.unit == "place":
             return f"{'commonest' if selection.pick == 'greatest' else 'rarest'}_{noun}"
         return f"{selection.pick}_{noun}" + f"_at_{marker}" * bool(marker)
+
+    def _name_of_selector(self, conditions: Sequence[Condition], owner: str) -> str:
+        if not conditions:
+            return "all_in_view"
+        if marker := self._marker(conditions):
+            return f"at_{marker}"
+        relation = _RELATIONS.get(conditions[0].text) if len(conditions) == 1 else None
+        if relation and conditions[0].keys is conditions[0].queries:
+            return f"{relation}_{self._noun(conditions[0].keys)}"
+        return f"for_{owner.strip('_')}"
 
     def _marker(self, conditions: Sequence[Condition]) -> str:
         """A word for the positions, if one test of equality picks them out."""
