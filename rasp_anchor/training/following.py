@@ -113,14 +113,16 @@ class FollowedProgram:
     def circuit(self, model: Model, examples: Examples) -> dict[str, Any]:
         """Each variable's head, and how well `model` keeps to that on held-out `examples`, for its `info`.
 
-        A variable's accuracy counts the scored positions whose label its interchange changes. It is the lower
-        of two: with the head patched everywhere, and only where the variable differs. That of the other
-        heads is the task's accuracy when they are all patched.
+        A variable's accuracy counts the scored positions whose label its interchange changes. It is the lowest
+        of three: with the head patched everywhere, where the variable differs, and at a random half of the
+        positions. That of the other heads is the task's accuracy when they are all patched.
         """
         base = examples[:_MEASURED]
         sources = _neighbours(base.lengths, len(base))
         source = base[sources]
         everywhere = base.tokens != PAD
+        # Only this shows that the variable is read at the program's position, and not another that it moves.
+        scattered = everywhere & (np.random.default_rng(0).random(everywhere.shape) < 0.5)
         base_run = record_examples(model, base)
         source_run = record_examples(model, source)
 
@@ -134,7 +136,7 @@ class FollowedProgram:
         variables = {}
         for step, differs in zip(self._steps, self._differences(base, sources), strict=True):
             results = []
-            for at in (everywhere, differs):
+            for at in (everywhere, differs, scattered):
                 expected = self._answers(base, source, [at & (other is step) for other in self._steps])
                 changed = (expected != PAD) & (expected != base.labels)
                 results.append(measure([step.head], at, expected, changed))
