@@ -20,6 +20,7 @@ from rasp_anchor.model.sites import Site
 Group = tuple[Site, ...]
 _FEWEST = 10  # patches that a family's share may be taken of
 _NEGLIGIBLE = 0.02  # a head that adds no more to the agreement is left out of a group
+_FEW_SITES = 8
 _GROUP_SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64)
 
 
@@ -90,6 +91,8 @@ class Interchange:
         options = [ranked[:size] for size in _GROUP_SIZES]
         options += [[site for site in ranked if site.layer == layer] for layer in layers]
         options += [[site for site in ranked if site.layer <= layer] for layer in layers]
+        if 2 < len(ranked) <= _FEW_SITES:  # one head with another job can spoil all of those
+            options += [[site for site in ranked if site != left_out] for left_out in ranked]
         groups = sorted(dict.fromkeys(map(in_order, options)), key=len)
 
         best = groups[0]
