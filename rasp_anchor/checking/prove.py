@@ -123,6 +123,7 @@ def _lowered(model: Model, circuit: Circuit, expr: Expr, limits: Limits) -> Grap
         not graph.compares_scores,
         "the program compares scores whose values are not listed. Check it with `verify`",
     )
+    work = int(np.clip(limits.cells, Limits().cells, 2**40))
     with np.errstate(all="ignore"), deep_calls(), step("the lowering"):
-        validate(expr, graph, certificate, model.vocab, model.architecture, int(min(limits.cells, 2**40)))
+        validate(expr, graph, certificate, model.vocab, model.architecture, work)
     return graph

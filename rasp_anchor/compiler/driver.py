@@ -18,7 +18,7 @@ from rasp_anchor.compiler.front.lower import lower
 from rasp_anchor.compiler.spot_checks import check_numpy_tokens, refusal_warning
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.language.limits import Limits, checked_limits
-from rasp_anchor.language.origin import Expr
+from rasp_anchor.language.origin import Expr, pick_of, walk
 from rasp_anchor.language.values import Value, Vocabulary
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
@@ -103,6 +103,8 @@ def compile(
     )
     check_numpy_tokens(expr, vocabulary, setting.max_len, setting.causal)
     if backend == "tracr":
+        if pick := next(filter(None, map(pick_of, walk(expr))), None):
+            raise RaspAnchorError(f"tracr cannot compile ra.{pick.name}. Use the native back end.")
         from rasp_anchor.compiler.tracr_backend import compile_with_tracr
 
         return compile_with_tracr(expr, vocabulary, setting.max_len, setting.causal)

@@ -94,6 +94,14 @@ def test_ties_of_whole_numbers_are_exact():
     assert count_refusals(model, expr, some_inputs(VOCAB, 6, 100)) == 0
 
 
+@pytest.mark.parametrize("kind", [float, np.float64])
+def test_comparisons_have_the_type_that_the_scores_give_them(kind):
+    votes = of_a_tuple(lambda row: int((row[0] > row[1]) + (row[0] > row[2])))  # NumPy's True + True is True
+    expr = votes(scores(3, lambda rng: kind(rng.gauss(0, 1))))
+    model = ra.compile(expr, VOCAB, 12, limits=LIMITS)
+    assert count_refusals(model, expr, some_inputs(VOCAB, 12, 25)) == 0
+
+
 def test_a_function_that_could_tell_a_symbol_from_a_number_is_refused():
     with pytest.raises(ra.RaspAnchorError, match="limit"):
         expr = rasp.SequenceMap(lambda a, b: isinstance(a, float) and a > b, *scores(2))

@@ -80,5 +80,7 @@ def test_bad_operands_are_refused():
         ra.first(tokens, tokens)
     with pytest.raises(ra.RaspAnchorError, match=r"least\(select, tokens\) .* no order"):
         ra.compile(ra.least(not_itself, tokens), [1, "a"], 3)
+    with pytest.raises(ra.RaspAnchorError, match="native back end"):
+        ra.compile(ra.first(not_itself, tokens), "ab", 3, backend="tracr")
     with pytest.raises(ra.RaspAnchorError, match="too fine"):
         ra.compile(ra.least(not_itself, tokens), range(5000), 100)

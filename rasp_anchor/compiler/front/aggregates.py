@@ -222,6 +222,7 @@ def _spread_of_means(
     if selection.most > 1:
         width = min(selection.most, SPREAD)
         low, high = min(sources), max(sources)
+        values += [sum([value] * width) / width for value in sources]
         values += [sum([low] * lows + [high] * (width - lows)) / width for lows in range(width + 1)]
     return thinned(values)
 

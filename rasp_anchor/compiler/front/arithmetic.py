@@ -101,8 +101,11 @@ def is_plain(
         for code in _with_inner_code(item.__code__):
             if _may_inspect(code):
                 return False
-            names = (name for name in code.co_names if name not in attributes or name in item.__globals__)
-            pending += [item.__globals__.get(name, getattr(builtins, name, object)) for name in names]
+            for step in dis.get_instructions(code) if code.co_names else ():
+                if step.opname == "LOAD_GLOBAL":
+                    pending.append(item.__globals__.get(step.argval, getattr(builtins, step.argval, object)))
+                elif step.opcode in dis.hasname and step.argval not in attributes:
+                    return False
         pending += [cell.cell_contents for cell in item.__closure__ or ()]
         pending += item.__defaults__ or ()
     return True
@@ -161,7 +164,9 @@ class Symbol:
         return (-self).__add__(other)
 
     def __truediv__(self, other: Any) -> Self:
-        return self * (1 / _number(other))
+        if not _number(other):
+            raise NotLinear
+        return self.__mul__(1 / other)
 
     def _refuse(self, *_: Any) -> Any:
         raise NotLinear

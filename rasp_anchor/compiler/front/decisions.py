@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,35 +51,53 @@ class _Score(Symbol):
     """A symbol that can also be compared. It gets its answers from the path that is being followed."""
 
     answers: list[bool]
+    is_numpy: bool  # then a comparison gives NumPy's True or False, which do not add as Python's do
 
-    def _ask(self, compare: Callable[[float, float], bool], other: Any) -> bool:
+    __array_ufunc__ = None  # so that a NumPy number on the left leaves the operation to this class
+
+    def _ask(self, compare: Callable[[float, float], bool], other: Any) -> Any:
+        answer = self._answer(compare, other)
+        return np.bool_(answer) if self._meets_numpy(other) else answer
+
+    def _answer(self, compare: Callable[[float, float], bool], other: Any) -> bool:
         if isinstance(other, _Score) and other.linear is self.linear:
             return compare(0, 0)
-        if not isinstance(other, _Score) and not is_ordinary_number(other):
+        if not isinstance(other, _Score) and not (is_ordinary_number(other) and other == other):
             raise NotLinear
         if not isinstance(other, _Score) and math.isinf(other):  # as in `best = -math.inf`
-            return compare(0, other)
+            return compare(0, float(other))
         if self.answers:
             return self.answers.pop(0)
         right = other.linear if isinstance(other, _Score) else Linear(constant=float(other))
         raise _Question(compare, self.linear, right)
 
-    def __lt__(self, other: Any) -> bool:
+    def _meets_numpy(self, other: Any) -> bool:
+        return self.is_numpy or type(other) is np.float64 or (isinstance(other, _Score) and other.is_numpy)
+
+    def __add__(self, other: Any) -> Self:
+        return replace(super().__add__(other), is_numpy=self._meets_numpy(other))
+
+    def __mul__(self, other: Any) -> Self:
+        return replace(super().__mul__(other), is_numpy=self._meets_numpy(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __lt__(self, other: Any) -> Any:
         return self._ask(operator.lt, other)
 
-    def __le__(self, other: Any) -> bool:
+    def __le__(self, other: Any) -> Any:
         return self._ask(operator.le, other)
 
-    def __gt__(self, other: Any) -> bool:
+    def __gt__(self, other: Any) -> Any:
         return self._ask(operator.gt, other)
 
-    def __ge__(self, other: Any) -> bool:
+    def __ge__(self, other: Any) -> Any:
         return self._ask(operator.ge, other)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: Any) -> Any:
         return self._ask(operator.eq, other)
 
-    def __ne__(self, other: Any) -> bool:
+    def __ne__(self, other: Any) -> Any:
         return self._ask(operator.ne, other)
 
     def __abs__(self) -> "_Score":
@@ -124,24 +142,30 @@ class Decisions:
         is_approximate = any(isinstance(operand, Number) and not operand.list_values for operand in operands)
         if is_approximate or not is_plain(function, _is_harmless, _ATTRIBUTES):
             return None
-        first, *second = map(self._as_cases, operands)
-        cases = first.cases
-        arguments = [(outcome,) for outcome in first.outcomes]
-        for other in second:
-            cases, firsts, seconds = self.builder.pair(cases, other.cases, origin, "cases")
-            pairs = zip(firsts.tolist(), seconds.tolist(), strict=True)
-            arguments = [(first.outcomes[a], other.outcomes[b]) for a, b in pairs]
         try:
+            cases, arguments = self._arguments(list(map(self._as_cases, operands)), origin)
             paths = [self._follow(function, given, ()) for given in arguments]
             return self._explore(function, replace(cases, values=range(len(paths))), paths, origin)
         except NotLinear:
             return None
 
+    def _arguments(self, operands: list[Undecided], origin: Origin) -> tuple[View, list[tuple[Value, ...]]]:
+        """A view that tells the case of every operand, and the arguments for each of its values."""
+        first, last = operands[0], operands[-1]
+        if len(operands) == 1:
+            return first.cases, [(outcome,) for outcome in first.outcomes]
+        cases, firsts, lasts = self.builder.pair(first.cases, last.cases, origin, "cases")
+        pairs = zip(firsts.tolist(), lasts.tolist(), strict=True)
+        return cases, [(first.outcomes[a], last.outcomes[b]) for a, b in pairs]
+
     def _as_cases(self, operand: View | Number | Undecided) -> Undecided:
         if isinstance(operand, View):
             return Undecided(operand, operand.values)
         if isinstance(operand, Number):
-            score = _Score(operand.linear, _NO_WEIGHTS, self._answers)
+            is_numpy, *others = {type(value) is np.float64 for value in operand.spread}
+            if others:
+                raise NotLinear
+            score = _Score(operand.linear, _NO_WEIGHTS, self._answers, is_numpy)
             return Undecided(
                 operand.kind, [score if kind is NUMBER else kind for kind in operand.kind.values]
             )
@@ -152,12 +176,16 @@ class Decisions:
         if any(argument is None for argument in arguments):
             return _Path(arguments, answers)
         self._answers[:] = answers
+        before = _key(arguments)
         try:
-            return _Path(arguments, answers, result=function(*arguments))
+            path = _Path(arguments, answers, result=function(*arguments))
         except _Question as question:
-            return _Path(arguments, answers, question)
+            path = _Path(arguments, answers, question)
         except Exception:
             raise NotLinear from None
+        if _key(arguments) != before:  # it changes an argument in place
+            raise NotLinear
+        return path
 
     def _explore(self, function: Any, cases: View, paths: list[_Path], origin: Origin) -> View | Undecided:
         """Answer one comparison at a time. The values of `cases` are places in `paths`."""
@@ -277,7 +305,7 @@ def _key(result: Value) -> Value:
         return type(result)(map(_key, result))
     if type(result) is dict:
         return {key: _key(value) for key, value in result.items()}
-    if not isinstance(result, np.integer) and not _is_harmless(result):  # it might hide a score
+    if not isinstance(result, np.integer | np.bool_) and not _is_harmless(result):  # it might hide a score
         raise NotLinear
     return result
 
