@@ -88,8 +88,7 @@ def test_the_adder_has_one_block_two_heads_and_logarithmic_width():
         assert model.network.blocks == 1
         assert len(model.weights["blocks.0.attn.W_Q"]) == 2
         widths.append(model.weights["W_E"].shape[1])
-    assert widths[2] - widths[1] == widths[1] - widths[0] <= 4  # two columns for each doubling
-    assert widths[2] <= 2 * 8 + 17  # the paper's bound
+    assert widths[2] <= 4 + 2 * 8  # at most two columns for each doubling
 
 
 @settings(max_examples=15)

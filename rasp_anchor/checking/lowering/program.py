@@ -472,10 +472,10 @@ class _Checker:
             given = list(map(self._selection, operands(expr)))
             clauses = [selection.clauses for selection in given]
             connective = _CONNECTIVES[type(expr)]
-            is_right = connective is np.logical_and and selectors.equivalent(
-                claimed.clauses, clauses[0] + clauses[1]
-            )
-            require(is_right or selectors.combines(claimed.clauses, clauses, connective), _OTHER_PAIRS)
+            if connective is np.logical_and:
+                require(selectors.is_conjunction(claimed.clauses, *clauses), _OTHER_PAIRS)
+            else:
+                require(selectors.combines(claimed.clauses, clauses, connective), _OTHER_PAIRS)
             selectors.learn(claimed, given, connective)
 
     def _refuses(self, check: Check, raises: Clause) -> bool:
@@ -496,7 +496,9 @@ class _Checker:
         by = self._view(pick.by)
         has_a_value = Clause(by, constant(None, by), np.array([[value is not None for value in by.values]]))
         among = self._selection(pick.among)
-        require(self.selectors.equivalent(claimed.among.clauses, [*among.clauses, has_a_value]), _OTHER_PAIRS)
+        require(
+            self.selectors.is_conjunction(claimed.among.clauses, among.clauses, [has_a_value]), _OTHER_PAIRS
+        )
         if all(value is not None for value in by.values):
             self.selectors.learn(claimed.among, [among], lambda selected: selected)
         if claimed.order is None:

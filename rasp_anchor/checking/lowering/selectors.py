@@ -110,6 +110,12 @@ class Selectors:
                 right.append(clause)
         return not (left or right) or self.combines(left, [right], lambda selected: selected)
 
+    def is_conjunction(self, claimed: Clauses, first: Clauses, second: Clauses) -> bool:
+        """The second try is for clauses that were merged, of which one may imply the other."""
+        return self.equivalent(claimed, [*first, *second]) or self.combines(
+            claimed, [first, second], np.logical_and
+        )
+
     def same_clause(self, claimed: Clause, wanted: Clause) -> bool:
         if claimed is wanted:
             return True
