@@ -1,6 +1,6 @@
 """Random RASP programs over every kind of node, and comparing a model with tracr's interpreter.
 
-`python tests/random_programs.py 5000` checks that many programs in both layouts.
+`python tests/random_programs.py 1000` checks that many programs in both layouts.
 """
 
 import itertools
