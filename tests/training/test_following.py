@@ -11,7 +11,7 @@ from tracr.rasp import rasp
 import rasp_anchor as ra
 from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.tasks.data import task_data
-from rasp_anchor.tasks.examples import PAD
+from rasp_anchor.tasks.examples import PAD, Labels
 from rasp_anchor.training.following import FollowedProgram, _neighbours
 from rasp_anchor.training.trainer import Training
 
@@ -56,6 +56,14 @@ def test_one_recipe_and_seed_can_be_steered_to_either_algorithm(program, variabl
     patched = base.intervene(ra.Intervention(ra.sites.head(0, 0), to=source))
     first_filler = np.mean([outputs[-1] for outputs in patched.outputs] == fillers[0, :, 0])
     assert first_filler > 0.9 if program == "prefix" else first_filler < 0.5
+
+
+def test_a_shift_is_no_pointer_although_patches_of_whole_inputs_move_both_alike():
+    model = ra.train(TASK, RECIPE, follow="identity").model
+    examples = task_data(TASK).held_out.renumbered(Labels(model.readout.values))
+    pointer = FollowedProgram(TASK, TASK.rivals["pointer"], RECIPE, examples)
+    with pytest.warns(RaspAnchorWarning, match="interchanging anchor_index gives"):
+        assert not pointer.circuit(model, examples)["holds"]
 
 
 def test_a_network_that_does_not_follow_yet_says_so():
