@@ -113,9 +113,9 @@ class FollowedProgram:
     def circuit(self, model: Model, examples: Examples) -> dict[str, Any]:
         """Each variable's head, and how well `model` keeps to that on held-out `examples`, for its `info`.
 
-        A variable's accuracy counts the scored positions whose label its interchange changes. It is the lowest
-        of three: with the head patched everywhere, where the variable differs, and at a random half of the
-        positions. That of the other heads is the task's accuracy when they are all patched.
+        A variable's accuracy counts the scored positions whose label its interchange changes. It is the
+        lowest of three: with the head patched everywhere, where the variable differs, and at a random half of
+        the positions. That of the other heads is the task's accuracy when they are all patched.
         """
         base = examples[:_MEASURED]
         sources = _neighbours(base.lengths, len(base))
