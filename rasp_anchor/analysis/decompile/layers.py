@@ -9,6 +9,7 @@ from rasp_anchor.analysis.decompile.columns import (
     Attention,
     Cells,
     Column,
+    Formula,
     Selection,
     length_of,
     some_of,
@@ -152,6 +153,9 @@ class Layers:
         # Where nothing is selected, the head may give what it gives for some value.
         like_nothing = np.isin(classes[is_found], classes[~is_found])
         default = source.values[source.codes[keys][like_nothing][0]] if like_nothing.any() else source.nothing
+        is_zero_free = source.is_numeric and 0 not in np.array(source.values)[source.codes[keys]]
+        if is_zero_free and not like_nothing.any() and self._observation.is_exact:
+            default = 0  # it says "nothing" as well, and a formula that reads it is likelier to fit
         return self._sheet.made(Attention("copy", head.selection, source, default))
 
     def _add_mlp(self, layer: int) -> None:
@@ -161,9 +165,21 @@ class Layers:
         cells = self._pool.anywhere
         span = Span(self._observation.run[sites.mlp(layer)][cells])
         known = list(self._pool.columns)
-        alone = {column: span.functions_of(column.codes[cells])[0] for column in known}
+        # A sum needs no MLP, so an MLP may read one that no layer has made.
+        heads = [column for column in known if column.head and column.is_numeric]
+        sums = [
+            self._sheet.mapped(Formula(f"{first.symbol} {sign} {second.symbol}", (first, second), 1.0))
+            for first, second in combinations([self._sheet.tokens, *heads], 2)
+            for sign in "+-"
+            if first.is_numeric
+        ]
+        pairs = [
+            *combinations(known, 2),
+            *((one, other) for one in sums for other in known if other not in one.operands),
+        ]
+        alone = {column: span.functions_of(column.codes[cells])[0] for column in (*known, *sums)}
         seen = {partition(column.codes[cells]) for column in known}
-        for first, second in sorted(combinations(known, 2), key=self._pool.price):
+        for first, second in sorted(pairs, key=self._pool.price):
             count, classes = span.functions_of(first.codes[cells] * len(second.values) + second.codes[cells])
             if count > alone[first] + alone[second] and partition(classes) not in seen:
                 seen.add(partition(classes))

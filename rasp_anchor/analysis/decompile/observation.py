@@ -77,8 +77,9 @@ class Observation:
             return False
         if self.model.readout.numerical:
             return True
-        low, high = np.quantile(self._leads, [0.05, 0.95])
-        return bool(high - low < 0.1 * high)
+        low, high = np.quantile(self._leads, [0.25, 0.75])
+        # One-hot logits lead by 1, give or take what rounding does to a count. Trained leads are larger.
+        return bool(high - low < (0.2 if high < 2 else 0.02) * high)
 
     @cached_property
     def _leads(self) -> Floats:

@@ -25,6 +25,7 @@ from rasp_anchor.language.values import Bools, Floats, Ints, Value
 from rasp_anchor.model.sites import Site
 
 _CELLS = 3000  # that a head or a function is fitted on
+_CELLS_IF_EXACT = 8000  # a table must have met every argument
 _SELECTIONS_A_HEAD = 5
 _FEW_VALUES = 4  # each of so few may be counted
 _ERROR_COST = 100  # of getting every answer wrong. So an exception is worth writing if it mends a few in 100
@@ -71,7 +72,7 @@ class Pool:
         """Cells in random order, the heavier the likelier."""
         cells = cells_of(weights > 0.02)
         urgency = self._rng.exponential(size=len(cells[0])) / weights[cells]
-        return some_of(cells, np.argsort(urgency)[:_CELLS])
+        return some_of(cells, np.argsort(urgency)[: _CELLS_IF_EXACT if self.observation.is_exact else _CELLS])
 
     def selections(self, heads: Sequence[Site], known: Sequence[Column], cells: Cells) -> list[Fit]:
         """Those that attend as the heads do together. At the scored positions, they may end a program."""

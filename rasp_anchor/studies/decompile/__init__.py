@@ -45,6 +45,7 @@ _CATALOGUE = (
 )
 _IDENTITY_ALGORITHMS = {"standard": None, "small-embedding": "prefix"}  # the rival that each recipe learns
 _PROGRAMS_A_SEED = 20
+_FIRST_PROGRAM = 2000  # the search was developed on programs with lower seeds
 _ACCURATE = 0.95
 
 
@@ -114,7 +115,7 @@ def catalogue_models(lab: Lab) -> Iterator[Attempt]:
 def round_trips(lab: Lab) -> Iterator[Attempt]:
     """A program is drawn again if its answers hardly need attention, or rotation in float32 changes them."""
     wanted = 2 if lab.small else _PROGRAMS_A_SEED * len(lab.seeds)
-    for seed in count():
+    for seed in count(_FIRST_PROGRAM):
         rng = np.random.default_rng(seed)
         program, heads = random_program(rng)
         compiled = program.compile()
