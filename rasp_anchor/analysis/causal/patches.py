@@ -115,7 +115,9 @@ class PatchDesigner:
                 break
         has_sources = len(telling) >= FEWEST
         if not has_sources:
-            telling = self._invented(self._pools[0], variables, rng)
+            telling = self._invented(self._pools[0], variables, rng, one_donor=True)
+        if len(telling) < FEWEST:
+            telling = self._invented(self._pools[-1], variables, rng, one_donor=False)
         if len(telling) < FEWEST:
             return None
 
@@ -146,10 +148,17 @@ class PatchDesigner:
         new = {variable: pool.source.values[variable] for variable in variables}
         return self._with_new_answers(pool, at & is_sound[:, None], new, pool.source.answers, usual, rng)
 
-    def _invented(self, pool: "_Pool", variables: Variables, rng: np.random.Generator) -> Patches:
-        """Changes that no pair need give: one position, or a few, take the values of some other input."""
+    def _invented(
+        self, pool: "_Pool", variables: Variables, rng: np.random.Generator, *, one_donor: bool
+    ) -> Patches:
+        """Changes that no pair need give: one position, or a few, take the values of some other input.
+
+        Without `one_donor` each position has its own, so that a running count, say, can be made to fall.
+        """
         live = np.logical_or.reduce([pool.live[variable] for variable in variables])
-        donors = rng.permutation(len(live))
+        count, length = live.shape
+        donor_rows = [rng.permutation(count) for _ in range(1 if one_donor else length)]
+        donors = np.column_stack(donor_rows), np.arange(length)
         new = {variable: pool.base.values[variable][donors] for variable in variables}
         differs = np.logical_or.reduce([new[v] != pool.base.values[v] for v in variables])
         possible = differs & live & live[donors]
