@@ -43,7 +43,7 @@ def linear_attention(n: int = 3, d: int = 3, d_v: int = 3, decimals: int = 2) ->
     q, k, v = given = matrices.from_tokens((n, d), (n, d), (n, d_v))
     feature = rasp.numerical(rasp.Map(lambda x: x + 1 if x > 0 else float(np.exp(x)), rasp.tokens))
     scores = matrices.product(Matrix(feature, q.places), Matrix(feature, k.places), transpose_b=True)
-    least_row_sum = n * d / np.e**2 * 0.99  # a row sums n * d products, and each feature is at least 1 / e
+    least_row_sum = n * d / np.exp(2) * 0.99  # a row sums n * d products, and each feature is at least 1/e
     pattern = matrices.normalise_rows(scores, least=least_row_sum)
     output = matrices.product(pattern, v)
     return _program(output, given, n * n, decimals, "Simulates linear attention, with Q, K and V as tokens")
