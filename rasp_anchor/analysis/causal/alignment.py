@@ -141,7 +141,9 @@ class Alignment:
         self.groups[step] = group
         self.effects[step] = replace(effect, group=list(map(str, group)))
         for variable, own in own_sites.items():
-            is_read = effect.finding != "fails" and bool(own.group)
+            # Until the step holds, heads are sought only for the variables that its patches need.
+            is_sought = effect.holds or variable in _exercised(test)
+            is_read = effect.finding != "fails" and bool(own.group) and is_sought
             self.variables[variable] = self._evidence(variable, own, step, is_read=is_read)
             if is_read:
                 findings.append(self._reading(variable, own.group, step)[1])
@@ -163,12 +165,9 @@ class Alignment:
             for variable in test.variables
         }
         sharp_heads = in_order([head for heads in look_alikes.values() for head in heads])
-        exercised = [
-            v for v in test.variables if f"needing {v.name}" in test.scoring.families
-        ] or test.variables
 
         def is_sharp(group: Group) -> bool:
-            has_each = all(look_alikes[variable].intersection(group) for variable in exercised)
+            has_each = all(look_alikes[variable].intersection(group) for variable in _exercised(test))
             return has_each and set(group) <= set(sharp_heads)
 
         group = choosing.find_group(sharp_heads) if is_sharp(sharp_heads) else ()
@@ -178,7 +177,7 @@ class Alignment:
 
     def _within(self, test: InterchangeTest, step: Variables, whole: _Located) -> _Located:
         """Where some of a step's variables are, among its heads: in heads of their own, or in a subspace."""
-        if len(whole.group) > 1:
+        if len(whole.group) > 1 or test.has_sources:
             choosing, scoring = self._interchanges(test, test.variables, real=test.has_sources)
             group = choosing.find_group(whole.group)
             if choosing.agreement(group).value >= self.thresholds.agreement:
@@ -334,6 +333,12 @@ class Alignment:
     def _leave_untested(self, variable: ProgramVariable, why: str) -> None:
         self.untestable.append(variable)
         self.variables[variable] = _plain(variable, "undecided", note=why)
+
+
+def _exercised(test: InterchangeTest) -> Variables:
+    """Those of the tested variables that enough patches need."""
+    needed = tuple(v for v in test.variables if f"needing {v.name}" in test.scoring.families)
+    return needed or test.variables
 
 
 def _method(test: InterchangeTest) -> Method:
