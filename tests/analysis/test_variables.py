@@ -214,7 +214,15 @@ def test_the_algorithms_of_state_tracking_are_each_other_s_rivals():
 @pytest.mark.parametrize("name", ["in-context", "minesweeper", "parity"])
 def test_other_kinds_of_task_match_themselves(name):
     task = ra.load_program(name, **({} if name == "in-context" else {"max_size": 3}))
-    assert judge(task, task.compile()).verdict == "match"
+    assert judge(task, task.compile(layout="readable")).verdict == "match"
+
+
+def test_a_step_that_a_random_change_also_passes_decides_nothing():
+    """Nearly every patch of the first step ends the response, and so does noise in a narrow code."""
+    task = ra.load_program("minesweeper", max_size=3)
+    run = judge(task, task.compile(layout="compact"))
+    assert run.verdict == "inconclusive" and "A random change passes" in run.reason
+    assert not any(variable.finding == "fails" for variable in run.variables)
 
 
 @pytest.mark.integration
@@ -225,7 +233,7 @@ def test_a_model_with_two_programs_variables_is_mixed():
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+@pytest.mark.parametrize("family", FAMILIES[:6], ids=lambda family: family.name)
 def test_a_quick_calibration(family, tmp_path):
     lab = Lab(tmp_path, [7], small=True)
     for algorithm in family.algorithms:

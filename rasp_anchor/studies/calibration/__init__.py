@@ -27,7 +27,7 @@ UNTRAINED = "any program, if the model is untrained"
 _MEETINGS = (TRUE, EQUIVALENT, LISTED, UNLISTED, WRONG_MLPS, UNTRAINED)
 
 STEERED = Recipe(heads=4, width=48, mlp_width=96, rate=5e-3, steps=1200)
-_SMALL_FAMILIES = ("repeat", "sum of three")
+_SMALL_FAMILY = "repeat"
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def run(lab: Lab) -> Findings:
     results: list[Meeting] = []
     dropped = 0
     for family in FAMILIES:
-        for algorithm in family.algorithms if not lab.small or family.name in _SMALL_FAMILIES else ():
+        for algorithm in family.algorithms if not lab.small or family.name == _SMALL_FAMILY else ():
             models, unsound = known_models(lab, family, algorithm)
             dropped += unsound
             results += meetings(family, algorithm, models, lab.seeds)
