@@ -26,7 +26,7 @@ WRONG_MLPS = "a program with its heads but other MLPs, alone"
 UNTRAINED = "any program, if the model is untrained"
 _MEETINGS = (TRUE, EQUIVALENT, LISTED, UNLISTED, WRONG_MLPS, UNTRAINED)
 
-STEERED = Recipe(heads=4, width=48, mlp_width=96, rate=5e-3, steps=1200)
+_STEERED = Recipe(heads=4, width=48, mlp_width=96, rate=5e-3, steps=1200)
 _SMALL_FAMILY = "repeat"
 
 
@@ -48,6 +48,14 @@ class Meeting:
     @property
     def is_recognised(self) -> bool:
         return self.named == self.algorithm
+
+
+def steered_model(lab: Lab, task: Task) -> Model | None:
+    """A dense network trained to run the task's program, or None if it is not shown to."""
+    with warnings.catch_warnings(action="ignore", category=RaspAnchorWarning):
+        run = lab.train(task, _STEERED, lab.seeds[0], follow=task.expr)
+    is_accurate = (run.test_accuracy or 0) >= 0.99
+    return run.model if run.model and run.model.info["follows"]["holds"] and is_accurate else None
 
 
 def known_models(lab: Lab, family: Family, algorithm: str) -> tuple[dict[str, Model], int]:
@@ -76,10 +84,8 @@ def known_models(lab: Lab, family: Family, algorithm: str) -> tuple[dict[str, Mo
     dropped = len(models) - len(sound)
 
     if not lab.small and not family.same_heads:  # steering says nothing of MLPs
-        with warnings.catch_warnings(action="ignore", category=RaspAnchorWarning):
-            steered = lab.train(task, STEERED, lab.seeds[0], follow=task.expr)
-        if steered.model and steered.model.info["follows"]["holds"] and (steered.test_accuracy or 0) >= 0.99:
-            sound["steered"] = steered.model
+        if steered := steered_model(lab, task):
+            sound["steered"] = steered
         else:
             dropped += 1
     return sound, dropped

@@ -1,7 +1,6 @@
 """How often `decompile` finds a model's program, from the model and its inputs alone."""
 
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -15,11 +14,10 @@ from rasp_anchor.analysis.causal.hypothesis import Hypothesis
 from rasp_anchor.analysis.causal.trained import train_with_checkpoints
 from rasp_anchor.analysis.decompile.decompilation import decompile
 from rasp_anchor.analysis.decompile.records import Decompilation
-from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
-from rasp_anchor.studies.calibration import STEERED, disguises
+from rasp_anchor.studies.calibration import disguises, steered_model
 from rasp_anchor.studies.calibration.families import FAMILIES
 from rasp_anchor.studies.decompile import checkpoints
 from rasp_anchor.studies.decompile.questions import questions
@@ -146,10 +144,8 @@ def steered_models(lab: Lab) -> Iterator[Attempt]:
     for family in () if lab.small else FAMILIES:
         for algorithm in () if family.same_heads else family.algorithms:
             task = family.task(algorithm)
-            with warnings.catch_warnings(action="ignore", category=RaspAnchorWarning):
-                run = lab.train(task, STEERED, lab.seeds[0], follow=task.expr)
-            if run.model and run.model.info["follows"]["holds"] and (run.test_accuracy or 0) >= 0.99:
-                found = decompile(run.model, task)
+            if model := steered_model(lab, task):
+                found = decompile(model, task)
                 yield _attempt(
                     "steered", family.name, algorithm, found, has_the_heads_of(found, task, task.expr)
                 )
