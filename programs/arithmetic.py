@@ -15,17 +15,35 @@ import rasp_anchor as ra
 
 from .coupled import DIGITS, RECIPE, Layout, at_offset, parts, random_digits, with_baselines
 
-# With two heads, both often settle on the next column, and the carry is learned late or never.
+# With two heads, both often settle on the next column, and the carry is learned late or never. The width
+# leaves room for orthogonal IDs up to three times the training size.
 _ADDER = replace(
     RECIPE,
-    heads=4,
-    width=64,
-    head_width=48,
+    heads=3,
+    width=96,
     mlp_width=128,
-    steps=4000,
+    steps=5000,
     samples=30_000,
     rate=3e-3,
     cooldown=0.5,
+    growth=0.5,
+    even_starts=True,
+)
+# One block tells the two numbers apart and one fetches their digits. The arithmetic takes the rest.
+_MULTIPLIER = replace(
+    _ADDER,
+    layers=4,
+    heads=6,
+    width=64,
+    head_width=16,
+    embedding_scale=0.3,
+    steps=14_000,
+    batch=64,
+    samples=60_000,
+    rate=3.5e-3,
+    decay=0.1,
+    decay_norms=False,
+    growth=0.7,
 )
 
 
@@ -180,7 +198,7 @@ def multiplication(max_size: int = 100, train_size: int = 10, test_size: int = 2
         max_size=max_size,
         train_size=train_size,
         test_size=test_size,
-        recipes=with_baselines(replace(_ADDER, layers=2, head_width=32)),
+        recipes=with_baselines(_MULTIPLIER),
     )
 
 

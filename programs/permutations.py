@@ -5,6 +5,7 @@ Digit i of a token says where object i goes, and earlier tokens act first: 42315
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -129,17 +130,20 @@ def _task(
         sampler=lambda rng, count: rng.choice(vocab, size=(count, length)),
         every_position=True,
         rivals={_ALGORITHMS[other]: partial(other, vocab[0], length) for other in others},
-        recipes={"curriculum": _RECIPE},
+        recipes={"curriculum": _RECIPES[size]},
     )
 
 
 _EXAMPLE = {3: ("213", "231", "132", "312"), 5: ("42315", "12534", "21345", "23451")}
 _TRAINING_LENGTH = {3: 16, 5: 4}
 # Rotary positions alone, so that a product learned at the start of the input works all along it.
-_RECIPE = ra.Recipe(
-    layers=6,
-    heads=4,
-    width=64,
+# Tied blocks likewise: a product learned at one depth works at all of them.
+_FOR_S3 = ra.Recipe(
+    layers=12,
+    tied_layers=True,
+    heads=3,
+    width=48,
+    mlp_width=96,
     activation="geglu",
     norm="rms",
     norm_first=True,
@@ -148,14 +152,20 @@ _RECIPE = ra.Recipe(
     embedding_scale=0.05,
     weight_scale=0.036,
     optimizer="muon",
-    steps=5000,
+    steps=4500,
     batch=32,
     rate=3e-3,
-    cooldown=0.6,
-    decay=0.3,
+    cooldown=0.7,
+    decay=0.1,
     decay_norms=False,
     curriculum=True,
+    growth=0.2,
 )
+# In S5 a product is a table of 14,400 entries, which is cheapest to learn on short inputs.
+_FOR_S5 = replace(
+    _FOR_S3, layers=7, heads=2, width=96, mlp_width=128, batch=128, rate=2.5e-3, cooldown=0.4, growth=0.75
+)
+_RECIPES = {3: _FOR_S3, 5: _FOR_S5}
 
 _ONE_BY_ONE = "one more token each layer"
 _DOUBLING = "windows that double each layer"

@@ -22,6 +22,21 @@ from .anchor_task import (
 
 ANCHORS = (1, 2, 3, 4, 5, 6, 7, 8)
 NOTHING = -1  # unlike None, a function gets to see it
+# With a table of positions, a network learns which keys are never the answer at which place. Those are just
+# the held-out ones.
+_CLASSIFIER = ra.Recipe(
+    heads=2,
+    head_width=32,
+    learned_positions=False,
+    rotary=True,
+    embedding_scale=0.3,
+    optimizer="muon",
+    steps=10_000,
+    batch=128,
+    rate=3e-3,
+    decay=0.1,
+    decay_norms=False,
+)
 
 
 def _same(keys: Any, queries: Any) -> Any:
@@ -135,11 +150,7 @@ def classification(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, length: 
         description="The anchor after the key that is nearest in value to the last token",
         sampler=sample,
         splits=residue_split(answer.selector, back=1),
-        recipes={
-            "standard": ra.Recipe(
-                heads=2, rotary=True, embedding_scale=0.3, optimizer="muon", rate=3e-3, batch=256, steps=8000
-            )
-        },
+        recipes={"standard": _CLASSIFIER},
         anchors=anchors,
         keys=keys,
         length=length,

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import tempfile
 from dataclasses import dataclass
 
 # The tests run in several processes, which would fight over the cores if each had a thread pool.
@@ -15,6 +16,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """All processes of one test run share their compiled programs, and leave the user's cache alone."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        os.environ["RASP_ANCHOR_CACHE"] = cache.name
 
 
 @dataclass

@@ -16,7 +16,7 @@ from rasp_anchor.cli import build_app
 ROOT = Path(__file__).parent.parent
 ROWS = [
     {"errors"},
-    {"atomic", "display"},
+    {"atomic", "display", "release"},
     {"language"},
     {"model"},
     {"compiler"},

@@ -36,6 +36,19 @@ ModelOption = Annotated[
     ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace output that already exists.")]
+Processes = Annotated[
+    int | None,
+    typer.Option(
+        "--workers", min=1, metavar="N", help="Local processes. Default: one a core, or one for a GPU."
+    ),
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+Together = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Train N seeds as one program. Default: 1, or on a local GPU all that fit."
+    ),
+]
 Vocab = Annotated[
     str | None,
     typer.Option(metavar="TOKENS", help='For a .rasp file: its tokens, as abc, "cat dog" or "0..9 +".'),

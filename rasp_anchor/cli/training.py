@@ -1,6 +1,5 @@
-"""The commands `data`, `train` and `sweep`."""
+"""The commands `data` and `train`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,16 +10,14 @@ from rasp_anchor.cli.common import AsJson, Force, Parameters, TaskName, assignme
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_beside
 from rasp_anchor.files.datasets import SIDES, write_dataset
-from rasp_anchor.report.exhibits import Exhibits
-from rasp_anchor.report.findings import Table, picture
-from rasp_anchor.report.sweep import sweep_plots, sweep_table
+from rasp_anchor.report.findings import Table
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.recipe import find_recipe, recipes_of
 from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.file_data import file_data
 from rasp_anchor.training.folders import MODEL, RESULT, RunRecord, run_folder
-from rasp_anchor.training.plan import load_trainable, read_plan, run_name
+from rasp_anchor.training.plan import load_trainable, run_name
 from rasp_anchor.training.trainer import Training
 
 Split = Annotated[
@@ -159,59 +156,4 @@ def _print_run(console: Console, result: RunRecord) -> None:
         console.print(f"Model: {result['model']}")
 
 
-def sweep(
-    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="Lists the tasks, recipes and seeds.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="DIR", help="Default: sweeps/FILE.")
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Local processes. Default: one a core.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and list its runs.")] = False,
-    force: Force = False,
-    as_json: AsJson = False,
-) -> None:
-    """Train every task with every recipe and seed. After Ctrl-C or a kill, the same command goes on."""
-    from rasp_anchor.training.sweep import PLOTS, TABLE, run_sweep
-
-    if workers and scheduler:
-        raise RaspAnchorError("--workers counts local processes. Leave it out with --scheduler.")
-    jobs = read_plan(file)
-    folder = out or Path("sweeps", file.stem)
-    if dry_run:
-        planned = [
-            {
-                "task": job.task_label,
-                "recipe": job.recipe_label,
-                **job.varied,
-                "seed": job.seed,
-                "name": job.name,
-            }
-            for job in jobs
-        ]
-        listing = Table("", list(planned[0]), [list(map(str, run.values())) for run in planned])
-        finish({"runs": planned}, as_json, lambda console: console.print(listing))
-        return
-
-    def draw(runs: Sequence[RunRecord]) -> tuple[bytes, dict[str, bytes]]:
-        plots = sweep_plots(runs)
-        return picture(plots, across=2), Exhibits([*plots, sweep_table(runs)]).files
-
-    runs = run_sweep(
-        jobs, folder, draw, workers=workers, scheduler=scheduler, force=force, progress=file.name
-    )
-
-    def view(console: Console) -> None:
-        console.print(sweep_table(runs))
-        reused = sum(run["reused"] for run in runs)
-        diverged = sum(run["status"] == "diverged" for run in runs)
-        console.print(f"\nRuns: {len(runs)}, of which {reused} were trained earlier and {diverged} diverged.")
-        console.print(f"Table: {folder / TABLE}\nPlots: {folder / PLOTS}")
-
-    finish({"runs": runs, "table": str(folder / TABLE), "plots": str(folder / PLOTS)}, as_json, view)
-
-
-COMMANDS = {"data": data, "train": train, "sweep": sweep}
+COMMANDS = {"data": data, "train": train}

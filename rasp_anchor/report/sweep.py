@@ -1,12 +1,17 @@
 """A sweep's results as a table and as plots."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from numbers import Real
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rasp_anchor.files.rows import csv_text
 from rasp_anchor.report.findings import Plot, Series, Table, over_training
 from rasp_anchor.training.folders import RunRecord
+
+PROGRAMS = "Programs found"
 
 
 def sweep_table(runs: Sequence[RunRecord]) -> Table:
@@ -17,6 +22,36 @@ def sweep_table(runs: Sequence[RunRecord]) -> Table:
             mean = fmean(accuracies) if accuracies else None
             rows.append([task, label, mean, [_outcome(run) for run in seeds]])
     return Table("Test accuracy", ["task", "recipe", "test accuracy", "by seed"], rows)
+
+
+def verdict_tables(runs: Sequence[RunRecord]) -> list[Table]:
+    """How many seeds of each recipe got each verdict and, if they were decompiled, each program."""
+    verdicts = []
+    programs = []
+    for task, of_task in _groups([run for run in runs if run["verdict"]], lambda run: run["task"]).items():
+        for label, seeds in _groups(of_task, _label).items():
+            counts = Counter(run["verdict_label"] for run in seeds).most_common()
+            verdicts.append([task, label, "; ".join(f"{count} {verdict}" for verdict, count in counts)])
+            found = Counter((run["program"], run["program_explains"]) for run in seeds if run["program"])
+            for (statements, explains), count in found.most_common():
+                programs.append([task, label, count, "yes" if explains else "in part", statements.strip()])
+    tables = [
+        Table("Verdicts", ["task", "recipe", "verdicts"], verdicts),
+        Table(PROGRAMS, ["task", "recipe", "seeds", "explains", "program"], programs),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def verdicts_csv(runs: Sequence[RunRecord]) -> str:
+    """A row for each run, with the settings that the sweep varies."""
+    found = ["test_accuracy", "verdict", "hypothesis", "mixed", "reason", "program", "program_explains"]
+    columns = ["task", "recipe", *runs[0]["varied"], "seed", *found]
+    rows = []
+    for run in runs:
+        cells = run | run["varied"]
+        folder = "/".join(Path(run["folder"]).parts[-2:])
+        rows.append([*("" if cells[name] is None else cells[name] for name in columns), folder])
+    return csv_text([*columns, "folder"], rows)
 
 
 def sweep_plots(runs: Sequence[RunRecord]) -> list[Plot]:

@@ -1,5 +1,6 @@
 """The attention simulator's size and error against the size of the matrices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -46,6 +47,16 @@ def _measure(form: Form, lab: Lab, count: int, **sizes: int) -> _Measured:
     return _Measured(sizes, row, errors, model.error_bound)
 
 
+def _over_bound(results: Sequence[_Measured]) -> int:
+    return sum(max(result.errors) > result.bound for result in results)
+
+
+def bound_claim(results: Sequence[_Measured]) -> str:
+    over = _over_bound(results)
+    noun = "models" if over > 1 else "model"
+    return f"{over or 'No'} {noun} exceeded the bound that the compiler states."
+
+
 def run(lab: Lab) -> Findings:
     softmax, linear, linformer = FORMS
     top = 2 if lab.small else 4
@@ -64,7 +75,7 @@ def run(lab: Lab) -> Findings:
 
     error = max(max(result.errors) for result in grid)
     bound = max(result.bound for result in grid)
-    over = sum(max(result.errors) > result.bound for result in grid + larger + others)
+    every = grid + larger + others
     square = [result for result in grid + larger if len(set(result.sizes.values())) == 1]
     sides = [result.sizes["n"] for result in square]
     series = [
@@ -72,18 +83,17 @@ def run(lab: Lab) -> Findings:
         Series("largest measured", sides, [np.log10(result.errors).tolist() for result in square]),
     ]
     columns = ["Form", "Size", "Tokens", "Layers", "Heads", "Width", "Error", "Bound"]
-    noun = "models" if over > 1 else "model"
     return Findings(
         summary=[
             f"On {len(grid) * count * len(lab.seeds):,} random instances of all {len(grid)} shapes up to "
             f"{top} x {top}, the largest error is {error:.1e} and the largest bound is {bound:.2g}.",
-            f"{over or 'No'} {noun} exceeded the bound that the compiler states.",
+            bound_claim(every),
         ],
         sections=[
             Table("Square matrices", columns=columns, rows=[result.row for result in square + others]),
             Plot("Error against matrix size", x="n = d = d_v", y="log10 of the error", series=series),
         ],
-        data={"largest_error": error, "largest_bound": bound, "models_over_bound": over},
+        data={"largest_error": error, "largest_bound": bound, "models_over_bound": _over_bound(every)},
     )
 
 

@@ -1,56 +1,62 @@
 """Whether depth helps with pairs of anchors that training never shows."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.studies.anchors import (
-    SOURCE,
-    accuracies,
-    from_paper,
-    mean,
-    seeded_runs,
-    verdict,
-    with_seen_test,
-)
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, paper_recipe, setup, with_seen_test
+from rasp_anchor.studies.claims import mean, percentages, verdict
+from rasp_anchor.studies.plan import Plan, Scale
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.recipe import Recipe
 
 DEPTHS = (2, 4, 6)
 PAPER = {4: 0.92, 6: 0.99, 8: 0.98, 10: 1.0}
-KEYS = (20, 51)
-RECIPE = Recipe(decay=0.3, rate=5e-3, steps=2000)
-# The offsets commute, so with one order withheld a model can copy the other.
+SAMPLES = 20_000
+RECIPE = Recipe(width=48, mlp_width=96, bos=False, rate=2e-3, warmup=300, steps=3000, samples=SAMPLES)
+# The offsets commute, so with one order withheld a model can copy the other. The paper's plot withholds
+# one, and its public script both.
 WITHHELD = {"(3,4) withheld": ((3, 4),), "(3,4) and (4,3) withheld": ((3, 4), (4, 3))}
+_LEAST_GAIN = 0.05
+
+ByDepth = Mapping[int, Sequence[float]]  # each seed's accuracy on the withheld pairs
 
 
-def _percentages(shares: list[float]) -> str:
-    return ", ".join(f"{share:.0%}" for share in shares)
+def plan(scale: Scale) -> Plan:
+    recipe = paper_recipe(SAMPLES, batch=100) if scale.paper else RECIPE
+    setups = {}
+    for name, pairs in WITHHELD.items():
+        data = with_seen_test("composite", withheld=pairs, key_first=True)
+        for depth in PAPER if scale.paper else DEPTHS:
+            setups[name, depth] = setup(scale, data, replace(recipe, layers=depth))
+    return setups
+
+
+def depth_helps(scores: ByDepth) -> bool:
+    """Every deeper network must beat the shallowest, on average over the seeds."""
+    shallowest, *deeper = map(mean, scores.values())
+    return min(deeper) > shallowest + _LEAST_GAIN
+
+
+def summary(scores: Mapping[str, ByDepth]) -> list[str]:
+    sentences = []
+    for name, by_depth in scores.items():
+        claim = verdict(depth_helps(by_depth), "deeper models do better on a withheld pair")
+        depths = ", ".join(map(str, by_depth))
+        means = percentages(map(mean, by_depth.values()))
+        sentences.append(f"{name}: {depths} layers score {means}. {claim}")
+    return sentences
 
 
 def run(lab: Lab) -> Findings:
-    series = []
+    scores: dict[str, dict[int, list[float]]] = {name: {} for name in WITHHELD}
     rows = []
-    for name, pairs in WITHHELD.items():
-        data = with_seen_test(load_task("composite", withheld=pairs, keys=KEYS))
-        by_depth = []
-        for depth in DEPTHS:
-            runs = seeded_runs(lab, data, replace(RECIPE, layers=depth))
-            by_depth.append(accuracies(runs))
-            rows.append([name, depth, accuracies(runs, "seen"), accuracies(runs)])
-        series.append(Series(name, DEPTHS, by_depth))
-
-    one_order = [mean(seeds) for seeds in series[0].ys]
-    both_orders = [mean(seeds) for seeds in series[1].ys]
-    depth_helps = one_order[-1] >= 0.9 and one_order[-1] > one_order[0] + 0.05
+    for (name, depth), runs in lab.runs.items():
+        scores[name][depth] = accuracies(runs)
+        rows.append([name, depth, accuracies(runs, "seen"), accuracies(runs)])
+    series = [Series(name, list(row), list(row.values())) for name, row in scores.items()]
     series.append(from_paper("paper, (3,4) withheld", PAPER))
-    depths = ", ".join(map(str, DEPTHS))
     return Findings(
-        summary=[
-            verdict(depth_helps, "deeper models do better on a withheld pair"),
-            f"With {depths} layers, (3,4) scores {_percentages(one_order)} when (4,3) is trained.",
-            f"With both orders withheld, so that neither can be copied: {_percentages(both_orders)}.",
-            f"Our keys are {KEYS[0]}..{KEYS[1]} and follow the pair; the paper's are 20..99 and precede it.",
-        ],
+        summary=summary(scores),
         sections=[
             Plot("Withheld pairs of the composite task", "layers", "accuracy on withheld pairs", series),
             Table("Accuracy, by seed", ["split", "layers", "trained pairs", "withheld pairs"], rows),
@@ -58,4 +64,10 @@ def run(lab: Lab) -> Findings:
     )
 
 
-STUDY = Study(title="Withheld composite pairs against depth", source=SOURCE, run=run)
+STUDY = Study(
+    title="Withheld composite pairs against depth",
+    source=SOURCE,
+    plan=plan,
+    run=run,
+    paper=PaperScale("The anchors' offsets are those of its public script; the plotted run's are unknown."),
+)

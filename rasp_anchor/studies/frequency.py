@@ -1,10 +1,13 @@
 """Whether anchors with one meaning are learned before anchors with two."""
 
-from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, seeded_runs, verdict
-from rasp_anchor.studies.study import Findings, Lab, Plot, Study, Table, over_training
+from collections.abc import Sequence
+
+from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, paper_recipe, setup
+from rasp_anchor.studies.claims import verdict
+from rasp_anchor.studies.plan import Plan, Scale, catalogue_task
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Study, Table, over_training
 from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.training.trainer import Run
+from rasp_anchor.training.run import Run
 
 SAMPLES = 2000
 RECIPE = Recipe(samples=SAMPLES, batch=50, decay=0.3, steps=2000)
@@ -25,35 +28,50 @@ def is_sooner(step: int | None, other: int | None) -> bool:
     return step is not None and (other is None or step < other)
 
 
-def run(lab: Lab) -> Findings:
-    runs = {}
-    steps = {}
-    curves = []
-    for name, offsets in OFFSETS.items():
-        runs[name] = seeded_runs(lab, load_task("multi-anchor", offsets=offsets), RECIPE)
-        steps[name] = [first_learned(run) for run in runs[name]]
-        curves.append(over_training(name, [run.curve for run in runs[name]], "test_accuracy"))
-    low_steps, high_steps = steps.values()
+def plan(scale: Scale) -> Plan:
+    recipe = paper_recipe(SAMPLES) if scale.paper else RECIPE
+    tasks = {name: catalogue_task("multi-anchor", offsets=offsets) for name, offsets in OFFSETS.items()}
+    return {name: setup(scale, task, recipe) for name, task in tasks.items()}
+
+
+def summary(low_steps: Sequence[int | None], high_steps: Sequence[int | None]) -> list[str]:
+    """The arguments are each seed's `first_learned`."""
     sooner = sum(map(is_sooner, low_steps, high_steps))
+    claim = "the low-frequency task is learned before the high-frequency one"
+    return [
+        verdict(sooner > len(low_steps) / 2, claim),
+        f"With {SAMPLES} examples, it hits {LEARNED:.0%} first in {sooner} of {len(low_steps)} seeds.",
+    ]
+
+
+def run(lab: Lab) -> Findings:
+    steps = {name: list(map(first_learned, runs)) for name, runs in lab.runs.items()}
+    curves = [
+        over_training(name, [run.curve for run in runs], "test_accuracy") for name, runs in lab.runs.items()
+    ]
     paper = [from_paper(name, figures) for name, figures in PAPER.items()]
+    note = "The paper's epoch is 40 steps."
+    if not lab.scale.paper:
+        note += " Its rate is 50 times lower, so compare only the order."
     return Findings(
-        summary=[
-            verdict(
-                sooner > len(lab.seeds) / 2, "the low-frequency task is learned before the high-frequency one"
-            ),
-            f"With {SAMPLES} examples, it hits {LEARNED:.0%} first in {sooner} of {len(lab.seeds)} seeds.",
-            "The paper's rate is 50 times lower, so compare only the order. Its epoch is 40 steps.",
-        ],
+        summary=[*summary(*steps.values()), note],
         sections=[
             Plot("Ours", "step", "test accuracy", curves),
             Plot("The paper, read from its plot", "epoch", "test accuracy", paper),
             Table(
                 "By seed",
                 ["frequency", f"first measured step at {LEARNED:.0%}", "final accuracy"],
-                [[name, steps[name], accuracies(seeds)] for name, seeds in runs.items()],
+                [[name, steps[name], accuracies(runs)] for name, runs in lab.runs.items()],
             ),
         ],
     )
 
 
-STUDY = Study(title="The frequency principle", source=SOURCE, run=run, seeds=5)
+STUDY = Study(
+    title="The frequency principle",
+    source=SOURCE,
+    plan=plan,
+    run=run,
+    paper=PaperScale("Accuracy is measured only every 200 epochs.", seeds=5),
+    seeds=5,
+)

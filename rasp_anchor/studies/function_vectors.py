@@ -72,7 +72,7 @@ def run(lab: Lab) -> Findings:
             [effect_map(results[0], kind) for kind, results in found.items()],
         ),
     ]
-    summary = [_recovery(compiled, composed["compiled"][0]), *map(_gain, found.items())]
+    summary = [recovery(compiled, composed["compiled"][0]), *map(_gain, found.items())]
     records = {kind: [result.record() for result in results] for kind, results in found.items()}
     return Findings(summary, sections, records | {"composed": composed})
 
@@ -99,7 +99,7 @@ def _by_depth(entry: tuple[str, Sequence[FunctionVectors]]) -> Series:
     return Series(kind, [(block + 1) / blocks for block in range(blocks)], curves.T.tolist())
 
 
-def _recovery(found: FunctionVectors, composed: float) -> str:
+def recovery(found: FunctionVectors, composed: float) -> str:
     assert found.model.circuit
     known = {
         (head.layer, head.index) for head in found.model.circuit.heads if _TASK_VARIABLES & {*head.writes}

@@ -8,6 +8,7 @@ import numpy as np
 from tracr.rasp import rasp
 
 from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.causal.records import Judgement
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.language.blocks import shift
 from rasp_anchor.language.values import Value
@@ -44,6 +45,16 @@ def repeated_tokens(vocab: Sequence[Value]) -> Task:
     )
 
 
+def summary(name: str, judged: Judgement) -> list[str]:
+    sentences = [
+        f"The accuracy of {name} is {judged.accuracy}. The verdict is {judged.label}.",
+        judged.reason,
+    ]
+    if judged.kept:
+        sentences.append(f"With all other heads at their mean, the share of answers kept is {judged.kept}.")
+    return sentences
+
+
 def run(lab: Lab) -> Findings:
     if lab.small:
         name, task = "the compiled program", repeated_tokens(range(_TOKENS))
@@ -55,7 +66,6 @@ def run(lab: Lab) -> Findings:
     [judged] = compare(task, {name: model}, samples=_SAMPLES).runs
     [evidence] = judged.evidence
 
-    summary = [f"The accuracy of {name} is {judged.accuracy}. The verdict is {judged.label}.", judged.reason]
     looks = {look.variable: look for step in evidence.steps for look in step.likeness}
     rows = []
     for variable in evidence.variables:
@@ -66,7 +76,6 @@ def run(lab: Lab) -> Findings:
     tests |= {f"reading {v.name}": v.reading for v in evidence.variables}
     if judged.kept:
         tests["answers kept"] = judged.kept
-        summary.append(f"With all other heads at their mean, the share of answers kept is {judged.kept}.")
     measured = {title: [share.value] for title, share in tests.items() if share}
     columns = ["variable", "most alike", "heads", "change", "control", "reading"]
     sections: list[Exhibit] = [
@@ -75,7 +84,7 @@ def run(lab: Lab) -> Findings:
     ]
     if judged.patching_map:
         sections.append(patching_map.figure(judged.patching_map))
-    return Findings(summary, sections, {"run": asdict(judged)})
+    return Findings(summary(name, judged), sections, {"run": asdict(judged)})
 
 
 STUDY = Study(

@@ -1,82 +1,149 @@
 """The initial scale decides how a withheld pair is answered. Both answers come from compiled programs."""
 
-from dataclasses import replace
-from statistics import mode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
-from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
-from rasp_anchor.studies.anchors import accuracies, mean, seeded_runs, verdict, with_seen_test
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.studies.anchors import accuracies, setup, with_seen_test
+from rasp_anchor.studies.claims import verdict
+from rasp_anchor.studies.plan import Plan, Scale, catalogue_task
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.recipe import Recipe
 
-GAMMAS = (0.5, 0.8, 1.0)
-RULE = -10  # the sum of the offsets of 3 and 4
-EXCEPTION = -6  # (3,4) is trained on this, so symmetry predicts it for (4,3) too
-RECIPE = Recipe(width=64, mlp_width=128, batch=128, rate=2e-3, decay=0.3, steps=4000)
+GAMMAS = (0.2, 0.5, 0.8)
+EXCEPTION = (3, 4, -6)  # the offsets of 3 and 4 add up to -10; symmetry predicts -6 for (4,3) too
+KEYS = (20, 51)
+# With two layers, or with AdamW, no seed of this size gives the inferential solution.
+RECIPE = Recipe(
+    layers=3,
+    width=48,
+    mlp_width=96,
+    bos=False,
+    optimizer="muon",
+    steps=6000,
+    rate=2e-3,
+    warmup=500,
+    cooldown=0.7,
+    decay=0.1,
+)
 PAPER = {0.5: "symmetric", 0.8: "inferential"}
+_PAPER_EPOCH = 900_000 // 2048  # steps
+PAPER_RECIPE = Recipe(
+    width=400,
+    head_width=200,
+    mlp_width=1200,
+    bos=False,
+    samples=900_000,
+    batch=2048,
+    steps=210 * _PAPER_EPOCH,
+    first_rate=1e-5,
+    warmup=10 * _PAPER_EPOCH,
+    rate=2.5e-4,
+    cooldown=200 / 210,
+    cosine=True,
+    final_rate=1e-5,
+    beta2=0.999,
+)
+_LEARNED = 0.95  # accuracy on the trained pairs
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """For each seed, the share of withheld inputs answered as each solution does, and its accuracy."""
+
+    inferential: Sequence[float]
+    symmetric: Sequence[float]
+    seen: Sequence[float]
+
+    @property
+    def solutions(self) -> list[str]:
+        """A seed has a solution if it learns the trained pairs and gives most of that solution's answers."""
+        found = []
+        for inferential, symmetric, seen in zip(self.inferential, self.symmetric, self.seen, strict=True):
+            leader = "inferential" if inferential > symmetric else "symmetric"
+            found.append(leader if seen >= _LEARNED and max(inferential, symmetric) > 0.5 else "neither")
+        return found
+
+    def most_are(self, solution: str) -> bool:
+        return self.solutions.count(solution) > len(self.seen) / 2
+
+
+def _parameters(scale: Scale) -> dict[str, Any]:
+    return {"exception": EXCEPTION, "key_first": True, **({} if scale.paper else {"keys": KEYS})}
+
+
+def plan(scale: Scale) -> Plan:
+    data = with_seen_test("composite", **_parameters(scale))
+    recipe, gammas = (PAPER_RECIPE, tuple(PAPER)) if scale.paper else (RECIPE, GAMMAS)
+    return {gamma: setup(scale, data, replace(recipe, gamma=gamma)) for gamma in gammas}
+
+
+def summary(by_gamma: Mapping[float, Agreement]) -> list[str]:
+    """The gammas rise, and so the weights shrink."""
+    switches = any(
+        larger.most_are("symmetric") and smaller.most_are("inferential")
+        for larger, smaller in combinations(by_gamma.values(), 2)
+    )
+    as_published = all(gamma in by_gamma and by_gamma[gamma].most_are(name) for gamma, name in PAPER.items())
+    claim = "larger initial weights give the symmetric solution, and smaller ones the inferential one"
+    counts = [
+        f"at {gamma}, {found.solutions.count('symmetric')} are symmetric and "
+        f"{found.solutions.count('inferential')} inferential"
+        for gamma, found in by_gamma.items()
+    ]
+    seeds = len(next(iter(by_gamma.values())).seen)
+    return [
+        verdict(switches, claim),
+        f"Weights start with a standard deviation of fan-in to the power -gamma. Of {seeds} seeds, "
+        f"{'; '.join(counts)}.",
+        "The paper has symmetric at 0.5 and inferential at 0.8, with width 400. Most of our seeds "
+        f"{'agree' if as_published else 'do not agree'} with it at both values.",
+    ]
 
 
 def answers(model: Model, inputs: list[list[Value]]) -> list[Value]:
     return [outputs[-1] for outputs in model.run_batch(inputs)]
 
 
-def commonest_offset(given: list[Value], by_rule: list[Value]) -> Value:
-    """What a model most often adds to the key."""
-    return RULE + mode(np.subtract(given, by_rule).tolist())
-
-
 def run(lab: Lab) -> Findings:
-    task = load_task("composite", exception=(3, 4, EXCEPTION), key_first=True)
+    task = catalogue_task("composite", **_parameters(lab.scale))()
     inputs = task_data(task).held_out.inputs()
-    data = with_seen_test(task)
     programs = {"inferential": task, "symmetric": replace(task, expr=task.rivals["symmetric"])}
     predicted = {name: answers(program.compile(), inputs) for name, program in programs.items()}
 
-    agreement: dict[str, dict[float, list[float]]] = {name: {} for name in predicted}
-    seen = {}
-    commonest = {}
-    followed = dict.fromkeys(GAMMAS, "neither")
-    for gamma in GAMMAS:
-        runs = seeded_runs(lab, data, replace(RECIPE, gamma=gamma))
-        by_seed = [answers(run.model, inputs) for run in runs if run.model]
-        seen[gamma] = accuracies(runs, "seen")
-        commonest[gamma] = [commonest_offset(given, predicted["inferential"]) for given in by_seed]
-        for name, expected in predicted.items():
-            agreement[name][gamma] = [float(np.equal(given, expected).mean()) for given in by_seed]
-            if mean(agreement[name][gamma]) > 0.5:
-                followed[gamma] = name
+    by_gamma = {}
+    for gamma, runs in lab.runs.items():
+        shares: dict[str, list[float]] = {name: [] for name in predicted}
+        for trained in runs:
+            given = answers(trained.model, inputs) if trained.model else None
+            for name, expected in predicted.items():
+                shares[name].append(float(np.equal(given, expected).mean()) if given else 0.0)
+        by_gamma[gamma] = Agreement(shares["inferential"], shares["symmetric"], accuracies(runs, "seen"))
 
-    as_in_paper = followed[0.5] == "symmetric" and "inferential" in (followed[0.8], followed[1.0])
-    listing = "; ".join(f"{name} at {gamma}" for gamma, name in followed.items())
-    rows = []
-    for gamma in GAMMAS:
-        agreements = [row[gamma] for row in agreement.values()]
-        rows.append([gamma, seen[gamma], *agreements, commonest[gamma], PAPER.get(gamma)])
+    gammas = list(by_gamma)
     series = [
-        Series(f"agrees with the {name} model", GAMMAS, list(row.values())) for name, row in agreement.items()
+        Series("agrees with the inferential model", gammas, [one.inferential for one in by_gamma.values()]),
+        Series("agrees with the symmetric model", gammas, [one.symmetric for one in by_gamma.values()]),
+        Series("accuracy on trained pairs", gammas, [one.seen for one in by_gamma.values()]),
     ]
-    series.append(Series("accuracy on trained pairs", GAMMAS, list(seen.values())))
+    rows = [
+        [gamma, one.seen, one.inferential, one.symmetric, PAPER.get(gamma)] for gamma, one in by_gamma.items()
+    ]
     return Findings(
-        summary=[
-            verdict(
-                as_in_paper,
-                "larger initial weights give the symmetric solution, and smaller ones the inferential one",
-            ),
-            "Weights start with a standard deviation of fan-in to the power -gamma. On the withheld pair, "
-            f"most answers follow: {listing}.",
-            "The paper has symmetric at 0.5 and inferential at 0.8, with width 400.",
-        ],
+        summary=summary(by_gamma),
         sections=[
             Plot(
                 "The withheld pair (4,3)", "gamma (larger means smaller weights)", "share of inputs", series
             ),
             Table(
                 "Agreement with each compiled model, by seed",
-                ["gamma", "trained pairs", *agreement, "commonest answer: x +", "paper"],
+                ["gamma", "trained pairs", "inferential", "symmetric", "paper"],
                 rows,
             ),
         ],
@@ -86,5 +153,8 @@ def run(lab: Lab) -> Findings:
 STUDY = Study(
     title="Initial scale decides between the symmetric and the inferential solution",
     source="the anchor-function follow-up, arXiv:2405.05409",
+    plan=plan,
     run=run,
+    paper=PaperScale("Only the pair is held out; the paper holds out some places of each key too.", seeds=5),
+    seeds=5,
 )

@@ -1,26 +1,52 @@
 """Length generalisation with coupled position IDs, and what the learned adder's heads do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
+
+import numpy as np
 
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.causal.patterns import pattern_of
 from rasp_anchor.analysis.causal.records import Comparison
-from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibit
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.studies.claims import verdict
+from rasp_anchor.studies.plan import Plan, Scale, Setup, catalogue_task
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.recordings import record_examples
 from rasp_anchor.tasks.scoring import score_model
-from rasp_anchor.training.trainer import Run
+from rasp_anchor.training.run import Run
 
-FITS = 0.95  # exact match at the longest training size
-ATTEMPTS = 3  # a run that does not fit starts again with twice the steps
+FITS = 0.95  # exact match at the longest training size; a median as high counts as generalising
+ATTEMPTS = 3  # on a laptop, a run that does not fit starts again with twice the steps
 SCHEMES = ("coupled", "random-start", "no-positions")
+PAPER_RECIPE = Recipe(
+    layers=1,
+    heads=4,
+    width=512,
+    mlp_width=2048,
+    activation="geglu",
+    norm="rms",
+    norm_first=True,
+    steps=50_000,
+    batch=1000,
+    samples=1_000_000,
+    rate=1e-4,
+    warmup=500,
+    cooldown=0.99,
+    cosine=True,
+    final_rate=1e-5,
+    decay=0.0,
+    beta2=0.999,
+)
+_BASELINES = {"random-start": {"coupled_positions": False}, "no-positions": {"learned_positions": False}}
+_CHECKPOINTS = 10
+_VALIDATION_PROMPTS = 200
 
 
 @dataclass(frozen=True)
@@ -28,52 +54,111 @@ class Experiment:
     task: str
     unit: str
     train_size: int
-    sizes: tuple[int, ...]  # tested; the last is the test size
+    sizes: tuple[int, ...]  # tested, in rising order
     schemes: tuple[str, ...] = SCHEMES
+    validation_size: int | None = None  # above those; the checkpoint with the lowest loss there is tested
 
     @property
     def title(self) -> str:
         return f"{self.task.capitalize()}, trained on 1-{self.train_size} {self.unit}"
 
-    def load(self) -> PromptTask:
-        task = load_program(self.task, train_size=self.train_size, test_size=self.sizes[-1])
-        assert isinstance(task, PromptTask)
-        return task
+    @property
+    def load(self) -> Callable[[], PromptTask]:
+        largest = self.validation_size or self.sizes[-1]
+        return catalogue_task(self.task, train_size=self.train_size, test_size=largest)
 
 
 # The heads are compared in the last one. Baselines add only short numbers, where they have a chance to fit.
 EXPERIMENTS = (
     Experiment("parity", "bits", 10, (5, 10, 12, 15, 20, 30, 40, 50)),
     Experiment("addition", "digits", 5, (3, 4, 5, 6, 7, 8, 9, 10)),
-    Experiment("addition", "digits", 20, (10, 20, 25, 30, 35, 40), SCHEMES[:1]),
+    Experiment("addition", "digits", 20, (10, 20, 30, 40, 50, 60), SCHEMES[:1]),
 )
-SMALL = (Experiment("addition", "digits", 2, (2, 4), SCHEMES[:2]),)
+_PAPER_SIZES = (10, 20, 30, 50, 70, 100, 135, 195)
+PAPER_EXPERIMENTS = (
+    Experiment("parity", "bits", 20, (10, 20, 30, 50, 100)),
+    Experiment("addition", "digits", 10, _PAPER_SIZES, SCHEMES[:1], validation_size=200),
+    Experiment("addition", "digits", 20, _PAPER_SIZES, SCHEMES[:1], validation_size=200),
+    Experiment("addition", "digits", 30, _PAPER_SIZES, validation_size=200),
+)
 
 
 @dataclass(frozen=True)
 class Outcome:
     run: Run
+    model: Model | None  # the one that is tested
     fits: bool
     exact: list[float]  # by size
 
 
-def _train(lab: Lab, experiment: Experiment, task: PromptTask, scheme: str, seed: int) -> Outcome:
+def _experiments(scale: Scale) -> Sequence[Experiment]:
+    if scale.small:
+        return [Experiment("addition", "digits", 2, (2, 4), SCHEMES[:2], 5 if scale.paper else None)]
+    return PAPER_EXPERIMENTS if scale.paper else EXPERIMENTS
+
+
+def _recipe(scale: Scale, task: PromptTask, scheme: str) -> Recipe:
+    if not scale.paper and not scale.small:
+        return task.recipes[scheme]
+    recipe = PAPER_RECIPE.changed(_BASELINES.get(scheme, {}))
+    if scale.small:
+        return replace(recipe, heads=2, width=16, mlp_width=16, steps=20, batch=8, samples=200)
+    return recipe
+
+
+def plan(scale: Scale) -> Plan:
+    setups = {}
+    for experiment in _experiments(scale):
+        for scheme in experiment.schemes:
+            recipe = _recipe(scale, experiment.load(), scheme)
+            steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
+            checkpoints = steps if experiment.validation_size else []
+            setups[experiment, scheme] = Setup(experiment.load, recipe, checkpoints)
+    return setups
+
+
+def _outcome(lab: Lab, experiment: Experiment, run: Run) -> Outcome:
     """Whether to train for longer depends on the training sizes alone."""
-    recipe = task.recipes[scheme]
-    if lab.small:
-        recipe = replace(
-            task.recipes[SCHEMES[0]], steps=20, samples=200, coupled_positions=scheme == SCHEMES[0]
-        )
-    for attempt in range(ATTEMPTS):
-        run = lab.train(task, replace(recipe, steps=recipe.steps * 2**attempt), seed)
-        if fits := run.model is not None and run.scores["seen"].accuracy >= FITS:
+    task = experiment.load()
+    for _ in range(ATTEMPTS - 1 if lab.scale == Scale() else 0):
+        if not (run.model and run.scores["seen"].accuracy >= FITS):
+            run = lab.train(task, replace(run.recipe, steps=2 * run.recipe.steps), run.seed)
+    model = run.model
+    if model is None:
+        return Outcome(run, None, False, [0.0] * len(experiment.sizes))
+    if experiment.validation_size:
+        model = best_on_validation(list(run.checkpoints.values()), task, experiment.validation_size)
+    tests = map(task_data(task).of_size, experiment.sizes)
+    exact = [score_model(model, examples, "exact match").accuracy for examples in tests]
+    return Outcome(run, model, exact[experiment.sizes.index(experiment.train_size)] >= FITS, exact)
+
+
+def best_on_validation(checkpoints: Sequence[Model], task: PromptTask, size: int) -> Model:
+    validation = task_data(task).draw_sizes(np.random.default_rng([0, 9]), _VALIDATION_PROMPTS, size, size)
+    return min(checkpoints, key=lambda model: score_model(model, validation).loss)
+
+
+def reach(experiment: Experiment, exact: Sequence[Sequence[float]]) -> int:
+    """The largest tested size up to which the median seed passes `FITS`. `exact` is by seed and size."""
+    reached = 0
+    for size, seeds in zip(experiment.sizes, zip(*exact, strict=True), strict=True):
+        if median(seeds) < FITS:
             break
-    return Outcome(run, fits, _exact(run.model, task, experiment.sizes))
+        reached = size
+    return reached
 
 
-def _exact(model: Model | None, task: PromptTask, sizes: Sequence[int]) -> list[float]:
-    tests = map(task_data(task).of_size, sizes)
-    return [score_model(model, examples, "exact match").accuracy if model else 0.0 for examples in tests]
+def claim(results: Mapping[Experiment, Mapping[str, Sequence[Sequence[float]]]]) -> str:
+    """`results` hold each scheme's exact match, by seed and size. Only a baseline that fits is a control."""
+    wins = []
+    for experiment, by_scheme in results.items():
+        coupled, *baselines = (reach(experiment, exact) for exact in by_scheme.values())
+        if controls := [reached for reached in baselines if reached >= experiment.train_size]:
+            wins.append(coupled > max(controls))
+    statement = "coupled IDs carry a model further past its training sizes than other positions do"
+    if not wins:
+        return f"The paper finds that {statement}. That is not tested here, as no baseline fits its task."
+    return verdict(all(wins), statement)
 
 
 def _plot(experiment: Experiment, outcomes: dict[str, list[Outcome]]) -> Plot:
@@ -92,7 +177,7 @@ def _rows(experiment: Experiment, outcomes: dict[str, list[Outcome]]) -> list[li
             f"{experiment.task}, {experiment.train_size} to {experiment.sizes[-1]}",
             scheme,
             seeds[0].run.recipe.layers,
-            [outcome.run.recipe.steps for outcome in seeds],
+            [outcome.model.info["step"] if outcome.model else None for outcome in seeds],
             f"{sum(outcome.fits for outcome in seeds)} of {len(seeds)}",
             [outcome.exact[seen] for outcome in seeds],
             [outcome.exact[-1] for outcome in seeds],
@@ -149,20 +234,22 @@ def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> HeatMaps
 
 def run(lab: Lab) -> Findings:
     summary, plots, rows = [], [], []
-    for experiment in SMALL if lab.small else EXPERIMENTS:
-        task = experiment.load()
+    exact = {}
+    for experiment in _experiments(lab.scale):
         outcomes = {
-            scheme: [_train(lab, experiment, task, scheme, seed) for seed in lab.seeds]
+            scheme: [_outcome(lab, experiment, run) for run in lab.runs[experiment, scheme]]
             for scheme in experiment.schemes
         }
+        exact[experiment] = {scheme: [one.exact for one in seeds] for scheme, seeds in outcomes.items()}
         summary.append(_sentence(experiment, outcomes))
         plots.append(_plot(experiment, outcomes))
         rows += _rows(experiment, outcomes)
     columns = ["task and sizes", "positions", "layers", "steps", "fit", "at training size", "at test size"]
     results = Table("Exact match, by seed", columns, rows)
+    summary.insert(0, claim(exact))
 
-    runs = [outcome.run for outcome in outcomes["coupled"]]
-    learned = {f"Learned, seed {run.seed}": run.model for run in runs if run.model}
+    task = experiment.load()
+    learned = {f"Learned, seed {one.run.seed}": one.model for one in outcomes["coupled"] if one.model}
     shown = {"Compiled": task.compile(layout="readable")} | dict(list(learned.items())[:1])
     sections: list[Exhibit] = [*plots, results, _pictures(task, shown, 4)]
     heads = {}
@@ -177,4 +264,14 @@ def run(lab: Lab) -> Findings:
     return Findings(summary, sections, {"heads": heads})
 
 
-STUDY = Study(title="Position coupling", source="Cho et al. 2024, arXiv:2405.20671", run=run)
+STUDY = Study(
+    title="Position coupling",
+    source="Cho et al. 2024, arXiv:2405.20671",
+    plan=plan,
+    run=run,
+    paper=PaperScale(
+        "Our blocks normalise only before each sublayer, where the paper's do so after it too. The initial "
+        "weights, and the adder's recipe for parity and the baselines, are our choices.",
+        seeds=8,
+    ),
+)

@@ -3,9 +3,10 @@
 import math
 from dataclasses import replace
 
-from rasp_anchor.files.catalogue import load_task
-from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, mean, seeded_runs, verdict
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.studies.anchors import SOURCE, accuracies, from_paper, paper_recipe, setup
+from rasp_anchor.studies.claims import mean, verdict
+from rasp_anchor.studies.plan import Plan, Scale, catalogue_task
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.recipe import RECIPES, Recipe
 
 PAPER = {200: 0.04, 300: 0.25, 400: 0.78, 500: 0.96, 600: 0.99, 800: 1.0}  # the best epoch; mean of 10 seeds
@@ -32,27 +33,38 @@ def describe(name: str, scores: Scores) -> str:
     return f"The {name} first averages {ENOUGH:.0%} with {needed:,} examples."
 
 
-def run(lab: Lab) -> Findings:
-    task = load_task("identity")
-    scores: dict[str, Scores] = {name: {} for name in NETWORKS}
-    for name, (recipe, tried_sizes) in NETWORKS.items():
-        for size in tried_sizes:
-            scores[name][size] = accuracies(seeded_runs(lab, task, replace(recipe, samples=size)))
+def plan(scale: Scale) -> Plan:
+    setups = {}
+    for name, (recipe, sizes) in NETWORKS.items():
+        for size in sizes:
+            is_published = scale.paper and recipe.network == "transformer"
+            chosen = paper_recipe(size) if is_published else replace(recipe, samples=size)
+            setups[name, size] = setup(scale, catalogue_task("identity"), chosen)
+    return setups
 
+
+def summary(scores: dict[str, Scores]) -> list[str]:
+    """`scores` are by network, the transformer first."""
     transformer, *baselines = map(examples_needed, scores.values())
+    claim = "a transformer generalises from fewer examples than an LSTM or an MLP"
+    return [
+        verdict(transformer < min(baselines), claim),
+        *(describe(name, row) for name, row in scores.items()),
+        "The paper's transformer needs 500. Its figures are the best epoch's; ours are the last step's.",
+    ]
+
+
+def run(lab: Lab) -> Findings:
+    scores: dict[str, Scores] = {name: {} for name in NETWORKS}
+    for (name, size), runs in lab.runs.items():
+        scores[name][size] = accuracies(runs)
+
     series = [Series(name, list(row), list(row.values())) for name, row in scores.items()]
     series.append(from_paper("transformer in the paper", PAPER))
     sizes = sorted({size for row in scores.values() for size in row})
     rows = [[size, *(row.get(size) for row in scores.values()), PAPER.get(size)] for size in sizes]
     return Findings(
-        summary=[
-            verdict(
-                transformer < min(baselines),
-                "a transformer generalises from fewer examples than an LSTM or an MLP",
-            ),
-            *(describe(name, row) for name, row in scores.items()),
-            "The paper's transformer needs 500. Its figures are the best epoch's; ours are the last step's.",
-        ],
+        summary=summary(scores),
         sections=[
             Plot("The identity task", "training examples", "test accuracy", series, log_x=True),
             Table("Test accuracy, by seed", ["examples", *scores, "paper"], rows),
@@ -60,4 +72,10 @@ def run(lab: Lab) -> Findings:
     )
 
 
-STUDY = Study(title="Accuracy against sample size: transformer, LSTM and MLP", source=SOURCE, run=run)
+STUDY = Study(
+    title="Accuracy against sample size: transformer, LSTM and MLP",
+    source=SOURCE,
+    plan=plan,
+    run=run,
+    paper=PaperScale("The two baselines are ours, at the laptop's scale.", seeds=10),
+)

@@ -19,52 +19,53 @@ from rasp_anchor.programs.permutations import is_odd
 from rasp_anchor.report.drawings import Picture
 from rasp_anchor.report.figures import saved
 from rasp_anchor.report.signatures import grids_figure, traits_figure
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
-from rasp_anchor.tasks.examples import PAD, Examples
+from rasp_anchor.studies.plan import Plan, Scale, Setup, catalogue_task
+from rasp_anchor.studies.pretraining import parity_problem, topic_problem
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.recipe import Recipe, find_recipe
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.data import TrainingData, training_data
 
 _ALGORITHMS = ("sequential", "parallel", "associative", "parity-associative")
 _PRETRAINING_STEPS = 1000
-_TOPICS, _CONCENTRATION = 4, 0.3
 _TEST_INPUTS = 1000
 _CHECKPOINTS = 10
-_SMALL = {"steps": 20, "layers": 1, "optimizer": "adamw", "curriculum": False}  # one quick JIT for all runs
-
-
-def parity_problem(products: TrainingData, _seed: int) -> TrainingData:
-    """The same inputs, labelled with the parity of each running product: 123 if even, and 132 if odd."""
-    spelled = np.array(
-        [products.outputs.index("132" if is_odd(state) else "123") for state in products.outputs]
-    )
-
-    def draw(rng: np.random.Generator, count: int, done: float) -> Examples:
-        batch = products.draw(rng, count, done)
-        return replace(batch, labels=spelled[batch.labels])
-
-    return replace(products, name="running parity", source=draw, tests={})
-
-
-def topic_problem(products: TrainingData, seed: int) -> TrainingData:
-    """The next token of documents that mix a few topics. Each seed has topics of its own."""
-    words, length = products.vocabulary.tokens, products.tests["test"].tokens.shape[1]
-    topics = np.random.default_rng(seed).dirichlet([_CONCENTRATION] * len(words), _TOPICS)
-
-    def draw(rng: np.random.Generator, count: int, _done: float) -> Examples:
-        chances = rng.dirichlet([_CONCENTRATION] * _TOPICS, count) @ topics
-        tokens = rng.multinomial(1, chances[:, None], (count, length)).argmax(axis=2)
-        next_tokens = np.pad(tokens[:, 1:], ((0, 0), (0, 1)), constant_values=PAD)
-        return Examples(products.vocabulary, words, tokens, next_tokens)
-
-    return replace(products, name="topic-model text", outputs=words, source=draw, tests={})
-
-
+_SMALL = {
+    "steps": 20,
+    "layers": 1,
+    "optimizer": "adamw",
+    "curriculum": False,
+    "growth": 0,
+}  # one quick JIT for all runs
+_SMALL_PAPER = {"width": 24, "mlp_width": 16, "batch": 8, "samples": 200}
+_SIGNIFICANCE = 0.05  # three seeds a side cannot go below it
+# The shape of GPT-2, for 20 epochs on a million sequences.
+PAPER_RECIPE = Recipe(
+    layers=12,
+    heads=12,
+    width=768,
+    mlp_width=3072,
+    activation="gelu",
+    norm_first=True,
+    biases=True,
+    embedding_scale=0.02,
+    weight_scale=0.02,
+    steps=20 * 1_000_000 // 256,
+    batch=256,
+    samples=1_000_000,
+    rate=5e-5,
+    warmup=0,
+    cooldown=1.0,
+    decay=0.0,
+    beta2=0.999,
+)
+_PAPER_LENGTH = 100
 _STARTS: Mapping[str, Callable[[TrainingData, int], TrainingData] | None] = {
     "from scratch": None,
     "after parity": parity_problem,
     "after topics": topic_problem,
 }
+_STEERS_TO = {"after parity": "parity-associative", "after topics": "associative"}  # in the paper
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,25 +78,70 @@ class _Learned:
     verdict_length: int  # the longest of those that the model masters
     distances: dict[str, float]  # of its signature there from each algorithm's, nearest first
 
+    @property
+    def masters(self) -> bool:
+        return self.signatures[self.verdict_length].accuracy >= ACCURACY_GATE
+
+    @property
+    def nearest(self) -> str:
+        return next(iter(self.distances))
+
 
 def cutoff(accuracy: Floats) -> int:
     """The most tokens up to which every position passes the accuracy gate."""
     return int(np.cumprod(accuracy >= ACCURACY_GATE).sum())
 
 
+def _lengths(scale: Scale) -> tuple[int, ...]:
+    """Those at which models are measured, longest first. On a laptop, that is the length of training."""
+    if scale.small:
+        return (4,)
+    return (32, 16, 8) if scale.paper else (16, 8)
+
+
+def _task(scale: Scale) -> Callable[[], Task]:
+    """Only rotary positions let a model read inputs longer than those that it was trained on."""
+    length = _PAPER_LENGTH if scale == Scale(paper=True) else _lengths(scale)[0]
+    return catalogue_task("s3-associative", length=length, max_len=length if scale.paper else 2 * length)
+
+
+def plan(scale: Scale) -> Plan:
+    recipe = PAPER_RECIPE if scale.paper else find_recipe(_task(scale)())
+    if scale.small:
+        recipe = recipe.changed(_SMALL | _SMALL_PAPER if scale.paper else _SMALL)
+    steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
+    first_recipe = replace(recipe, steps=min(recipe.steps, _PRETRAINING_STEPS), curriculum=False, growth=0)
+
+    def pretraining(start: str, seed: int) -> Setup:
+        return Setup(partial(_pretraining_data, scale, start, seed), first_recipe)
+
+    return {
+        start: Setup(_task(scale), recipe, steps, partial(pretraining, start) if problem else None)
+        for start, problem in _STARTS.items()
+    }
+
+
+def _pretraining_data(scale: Scale, start: str, seed: int) -> TrainingData:
+    problem = _STARTS[start]
+    assert problem
+    return problem(training_data(_task(scale)()), seed)
+
+
 def run(lab: Lab) -> Findings:
-    lengths = (4,) if lab.small else (16, 8)  # that of training comes first
-    task = load_task("s3-associative", length=lengths[0], max_len=2 * lengths[0])
-    recipe = find_recipe(task, **(_SMALL if lab.small else {}))
+    lengths = _lengths(lab.scale)
+    task = _task(lab.scale)()
     references = {length: _references(length) for length in lengths}
-    groups: dict[str, list[_Learned]] = {start: [] for start in _STARTS}
-    for seed in lab.seeds:
-        for start, group in groups.items():
-            if models := _train(lab, task, recipe, start, seed):
-                group.append(_measure(task, seed, models, references))
+    groups = {
+        start: [_measure(task, run.seed, run.checkpoints, references) for run in runs if run.model]
+        for start, runs in lab.runs.items()
+    }
+    nearest = {start: [one.nearest for one in group if one.masters] for start, group in groups.items()}
     full = references[lengths[0]]
     return Findings(
-        summary=[_sentence(start, group, lengths, len(lab.seeds)) for start, group in groups.items()],
+        summary=[
+            *(_sentence(start, group, lengths, len(lab.seeds)) for start, group in groups.items()),
+            *(steering_claim(start, nearest[start], nearest["from scratch"]) for start in _STEERS_TO),
+        ],
         sections=[*_tables(references, groups), *_pictures(lab, full, groups), *_plots(groups, lengths[0])],
         data={
             "compiled": {name: [asdict(references[n][name]) for n in lengths] for name in _ALGORITHMS},
@@ -110,18 +156,6 @@ def _references(length: int) -> dict[str, Signature]:
         name: signature(program.compile(), program, parity=is_odd, length=length)
         for name, program in programs.items()
     }
-
-
-def _train(lab: Lab, task: Task, recipe: Recipe, start: str, seed: int) -> dict[int, Model]:
-    """Models by step, or none if training diverged."""
-    pretrained = None
-    if make := _STARTS[start]:
-        first = replace(recipe, steps=min(recipe.steps, _PRETRAINING_STEPS), curriculum=False)
-        if (pretrained := lab.train(make(training_data(task), seed), first, seed).model) is None:
-            return {}
-    steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
-    trained = lab.train(task, recipe, seed, start=pretrained, checkpoints=steps)
-    return {} if trained.model is None else trained.checkpoints
 
 
 def _measure(
@@ -155,6 +189,21 @@ def _sentence(start: str, group: Sequence[_Learned], lengths: Sequence[int], see
     return (
         f"{start.capitalize()}, seeds of {seeds} that reach {ACCURACY_GATE:.0%}: {', '.join(reached)}. "
         f"Verdicts: {', '.join(f'{count} {name}' for name, count in counts.most_common())}."
+    )
+
+
+def steering_claim(start: str, steered: Sequence[str], from_scratch: Sequence[str]) -> str:
+    """The sequences hold the algorithm whose signature is nearest to each model's."""
+    from scipy.stats import fisher_exact
+
+    target = _STEERS_TO[start]
+    table = [[group.count(target), len(group) - group.count(target)] for group in (steered, from_scratch)]
+    chance = fisher_exact(table, alternative="greater").pvalue
+    finding = "That appears" if round(chance, 6) < _SIGNIFICANCE else "These seeds do not show that"
+    return (
+        f"The paper finds that training {start} steers a model to the {target} algorithm. {finding}: it has "
+        f"the nearest signature in {table[0][0]} of {len(steered)} accurate models, against {table[1][0]} of "
+        f"{len(from_scratch)} from scratch (p = {chance:.2f})."
     )
 
 
@@ -232,5 +281,10 @@ def _plots(groups: Mapping[str, Sequence[_Learned]], trained: int) -> list[Plot]
 STUDY = Study(
     title="State tracking: which algorithm is learned, and can pre-training steer it?",
     source="Li, Guo and Andreas 2025, arXiv:2503.02854",
+    plan=plan,
     run=run,
+    paper=PaperScale(
+        "The network has GPT-2's shape and starts from random weights. The optimiser's settings, the length "
+        "of pre-training and the lengths at which models are measured are our choices."
+    ),
 )

@@ -3,26 +3,22 @@
 import importlib
 import json
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.results import result_folder, same_command
-from rasp_anchor.language.origin import Expr
-from rasp_anchor.model.model import Model
 from rasp_anchor.report.exhibits import Exhibit, Exhibits
 from rasp_anchor.report.findings import Plot, Series, Table, over_training, picture
 from rasp_anchor.report.page import render
-from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.data import TrainingData
-from rasp_anchor.training.resume import load_snapshot
-from rasp_anchor.training.trainer import Run, Training
+from rasp_anchor.studies.estimate import Estimate, estimate
+from rasp_anchor.studies.lab import Lab
+from rasp_anchor.studies.plan import Plan, Scale
+from rasp_anchor.training.dispatch import Workers
 
-__all__ = ["Findings", "Lab", "Plot", "Series", "Study", "Table", "over_training", "reproduce", "studies"]
+__all__ = ["Findings", "Lab", "PaperScale", "Plot", "Series", "Study", "Table", "over_training", "reproduce"]
 
 _OUTPUTS = ("result.json", "report.html", "plot.png")
 
@@ -34,41 +30,12 @@ class Findings:
     data: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass
-class Lab:
-    """Where a study trains its networks."""
+@dataclass(frozen=True)
+class PaperScale:
+    """Says that a study's plan knows the published sizes."""
 
-    folder: Path
-    seeds: Sequence[int]
-    small: bool = False  # only check that the study runs
-    force: bool = False  # train a run again if its saved state is damaged
-    log: list[dict[str, Any]] = field(default_factory=list)  # of the runs so far
-
-    def train(
-        self,
-        task: Task | PromptTask | TrainingData,
-        recipe: Recipe | str | None,
-        seed: int,
-        *,
-        split: str | None = None,
-        checkpoints: Iterable[int] = (),
-        start: Model | None = None,
-        follow: Expr | None = None,
-    ) -> Run:
-        """`train`, with its state kept under a hash of its settings, so that no run is done twice."""
-        training = Training(task, recipe, seed, split, checkpoints, start, follow)
-        label = f"{len(self.log) + 1:3}  {training.data.name}, seed {seed}"
-        state = self.folder / "runs" / f"{training.key}.state"
-        if state.exists():
-            try:
-                load_snapshot(state, training.settings, "Add --force to train that run again")
-            except RaspAnchorError:
-                if not self.force:
-                    raise
-                state.unlink()
-        run = training.run(state, label)
-        self.log.append({**run.record(), "settings": training.settings})
-        return run
+    ours: str  # what in it is our choice, and not the paper's
+    seeds: int = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +43,8 @@ class Study:
     title: str
     source: str  # the paper
     run: Callable[[Lab], Findings]
+    plan: Callable[[Scale], Plan] | None = None  # trained before `run`, which finds it in `lab.runs`
+    paper: PaperScale | None = None
     seeds: int = 3
 
 
@@ -89,21 +58,55 @@ def studies() -> dict[str, Study]:
     return found
 
 
+def find_study(name: str, scale: Scale) -> Study:
+    known = studies()
+    if name not in known:
+        raise unknown("study", name, known)
+    if scale.paper and known[name].paper is None:
+        scalable = ", ".join(other for other, study in known.items() if study.paper)
+        raise RaspAnchorError(f"{name} has only one scale. Leave out --scale, or choose from: {scalable}.")
+    return known[name]
+
+
+def seed_count(study: Study, scale: Scale, asked: int | None) -> int:
+    if asked or scale.small:
+        return asked or 1
+    return study.paper.seeds if scale.paper and study.paper else study.seeds
+
+
+def estimate_study(name: str, scale: Scale, seeds: int | None, workers: Workers) -> Estimate:
+    study = find_study(name, scale)
+    if study.plan is None:
+        raise RaspAnchorError(f"{name} does not list its runs beforehand. Leave out --dry-run.")
+    return estimate(study.plan(scale), range(seed_count(study, scale, seeds)), workers)
+
+
 def reproduce(
-    name: str, folder: Path, *, seeds: int | None = None, small: bool = False, force: bool = False
+    name: str, folder: Path, scale: Scale, workers: Workers, *, seeds: int | None = None, force: bool = False
 ) -> tuple[Findings, dict[str, Any]]:
     """Run a study and write its files. Returns its findings, and what `result.json` holds."""
-    if name not in studies():
-        raise unknown("study", name, studies())
-    study = studies()[name]
-    count = seeds or (1 if small else study.seeds)
+    study = find_study(name, scale)
+    if study.plan is None and workers != Workers():
+        raise RaspAnchorError(
+            f"{name} runs in this process. Leave out --workers, --scheduler and --together."
+        )
+    if scale.small and not (workers.processes or workers.scheduler):  # a process takes longer than a run
+        workers = replace(workers, processes=1)
+    count = seed_count(study, scale, seeds)
     command = f"rasp-anchor reproduce {name} --seeds {count}"
-    if small:
+    if scale.paper:
+        command += " --scale paper"
+    if scale.small:
         command += " --small"
 
     with result_folder(folder, _OUTPUTS, force=force, is_repeat=same_command(command)) as claimed:
-        lab = Lab(folder, range(count), small, force)
+        lab = Lab(folder, range(count), scale, workers, force)
+        if study.plan:
+            lab.runs = lab.train_plan(study.plan(scale))
         findings = study.run(lab)
+        if scale.paper and study.paper:
+            note = f"The sizes are the paper's. {study.paper.ours}"
+            findings = replace(findings, summary=[*findings.summary, note])
         result = {"version": 1, "study": name, "title": study.title, "source": study.source}
         record = result | {"command": command} | _record(findings, lab)
         text = json.dumps(record, default=_as_list)
@@ -127,6 +130,7 @@ def _record(findings: Findings, lab: Lab) -> dict[str, Any]:
         summary.append(f"{diverged} of {len(lab.log)} runs diverged.")
     return {
         "small": lab.small,
+        "scale": "paper" if lab.scale.paper else "laptop",
         "seeds": list(lab.seeds),
         "seconds": round(sum(run["seconds"] for run in lab.log), 1),
         "summary": summary,

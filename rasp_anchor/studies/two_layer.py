@@ -1,7 +1,8 @@
 """Two attention layers with nothing else, and what their heads do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
 from rasp_anchor.model.recording import record
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
-from rasp_anchor.studies.anchors import SOURCE, accuracies, mean, seeded_runs, verdict
-from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
+from rasp_anchor.studies.anchors import SOURCE, accuracies, paper_recipe, setup
+from rasp_anchor.studies.claims import mean, verdict
+from rasp_anchor.studies.plan import Plan, Scale
+from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.trainer import Run
+from rasp_anchor.training.run import Run
 
 ANCHOR = 3
 BARE = Recipe(network="bare", bos=False, embedding_scale=0.3, steps=1500, decay=0.1, samples=30_000)
@@ -30,6 +33,7 @@ VARIANTS = {
     "one full layer, 1000": (replace(FULL, layers=1), [0.07, 0.13]),
 }
 SHARP = 0.5
+PAPER_WIDTH = 201  # of the bare model
 
 
 @dataclass(frozen=True)
@@ -88,26 +92,43 @@ def patterns(model: Model, task: Task, seed: int) -> HeatMaps:
     return HeatMaps(f"Attention of the bare model, seed {seed}", maps)
 
 
-def accuracy_sentence(means: Mapping[str, float]) -> str:
+@cache
+def _identity(causal: bool) -> Task:
+    return replace(load_task("identity", anchor=ANCHOR), causal=causal)
+
+
+def plan(scale: Scale) -> Plan:
+    setups = {}
+    for name, (recipe, _) in VARIANTS.items():
+        is_bare = recipe.network == "bare"
+        if scale.paper:
+            assert recipe.samples
+            bare = {"network": "bare", "width": PAPER_WIDTH, "head_width": None} if is_bare else {}
+            recipe = paper_recipe(recipe.samples).changed({"layers": recipe.layers, "heads": 1, **bare})
+        setups[name] = setup(scale, partial(_identity, causal=not is_bare), recipe)
+    return setups
+
+
+def summary(scores: Mapping[str, Sequence[float]], routes: Sequence[Route]) -> list[str]:
     """Networks are compared only on equally many examples."""
-    most, bare, two_full, one_full = (f"{means[name]:.0%}" for name in VARIANTS)
-    return (
-        f"With 30,000 examples they average {most}. With 1000, they average {bare}, two full layers "
-        f"{two_full}, and one full layer {one_full}."
-    )
+    most, bare, two_full, one_full = (mean(scores[name]) for name in VARIANTS)
+    like_paper = sum(found.is_the_papers for found in routes)
+    seeds = len(next(iter(scores.values())))
+    return [
+        verdict(most >= 0.95, "two bare attention layers can learn the identity task"),
+        f"With 30,000 examples they average {most:.0%}. With 1000, they average {bare:.0%}, two full layers "
+        f"{two_full:.0%}, and one full layer {one_full:.0%}.",
+        "In the paper, layer 0 shifts the key back onto the anchor, and layer 1 broadcasts it. "
+        f"{like_paper} of {seeds} seeds do so, with over half the weight at each step.",
+    ]
 
 
 def run(lab: Lab) -> Findings:
-    causal = load_task("identity", anchor=ANCHOR)
-    unmasked = replace(causal, causal=False)
-    runs = {}
-    for name, (recipe, _) in VARIANTS.items():
-        runs[name] = seeded_runs(lab, unmasked if recipe.network == "bare" else causal, recipe)
-
+    runs = lab.runs
+    unmasked = _identity(causal=False)
     with_most_examples = next(iter(runs.values()))
     models = {run.seed: as_model(run, unmasked) for run in with_most_examples if run.diverged is None}
     routes = {seed: route(model, unmasked) for seed, model in models.items()}
-    like_paper = sum(found.is_the_papers for found in routes.values())
     pictures = [patterns(models[seed], unmasked, seed) for seed in list(models)[:1]]
     scores = [accuracies(seeds) for seeds in runs.values()]
     papers = [paper for _, paper in VARIANTS.values()]
@@ -116,12 +137,7 @@ def run(lab: Lab) -> Findings:
         Series("paper (middle of its range)", list(runs), papers, paper=True),
     ]
     return Findings(
-        summary=[
-            verdict(mean(scores[0]) >= 0.95, "two bare attention layers can learn the identity task"),
-            accuracy_sentence({name: mean(seeds) for name, seeds in zip(runs, scores, strict=True)}),
-            "In the paper, layer 0 shifts the key back onto the anchor, and layer 1 broadcasts it. "
-            f"{like_paper} of {len(lab.seeds)} seeds do so, with over half the weight at each step.",
-        ],
+        summary=summary(dict(zip(runs, scores, strict=True)), list(routes.values())),
         sections=[
             Plot("What the identity task needs", "network", "test accuracy", series),
             *pictures,
@@ -139,4 +155,11 @@ def run(lab: Lab) -> Findings:
     )
 
 
-STUDY = Study(title="The simplified two-layer model", source=SOURCE, run=run, seeds=5)
+STUDY = Study(
+    title="The simplified two-layer model",
+    source=SOURCE,
+    plan=plan,
+    run=run,
+    paper=PaperScale("The bare model's output layer, and its schedule, are our choices.", seeds=5),
+    seeds=5,
+)

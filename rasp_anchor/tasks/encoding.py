@@ -42,6 +42,20 @@ def with_random_starts(examples: Examples, tables: tuple[int, ...], rng: np.rand
     return replace(examples, positions=examples.positions + starts[:, :, None])
 
 
+def with_even_starts(examples: Examples, tables: tuple[int, ...], rng: np.random.Generator) -> Examples:
+    """Like `with_random_starts`, but the rows at each end of a table are not neglected.
+
+    Only one uniform start in many reaches the first row, which every test uses. So an example may hang
+    over an end by up to half its span, and is then pushed back in.
+    """
+    assert examples.positions is not None
+    span = examples.positions.max(axis=2)
+    last_start = np.maximum(np.array(tables) - span - 1, 0)
+    overhang = (span + 1) // 2
+    starts = rng.integers(-overhang, last_start + overhang + 1).clip(0, last_start)
+    return replace(examples, positions=examples.positions + starts[:, :, None])
+
+
 def model_inputs(model: Model, examples: Examples) -> tuple[Ints, Ints | None]:
     """The ids [examples, BOS + length] and the position rows, if any, that `model`'s forward pass takes.
 

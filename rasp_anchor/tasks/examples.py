@@ -103,6 +103,16 @@ class Examples:
             outcomes=None if self.outcomes is None else codes[self.outcomes],
         )
 
+    def cut(self, length: int) -> "Examples":
+        """The first `length` positions of each example."""
+        return replace(
+            self,
+            tokens=self.tokens[:, :length],
+            labels=self.labels[:, :length],
+            positions=None if self.positions is None else self.positions[:, :, :length],
+            outcomes=None if self.outcomes is None else self.outcomes[:, :length],
+        )
+
     def widened(self, length: int) -> "Examples":
         """The same examples, padded to at least `length`."""
         return replace(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Protocol, get_args, get_origin
 
@@ -16,7 +16,12 @@ _MAY_BE_ZERO = {
     "final_rate",
     "embedding_scale",
     "gamma",
+    "first_rate",
+    "growth",
 }
+# Runs are stored under a hash of their settings. These came after the first release, and count only where
+# they are set, so that the runs which it stored are still found.
+ADDED_SETTINGS = ("shared_positions", "tied_layers", "even_starts", "growth", "first_rate", "cosine")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +54,20 @@ class Recipe:
         curriculum: With several scored positions, learn each input only up to its first mistake.
         rate: The peak learning rate.
         warmup: The steps over which the rate climbs to that.
-        cooldown: The share of the steps, at the end, over which the rate falls linearly.
+        cooldown: The share of the steps, at the end, over which the rate falls.
         final_rate: Where it falls to.
         decay: Weight decay.
         decay_norms: Whether the decay shrinks the norms' gains too.
         beta2: Adam's decay of the second moment.
         clip: The largest gradient norm.
+        shared_positions: A task's two kinds of position ID use one table.
+        tied_layers: All blocks have the same weights.
+        even_starts: For a prompt task, draw an example's first position ID anew at each use, and so that
+            the ends of the table are trained as often as its middle.
+        growth: The share of the steps, at the start, that use shorter inputs: a quarter of the training
+            size, and then half.
+        first_rate: Where the warm-up starts.
+        cosine: The rate falls along half a cosine, and not in a line.
     """
 
     network: Literal["transformer", "bare", "mlp", "lstm"] = "transformer"
@@ -91,6 +104,13 @@ class Recipe:
     beta2: float = 0.98
     clip: float = 1.0
 
+    shared_positions: bool = False
+    tied_layers: bool = False
+    even_starts: bool = False
+    growth: float = 0.0
+    first_rate: float = 0.0
+    cosine: bool = False
+
     def __post_init__(self) -> None:
         for field in fields(self):
             plain = _checked(field.name, field.type, getattr(self, field.name))
@@ -102,6 +122,10 @@ class Recipe:
         attends = self.network in ("transformer", "bare")
         if self.cooldown > 1:
             return "cooldown is a share of the steps, so it must be at most 1"
+        if self.growth >= 1:
+            return "growth is the share of the steps that use shorter inputs, so it must be below 1"
+        if self.tied_layers and self.network != "transformer":
+            return "tied_layers is for a transformer; leave it out for a baseline"
         if self.beta2 >= 1:
             return "beta2 must be below 1"
         if self.gamma is not None and self.weight_scale is not None:
@@ -126,6 +150,12 @@ class Recipe:
             if name not in names:
                 raise unknown("recipe setting", name, names)
         return replace(self, **settings)
+
+
+def stored_settings(recipe: Recipe) -> dict[str, Any]:
+    """The recipe as files record it."""
+    settings = asdict(recipe)
+    return {name: value for name, value in settings.items() if value or name not in ADDED_SETTINGS}
 
 
 def _checked(name: str, kind: Any, value: Any) -> Any:

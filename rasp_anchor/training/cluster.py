@@ -1,41 +1,39 @@
-"""Running a sweep's jobs on a Dask cluster.
+"""Running calls on a Dask cluster.
 
 A Dask worker lives long, keeps what it has imported, and cannot stop a task. So it trains nothing itself:
-it starts a fresh process for each job, which reads the task's files as they are now and can be stopped.
+it starts a fresh process for each call, which reads the task's files as they are now and can be stopped.
 """
 
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, import_extra
-from rasp_anchor.training.trainer import Run
-from rasp_anchor.training.workers import AGAIN, SHARING, Outcomes, Work
+from rasp_anchor.training.workers import AGAIN, SHARING, Call, Outcomes
 
 _CONNECT_SECONDS = 10
 _CHILD = "from rasp_anchor.training.workers import execute_piped; execute_piped()"
 
 
-def on_cluster(work: Work, address: str) -> Outcomes:
+def on_cluster(calls: Sequence[Call], address: str) -> Outcomes:
     distributed = import_extra("distributed", "cluster")
     with _connect(distributed, address) as client:
         if not client.nthreads():
             print(f"Waiting for a worker to join {address}.", file=sys.stderr)
         launch = _launcher()
-        jobs = {}
-        for job, state in work:
-            request = pickle.dumps((job, state))
-            jobs[client.submit(launch, _CHILD, request, SHARING, pure=False)] = job
-        for future in distributed.as_completed(jobs, loop=client.loop):
+        places = {}
+        for place, call in enumerate(calls):
+            places[client.submit(launch, _CHILD, pickle.dumps(call), SHARING, pure=False)] = place
+        for future in distributed.as_completed(places, loop=client.loop):
             try:
                 outcome = _outcome(**future.result())
             except distributed.KilledWorker:
                 outcome = RaspAnchorError("Every worker that took this run died. Check their memory.")
             except (CancelledError, OSError) as error:
                 raise RaspAnchorError(f"The cluster at {address} failed ({error}). {AGAIN}") from error
-            yield jobs.pop(future), outcome
+            yield places.pop(future), outcome
 
 
 def _connect(distributed: Any, address: str) -> Any:
@@ -61,7 +59,6 @@ def _launcher() -> Callable[..., dict[str, Any]]:
     def launch(code: str, request: bytes, defaults: dict[str, str]) -> dict[str, Any]:
         import contextlib
         import os
-        import pathlib
         import subprocess
         import sys
         import tempfile
@@ -72,17 +69,11 @@ def _launcher() -> Callable[..., dict[str, Any]]:
         key = worker.get_current_task()
 
         def is_wanted() -> bool:
-            """The scheduler cancels the tasks of a sweep that has stopped, or was killed."""
+            """The scheduler cancels the tasks of a command that has stopped, or was killed."""
             task = worker.state.tasks.get(key)
             return task is not None and task.state != "cancelled"
 
-        environment = {
-            "JAX_COMPILATION_CACHE_DIR": str(pathlib.Path(worker.local_directory, "jit")),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-            **defaults,
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        }
+        environment = {**defaults, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             command = [sys.executable, "-P", "-c", code]
             child = subprocess.Popen(
@@ -104,10 +95,9 @@ def _launcher() -> Callable[..., dict[str, Any]]:
     return launch
 
 
-def _outcome(worker: str, status: int, output: bytes, log: str) -> Run | RaspAnchorError:
+def _outcome(worker: str, status: int, output: bytes, log: str) -> Any:
     if status == 0:
-        outcome: Run | RaspAnchorError = pickle.loads(output)
-        return outcome
+        return pickle.loads(output)
     if status < 0:
         return RaspAnchorError(f"Its process on {worker} was killed, perhaps for lack of memory. {AGAIN}")
     last_line = log.strip().rpartition("\n")[2] or f"exit status {status}"

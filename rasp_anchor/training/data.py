@@ -1,6 +1,7 @@
 """`TrainingData`: what a network is trained and tested on, be it a task, a file or a caller's function."""
 
 import hashlib
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from rasp_anchor.files.datasets import load_data
 from rasp_anchor.language.values import Ints, Value, Vocabulary
 from rasp_anchor.tasks.encoding import counted, with_random_starts
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions
+from rasp_anchor.tasks.prompt_data import PromptData
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.scoring import AccuracyRule
@@ -36,6 +38,8 @@ class TrainingData:
     counted: bool = False  # the IDs only count tokens from a random start, so the model needs none
     tests: Mapping[str, Examples] = field(default_factory=dict)
     accuracy_rule: AccuracyRule = "scored positions"  # for the tests
+    smaller: Callable[[float], Draw] | None = None  # given a share of the training size; None cuts inputs
+    even_starts: bool = False  # the IDs start at 0, and are to be moved each time that an example is used
 
     def draw(self, rng: np.random.Generator, count: int, done: float) -> Examples:
         """Fresh examples, or the whole fixed set."""
@@ -47,6 +51,28 @@ class TrainingData:
         if fault := self._fault(examples, count):
             raise RaspAnchorError(f"In the training data of {self.name}, {fault}.")
         return examples
+
+    def shrunk(self, share: float) -> "TrainingData":
+        """The same task at this share of its training size."""
+        if share == 1:
+            return self
+        if self.smaller:
+            return replace(self, source=self.smaller(share))
+
+        def cut(examples: Examples) -> Examples:
+            prefixes = examples.cut(math.ceil(share * examples.tokens.shape[1]))
+            if not self.causal or not prefixes.scored.any():
+                raise RaspAnchorError(
+                    f"The recipe's growth starts with the first {share:.0%} of each input, which in "
+                    f"{self.name} cannot be answered alone. Set growth=0, or use a causal task that is "
+                    "scored at early positions."
+                )
+            return prefixes
+
+        source = self.source
+        if isinstance(source, Examples):
+            return replace(self, source=cut(source))
+        return replace(self, source=lambda rng, count, done: cut(source(rng, count, done)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -138,12 +164,30 @@ def with_room_to_generalise(data: TrainingData, task: PromptTask, recipe: Recipe
     tables: tuple[int, ...] = ()
     if recipe.learned_positions:
         tables = (largest.length,) if is_counted else largest.tables
+    if recipe.shared_positions:
+        tables = tuple(max(tables) for _ in tables)
+    prompts = PromptData(task)
 
-    def draw(rng: np.random.Generator, count: int, done: float) -> Examples:
-        assert not isinstance(data.source, Examples)
-        examples = data.source(rng, count, done)
-        if not tables:
-            return replace(examples, positions=None)
-        return with_random_starts(counted(examples) if is_counted else examples, tables, rng)
+    def up_to(share: float) -> Draw:
+        size = math.ceil(share * task.train_size)
+        longest = task.prompt_of_size(size).length
 
-    return replace(data, max_len=largest.length, position_ids=tables, counted=is_counted, source=draw)
+        def draw(rng: np.random.Generator, count: int, _done: float) -> Examples:
+            examples = prompts.draw_sizes(rng, count, 1, size).widened(longest)
+            if not tables:
+                return replace(examples, positions=None)
+            if is_counted:
+                examples = counted(examples)
+            return examples if recipe.even_starts else with_random_starts(examples, tables, rng)
+
+        return draw
+
+    return replace(
+        data,
+        max_len=largest.length,
+        position_ids=tables,
+        counted=is_counted,
+        source=up_to(1),
+        smaller=up_to,
+        even_starts=recipe.even_starts and bool(tables),
+    )

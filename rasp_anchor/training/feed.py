@@ -1,23 +1,26 @@
 """A run's batches, as the arrays that the jitted loop takes. They depend on the seed and the step alone."""
 
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.tasks.encoding import with_even_starts
 from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.data import TrainingData
 from rasp_anchor.training.following import FollowedProgram, InterchangeBatch
 
 CHUNK = 100  # steps whose data is drawn at once
+GROWTH_STAGES = (0.25, 0.5)  # shares of the training size, for equally many steps. Each costs a JIT
 
 # Each use of randomness has a stream of its own.
 _FRESH = 1
 _FIXED = 2
 _SHUFFLE = 3
 _INTERCHANGE = 7
+_STARTS = 8
 
 _WORTH_PICKING = 0.75  # if more of the positions than this share are scored, picking them saves nothing
 
@@ -30,6 +33,11 @@ class PackedBatch(NamedTuple):
     rows: Any  # [examples, scored], or None if they are the last `scored` positions
     targets: Any  # [examples, scored]; PAD in spare slots
     interchanges: InterchangeBatch | None = None  # if the network is to follow a program
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Batches of one recipe can be stacked if this is equal."""
+        return self.ids.shape, self.targets.shape, self.rows is None
 
 
 def pack(examples: Examples, bos: bool) -> PackedBatch:
@@ -64,6 +72,14 @@ def _rows_to_score(scored: Bools) -> Ints:
     return scored_first[:, : max(most, 1)]
 
 
+def size_share(recipe: Recipe, step: int) -> float:
+    """The share of the training size that the recipe's `growth` allows at a step."""
+    short_steps = recipe.growth * recipe.steps
+    if step >= short_steps:
+        return 1.0
+    return GROWTH_STAGES[int(len(GROWTH_STAGES) * step / short_steps)]
+
+
 class Feed:
     def __init__(
         self, data: TrainingData, recipe: Recipe, seed: int, followed: FollowedProgram | None = None
@@ -72,35 +88,39 @@ class Feed:
         self._recipe = recipe
         self._seed = seed
         self._followed = followed
+        self._training_set = lru_cache(maxsize=1)(self._draw_training_set)
 
     def chunk(self, number: int) -> PackedBatch:
         """The batches of `CHUNK` steps, along a new first axis."""
         count = CHUNK * self._recipe.batch
+        share = size_share(self._recipe, number * CHUNK)
         order: Ints
-        if self._fixed is None:
+        if self._recipe.samples is None and not isinstance(self._data.source, Examples):
             done = number * CHUNK / self._recipe.steps
-            examples = self._data.draw(self._rng(_FRESH, number), count, done)
+            examples = self._data.shrunk(share).draw(self._rng(_FRESH, number), count, done)
             packed = pack(examples, self._recipe.bos)
             order = np.arange(count)
         else:
-            examples, packed = self._fixed
+            examples, packed = self._training_set(share)
             order = self._epochs(len(examples), number * count, count)
         by_step = order.reshape(CHUNK, -1)
+
+        def in_steps(array: Any) -> Any:
+            return array.reshape(*by_step.shape, *array.shape[1:])
+
         arrays = [packed.ids, packed.positions, packed.rows, packed.targets]
         chunk = PackedBatch(*(None if array is None else array[by_step] for array in arrays))
+        if self._data.even_starts:
+            moved = with_even_starts(examples[order], self._data.position_ids, self._rng(_STARTS, number))
+            chunk = chunk._replace(positions=in_steps(pack(moved, self._recipe.bos).positions))
         if self._followed is None:
             return chunk
         drawn = self._followed.draw(examples[order], self._recipe.batch, self._rng(_INTERCHANGE, number))
-        in_steps = (array.reshape(*by_step.shape, *array.shape[1:]) for array in drawn)
-        return chunk._replace(interchanges=InterchangeBatch(*in_steps))
+        return chunk._replace(interchanges=InterchangeBatch(*map(in_steps, drawn)))
 
-    @cached_property
-    def _fixed(self) -> tuple[Examples, PackedBatch] | None:
-        """The whole training set, unless every step draws fresh examples."""
+    def _draw_training_set(self, share: float) -> tuple[Examples, PackedBatch]:
         count = self._recipe.samples
-        if count is None and not isinstance(self._data.source, Examples):
-            return None
-        examples = self._data.draw(self._rng(_FIXED, 0), count or 0, 1.0)[:count]
+        examples = self._data.shrunk(share).draw(self._rng(_FIXED, 0), count or 0, 1.0)[:count]
         return examples, pack(examples, self._recipe.bos)
 
     def _epochs(self, size: int, start: int, count: int) -> Ints:

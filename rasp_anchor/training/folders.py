@@ -12,7 +12,7 @@ from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.model.model import load
 from rasp_anchor.model.storage import to_json
 from rasp_anchor.training.resume import differences, load_snapshot
-from rasp_anchor.training.trainer import Run
+from rasp_anchor.training.run import Run
 
 RunRecord = dict[str, Any]  # what `result.json` holds
 

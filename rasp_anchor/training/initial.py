@@ -57,9 +57,12 @@ def _orthogonal(rows: Floats) -> Floats:
 
 
 def learning_rates(recipe: Recipe, steps: Floats) -> Array:
-    """A linear climb over `warmup` steps, and a linear fall over the last share `cooldown` of them."""
+    """A linear climb over `warmup` steps, and a fall over the last share `cooldown` of them."""
     climbed = np.minimum((steps + 1) / max(recipe.warmup, 1), 1)
     cooldown_steps = max(recipe.cooldown * recipe.steps, 1)
     still_to_fall = np.clip((recipe.steps - steps) / cooldown_steps, 0, 1)
-    rates = climbed * (recipe.final_rate + still_to_fall * (recipe.rate - recipe.final_rate))
+    if recipe.cosine:
+        still_to_fall = (1 - np.cos(np.pi * still_to_fall)) / 2
+    after_warmup = recipe.final_rate + still_to_fall * (recipe.rate - recipe.final_rate)
+    rates = climbed * after_warmup + (1 - climbed) * recipe.first_rate
     return np.asarray(rates, np.float32)

@@ -1,8 +1,9 @@
 """The jitted training loop. Callers need JAX only once they import this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,11 @@ from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.bundles import REST, Bundles
 from rasp_anchor.training.feed import CHUNK, PackedBatch
+from rasp_anchor.training.jit_cache import KeptJit
 from rasp_anchor.training.networks.config import NetworkConfig, config_of_recipe
 from rasp_anchor.training.networks.functional import HaikuNetwork
 from rasp_anchor.training.networks.layers import Wanted, at_wanted
+from rasp_anchor.training.ties import tied_weights
 
 State = tuple[dict[str, Any], list[Any]]  # the weights, and the optimiser's arrays
 
@@ -43,6 +46,8 @@ class _Traced:
     optimizer: str
     curriculum: bool
     decay_norms: bool
+    tied_layers: bool
+    shared_positions: bool
 
 
 class _Hyperparameters(NamedTuple):
@@ -58,7 +63,9 @@ class TrainingLoop:
         self._traced = traced
         self._network = HaikuNetwork(traced.network, traced.config)
         self.shapes = self._network.shapes
-        self._bundles = Bundles(self.shapes, stack_matrices=traced.optimizer == "muon")
+        self.ties = tied_weights(self.shapes, traced.tied_layers, traced.shared_positions)
+        trained = {name: shape for name, shape in self.shapes.items() if name not in self.ties}
+        self._bundles = Bundles(trained, stack_matrices=traced.optimizer == "muon")
         gains = {name: np.full(shape, name.endswith(".w"), np.float32) for name, shape in self.shapes.items()}
         self._is_gain = self._bundles.gather(gains)[REST]
 
@@ -66,38 +73,66 @@ class TrainingLoop:
         # its structure do not depend on the hyperparameters.
         first_state = self._optimiser(1.0, _Hyperparameters(decay=0.0, beta2=0.5, clip=1.0)).init
         self._structure: Any = jax.tree.structure(jax.eval_shape(first_state, self._bundles.gather(gains)))
-        self._start = jax.jit(lambda bundles: jax.tree.leaves(first_state(bundles)))
 
         options = COMPILER_OPTIONS.get(jax.default_backend(), {})
-        self._advance = jax.jit(self._steps, compiler_options=options)
-        self._predict = jax.jit(self._logits, compiler_options=options)
+        for_each_seed = jax.vmap(self._steps, in_axes=(0, 0, None, None, None, None))
+        self._start = KeptJit(lambda bundles: jax.tree.leaves(first_state(bundles)), f"start {traced}", {})
+        self._advance = KeptJit(self._steps, f"steps {traced}", options)
+        self._advance_together = KeptJit(for_each_seed, f"steps of several seeds {traced}", options)
+        self._predict = KeptJit(self._logits, f"logits {traced}", options)
 
     def start(self, weights: Mapping[str, Array]) -> State:
         moments = self._start(self._bundles.gather(weights))
-        return dict(weights), jax.device_get(moments)
+        return self._with_ties(weights), jax.device_get(moments)
 
     def advance(
-        self, state: State, chunk: PackedBatch, rates: Array, recipe: Recipe, first: int, stop: int
-    ) -> tuple[State, Array]:
-        """The state after a chunk's steps `first` to `stop`, and each of those steps' loss and accuracy."""
-        weights, moments = state
+        self,
+        states: Sequence[State],
+        chunks: Sequence[PackedBatch],
+        rates: Array,
+        recipe: Recipe,
+        first: int,
+        stop: int,
+    ) -> list[tuple[State, Array]]:
+        """For each seed, the state after its chunk's steps `first` to `stop`, and their loss and accuracy.
+
+        Several seeds are one vectorised program, so their chunks must have one shape.
+        """
         settings = _Hyperparameters(
             np.float32(recipe.decay), np.float32(recipe.beta2), np.float32(recipe.clip)
         )
-        after = self._advance((self._bundles.gather(weights), moments), chunk, rates, settings, first, stop)
-        (bundles, moments), history = jax.device_get(after)
-        weights = {name: array.copy() for name, array in self._bundles.scatter(bundles).items()}
-        return (weights, moments), history[first:stop]
+        shared = (rates, settings, first, stop)
+        seeds = [
+            ((self._bundles.gather(weights), moments), chunk)
+            for (weights, moments), chunk in zip(states, chunks, strict=True)
+        ]
+        if len(seeds) == 1:
+            results = [jax.device_get(self._advance(*seeds[0], *shared))]
+        else:
+            stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *seeds)
+            after = jax.device_get(self._advance_together(*stacked, *shared))
+            results = [jax.tree.map(itemgetter(place), after) for place in range(len(seeds))]
+
+        advanced = []
+        for (bundles, moments), history in results:
+            weights = self._with_ties(self._bundles.scatter(bundles))
+            copies = {name: array.copy() for name, array in weights.items()}
+            advanced.append(((copies, moments), history[first:stop]))
+        return advanced
 
     def predict(self, weights: Mapping[str, Array], batch: PackedBatch) -> Array:
         """The logits at the batch's `rows`."""
         return np.asarray(self._predict(dict(weights), batch))
+
+    def _with_ties(self, weights: Mapping[str, Any]) -> dict[str, Any]:
+        return {**weights, **{name: weights[original] for name, original in self.ties.items()}}
 
     def _logits(self, weights: dict[str, Any], batch: PackedBatch) -> jax.Array:
         return self._network(weights, batch.ids, batch.positions, _wanted(batch))
 
     def _loss(self, weights: dict[str, Any], batch: PackedBatch) -> tuple[jax.Array, jax.Array]:
         """The loss, and the accuracy at the scored positions."""
+        weights = self._with_ties(weights)
         if batch.interchanges is None:
             return self._cross_entropy(self._logits(weights, batch), batch.targets)
         sources, is_patched, patched_targets = batch.interchanges
@@ -183,6 +218,13 @@ _shared_loop = lru_cache(maxsize=16)(TrainingLoop)
 
 def loop_for(recipe: Recipe, architecture: Architecture, tokens: int, outputs: int) -> TrainingLoop:
     config = config_of_recipe(recipe, architecture, tokens, outputs)
-    return _shared_loop(
-        _Traced(recipe.network, config, recipe.optimizer, recipe.curriculum, recipe.decay_norms)
+    traced = _Traced(
+        network=recipe.network,
+        config=config,
+        optimizer=recipe.optimizer,
+        curriculum=recipe.curriculum,
+        decay_norms=recipe.decay_norms,
+        tied_layers=recipe.tied_layers,
+        shared_positions=recipe.shared_positions,
     )
+    return _shared_loop(traced)

@@ -14,6 +14,7 @@ from rasp_anchor.files.reading import read_text
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe, find_recipe, recipes_of
 from rasp_anchor.tasks.task import Task
+from rasp_anchor.training.cost import cost_of
 from rasp_anchor.training.trainer import Training
 
 _EXAMPLE = 'tasks = ["identity"]'
@@ -33,15 +34,13 @@ class Job:
     varied: dict[str, Any]  # the settings that the sweep gives several values
     settings: dict[str, Any]
     name: str  # of its folder; it ends with a hash of the settings
+    floats: int  # that its training holds at once, roughly
+
+    def task(self) -> Task | PromptTask:
+        return load_trainable(self.source, self.parameters)
 
     def training(self) -> Training:
-        training = Training(load_trainable(self.source, self.parameters), self.recipe, self.seed, self.split)
-        if training.settings != self.settings:
-            raise RaspAnchorError(
-                f"{self.source} is not what it was when the sweep was read. Leave its file alone during a "
-                "sweep, draw only from `rng`, and give every worker the same release."
-            )
-        return training
+        return Training(self.task(), self.recipe, self.seed, self.split)
 
 
 def load_trainable(name: str, parameters: Mapping[str, Any]) -> Task | PromptTask:
@@ -118,6 +117,7 @@ def _jobs(file: dict[str, Any], folder: Path) -> Iterator[Job]:
                     varied=varied,
                     settings=training.settings,
                     name=run_name(training, recipe_entry["name"]),
+                    floats=cost_of(training).floats,
                 )
 
 

@@ -2,72 +2,82 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.results import result_folder
+from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.files.rows import csv_text
-from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.training.cluster import on_cluster
+from rasp_anchor.tasks.recipe import ADDED_SETTINGS, Recipe
+from rasp_anchor.training.dispatch import Finished, Order, Workers, train_all
 from rasp_anchor.training.folders import STATE, RunRecord, run_folder, stored_record
 from rasp_anchor.training.plan import Job
 from rasp_anchor.training.progress import progress_bar
-from rasp_anchor.training.workers import Outcomes, on_this_machine
 
 TABLE = "results.csv"
 PLOTS = "plots.png"
+VERDICTS = "verdicts.csv"
 _RUNS = "runs"
 _COLUMNS = (
     *("task", "recipe", "seed", "status", "test_accuracy", "test_loss", "train_accuracy", "train_loss"),
     *("diverged_at", "parameters", "seconds", "folder"),
-    *(field.name for field in fields(Recipe)),
+    *(field.name for field in fields(Recipe) if field.name not in ADDED_SETTINGS),
 )
 
 
-def run_sweep(
-    jobs: Sequence[Job],
-    out: Path,
-    draw: Callable[[Sequence[RunRecord]], tuple[bytes, Mapping[str, bytes]]],
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    force: bool = False,
-    progress: str | None = None,
+@contextmanager
+def sweep_folder(jobs: Sequence[Job], out: Path, force: bool) -> Iterator[ResultFolder]:
+    """Lock the sweep's folder. It may hold an earlier sweep that this one only adds to."""
+    names = [TABLE, PLOTS, VERDICTS]
+    with result_folder(out, names, force=force, is_repeat=lambda _: _only_grows(out, jobs)) as folder:
+        yield folder
+
+
+def train_sweep(
+    jobs: Sequence[Job], folder: ResultFolder, workers: Workers, progress: str | None = None
 ) -> list[RunRecord]:
-    """Train what `out` does not hold yet, write the table and the plots, and return each job's result.
+    """Train what the folder does not hold yet, and return each job's result.
 
-    `draw` turns those results into one picture, and into figures and tables by path. Jobs with equal
-    settings have one name, and are trained once.
+    Jobs with equal settings have one name, and are trained once.
     """
-    with result_folder(
-        out, [TABLE, PLOTS], force=force, is_repeat=lambda _: _only_grows(out, jobs)
-    ) as folder:
-        distinct = {job.name: job for job in jobs}
-        earlier = _finished_runs(out, distinct, force)
-        work = [(job, _state_file(out, job)) for name, job in distinct.items() if name not in earlier]
-        outcomes = on_cluster(work, scheduler) if scheduler and work else on_this_machine(work, workers)
-        with closing(outcomes), progress_bar(progress, len(distinct)) as show:
-            records = _store(outcomes, out, earlier, force, lambda done: show(done, ""))
+    out = folder.path
+    distinct = {job.name: job for job in jobs}
+    earlier = _finished_runs(out, distinct, folder.force)
+    waiting = [job for name, job in distinct.items() if name not in earlier]
+    orders = [Order(job.training, job.settings, job.floats, _state_file(out, job)) for job in waiting]
 
-        results = [
-            {
-                "task": job.task_label,
-                "recipe": job.recipe_label,
-                "varied": job.varied,
-                **records[job.name],
-                "folder": str(out / _RUNS / job.name),
-                "reused": job.name in earlier,
-            }
-            for job in jobs
-        ]
-        rows = [_row(job, records[job.name]) for job in jobs]
-        picture, exhibits = draw(results)
-        folder.write({PLOTS: picture, TABLE: csv_text(_COLUMNS, rows)}, exhibits)
-    return results
+    records = dict(earlier)
+    with progress_bar(progress, len(distinct)) as show:
+
+        def store(place: int, finished: Finished) -> None:
+            job = waiting[place]
+            with run_folder(out / _RUNS / job.name, job.settings, folder.force) as own:
+                records[job.name] = own.store(finished.run, job.source, job.parameters)
+            show(len(records), "")
+
+        show(len(records), "")
+        train_all(orders, workers, store, [job.name for job in waiting])
+    return [
+        {
+            "task": job.task_label,
+            "recipe": job.recipe_label,
+            "varied": job.varied,
+            **records[job.name],
+            "folder": str(out / _RUNS / job.name),
+            "reused": job.name in earlier,
+        }
+        for job in jobs
+    ]
+
+
+def results_table(runs: Iterable[tuple[Job, RunRecord]]) -> str:
+    """The text of `results.csv`. A setting that the first release lacked has a column if a run sets it."""
+    rows = [_cells(job, record) for job, record in runs]
+    columns = [*_COLUMNS, *(name for name in ADDED_SETTINGS if any(row[name] for row in rows))]
+    return csv_text(columns, [["" if row[name] is None else row[name] for name in columns] for row in rows])
 
 
 def _finished_runs(out: Path, jobs: Mapping[str, Job], force: bool) -> dict[str, RunRecord]:
@@ -87,31 +97,9 @@ def _state_file(out: Path, job: Job) -> Path:
     return folder / STATE
 
 
-def _store(
-    outcomes: Outcomes, out: Path, earlier: Mapping[str, RunRecord], force: bool, show: Callable[[int], None]
-) -> dict[str, RunRecord]:
-    """Store each run as it finishes. A failure is raised only when the others are done."""
-    records = dict(earlier)
-    failures = []
-    show(len(records))
-    for job, outcome in outcomes:
-        try:
-            if isinstance(outcome, RaspAnchorError):
-                raise outcome
-            with run_folder(out / _RUNS / job.name, job.settings, force) as folder:
-                records[job.name] = folder.store(outcome, job.source, job.parameters)
-        except RaspAnchorError as error:
-            failures.append(f"{job.name}: {error}")
-        show(len(records))
-    if failures:
-        total = len(records) + len(failures)
-        raise RaspAnchorError(f"{len(failures)} of {total} runs failed; the others are kept. {failures[0]}")
-    return records
-
-
-def _row(job: Job, record: RunRecord) -> list[Any]:
+def _cells(job: Job, record: RunRecord) -> dict[str, Any]:
     end = record["curve"][-1] if record["diverged_at"] is None else {}
-    cells = {
+    return {
         **record,
         **asdict(job.recipe),
         "task": job.task_label,
@@ -121,7 +109,6 @@ def _row(job: Job, record: RunRecord) -> list[Any]:
         "train_loss": end.get("loss"),
         "test_loss": record["scores"].get("test", {}).get("loss"),
     }
-    return ["" if cells[column] is None else cells[column] for column in _COLUMNS]
 
 
 def _only_grows(out: Path, jobs: Sequence[Job]) -> bool:
@@ -131,12 +118,12 @@ def _only_grows(out: Path, jobs: Sequence[Job]) -> bool:
         return False
     if not table.exists():
         return True
-    rows = []
+    stored = []
     for job in jobs:
         if record := stored_record(out / _RUNS / job.name, job.settings):
-            rows.append(_row(job, record))
+            stored.append((job, record))
     try:
-        loses_nothing = _findings(table.read_text("utf-8")) <= _findings(csv_text(_COLUMNS, rows))
+        loses_nothing = _findings(table.read_text("utf-8")) <= _findings(results_table(stored))
     except (OSError, ValueError, csv.Error):
         loses_nothing = False
     if not loses_nothing:
@@ -147,7 +134,12 @@ def _only_grows(out: Path, jobs: Sequence[Job]) -> bool:
     return True
 
 
-def _findings(table: str) -> set[tuple[str, ...]]:
-    """A table's lines without the seconds, which change when a damaged run is trained again."""
-    seconds = _COLUMNS.index("seconds")
-    return {(*row[:seconds], *row[seconds + 1 :]) for row in csv.reader(io.StringIO(table))}
+def _findings(table: str) -> set[frozenset[tuple[str, str]]]:
+    """A table's lines without the seconds, which change when a damaged run is trained again.
+
+    An added setting counts only where it is set, since its column comes and goes.
+    """
+    unset = {(name, str(getattr(Recipe(), name))) for name in ADDED_SETTINGS}
+    header, *rows = csv.reader(io.StringIO(table))
+    lines = (set(zip(header, row, strict=True)) - unset for row in rows)
+    return {frozenset(cell for cell in line if cell[0] != "seconds") for line in lines}

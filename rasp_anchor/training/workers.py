@@ -1,4 +1,4 @@
-"""Running a sweep's jobs in processes that save their state and leave when the sweep stops."""
+"""Running calls in processes that save their state and leave when the command stops."""
 
 import _thread
 import multiprocessing
@@ -12,35 +12,32 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.training.plan import Job
-from rasp_anchor.training.trainer import Run
 
-Work = Sequence[tuple[Job, Path]]  # each job, and the file for its state
-Outcomes = Generator[tuple[Job, Run | RaspAnchorError], None, None]  # in the order of finishing
+Call = Callable[[], Any]  # one that pickles, such as a `partial` of a module's function
+# The place of each call in the list, and what it returned or its RaspAnchorError, in the order of finishing.
+Outcomes = Generator[tuple[int, Any], None, None]
 
-AGAIN = "Run the sweep again; it goes on where it stopped."
+AGAIN = "Run the command again; it goes on where it stopped."
 # For processes that share a machine. Otherwise each would take every core for NumPy, and 75% of a GPU's
 # memory. A user's own setting wins.
 SHARING = {"OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
-def execute(job: Job, state: Path) -> Run | RaspAnchorError:
-    """Errors are returned, so that other runs go on. A worker that cannot see the folder keeps no state."""
+def execute(call: Call) -> Any:
+    """Errors are returned, so that other calls go on."""
     try:
-        return job.training().run(resume=state if state.parent.is_dir() else None)
+        return call()
     except RaspAnchorError as error:
         return error
 
 
-def on_this_machine(work: Work, workers: int | None) -> Outcomes:
-    workers = min(workers or _cores(), len(work))
+def on_this_machine(calls: Sequence[Call], workers: int) -> Outcomes:
+    workers = min(workers, len(calls))
     if workers <= 1:
-        for job, state in work:
-            yield job, execute(job, state)
+        yield from enumerate(map(execute, calls))
         return
     for name, value in SHARING.items():
         os.environ.setdefault(name, value)  # children inherit it
@@ -48,9 +45,9 @@ def on_this_machine(work: Work, workers: int | None) -> Outcomes:
     lifeline, our_end = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(workers, context, initializer=_follow_pipe, initargs=(lifeline,))
     try:
-        jobs = {pool.submit(_execute_in_child, job, state): job for job, state in work}
-        for future in as_completed(jobs):
-            yield jobs.pop(future), future.result()
+        places = {pool.submit(_execute_in_child, call): place for place, call in enumerate(calls)}
+        for future in as_completed(places):
+            yield places.pop(future), future.result()
         pool.shutdown()
     except BrokenProcessPool as error:
         raise RaspAnchorError(f"A worker was killed, perhaps for lack of memory. {AGAIN}") from error
@@ -60,23 +57,23 @@ def on_this_machine(work: Work, workers: int | None) -> Outcomes:
 
 
 def execute_piped() -> None:
-    """The whole life of a process that a cluster's worker starts for one job.
+    """The whole life of a process that a cluster's worker starts for one call.
 
-    The job comes pickled on standard input, and its outcome goes pickled to standard output. If standard
+    The call comes pickled on standard input, and its outcome goes pickled to standard output. If standard
     input closes first, the process saves its run and leaves.
     """
     # Whatever a task or a library prints must stay out of the outcome.
     outcome_file = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    job, state = pickle.load(sys.stdin.buffer)
+    call = pickle.load(sys.stdin.buffer)
     lifeline = sys.stdin.fileno()
     _leave_after(lambda: os.read(lifeline, 1))
-    outcome = _execute_in_child(job, state)
+    outcome = _execute_in_child(call)
     with outcome_file:
         pickle.dump(outcome, outcome_file)
 
 
-def _cores() -> int:
+def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -108,8 +105,8 @@ def _leave_after(wait: Callable[[], Any]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _execute_in_child(job: Job, state: Path) -> Run | RaspAnchorError:
+def _execute_in_child(call: Call) -> Any:
     try:
-        return execute(job, state)
+        return execute(call)
     except SystemExit:
-        os._exit(1)  # a pool would catch it and hand out the next job
+        os._exit(1)  # a pool would catch it and hand out the next call

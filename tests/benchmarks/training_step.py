@@ -61,7 +61,7 @@ def measure():
     began = time.process_time()
     loop = loop_for(recipe, training.architecture, len(problem.vocabulary), len(problem.outputs))
     state = loop.start(initial_weights(loop.shapes, recipe, seed=0))
-    loop.advance(state, chunks[0], rates[0], recipe, 0, 1)
+    loop.advance([state], chunks[:1], rates[0], recipe, 0, 1)
     jit = time.process_time() - began
 
     torch.manual_seed(0)
@@ -74,7 +74,7 @@ def measure():
     for chunk, chunk_rates in zip(chunks, rates, strict=True):
         batches = torch.tensor(chunk.ids).long(), torch.tensor(chunk.targets[..., 0]).long()
         began = time.process_time()
-        state, history = loop.advance(state, chunk, chunk_rates, recipe, 0, CHUNK)
+        [(state, history)] = loop.advance([state], [chunk], chunk_rates, recipe, 0, CHUNK)
         halfway = time.process_time()
         for ids, targets, rate in zip(*batches, chunk_rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate

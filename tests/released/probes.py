@@ -283,12 +283,31 @@ def training():
 def run_names():
     """A run's folder is named by a hash of its settings and data, so that stored runs are found again."""
     prompt = "parameters = { train_size = 2, test_size = 3, max_size = 3 }"
-    Path("kinds.toml").write_text(
-        'tasks = ["statistical-output", "s3-parallel", "random-distance", '
-        f'{{ name = "addition", {prompt} }}, {{ name = "minesweeper", {prompt} }}]\n'
-        "[set]\ncoupled_positions = [true, false]\n"
-    )
-    return {"runs": [run["name"] for run in command("sweep", "kinds.toml", "--dry-run")["runs"]]}
+    # Where a task's default recipe has changed since, that of the release is spelled out.
+    gated = {"activation": "geglu", "norm": "rms", "norm_first": True, "optimizer": "muon", "batch": 32}
+    coupled = gated | {"heads": 4, "orthogonal_embeddings": True, "warmup": 100, "decay": 0.0}
+    adder = {"layers": 1, "width": 64, "head_width": 48, "mlp_width": 128, "steps": 4000, "samples": 30_000}
+    sweeper = {"layers": 3, "width": 48, "steps": 2000, "samples": 10_000, "rate": 5e-3}
+    tracker = {"layers": 6, "heads": 4, "width": 64, "learned_positions": False, "rotary": True}
+    tracker |= {"embedding_scale": 0.05, "weight_scale": 0.036, "steps": 5000, "rate": 3e-3, "cooldown": 0.6}
+    tracker |= {"decay": 0.3, "decay_norms": False, "curriculum": True}
+    tasks = {
+        '"statistical-output"': None,
+        '"s3-parallel"': ("curriculum", gated | tracker),
+        '"random-distance"': None,
+        f'{{ name = "addition", {prompt} }}': ("coupled", coupled | adder | {"rate": 3e-3, "cooldown": 0.5}),
+        f'{{ name = "minesweeper", {prompt} }}': ("coupled", coupled | sweeper),
+    }
+    runs = []
+    for task, recipe in tasks.items():
+        lines = [f"tasks = [{task}]"]
+        if recipe:
+            label, settings = recipe
+            listed = ", ".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
+            lines.append(f'recipes = [{{ name = "{label}", base = "standard", {listed} }}]')
+        Path("kinds.toml").write_text("\n".join([*lines, "[set]", "coupled_positions = [true, false]"]))
+        runs += command("sweep", "kinds.toml", "--dry-run")["runs"]
+    return {"runs": [run["name"] for run in runs]}
 
 
 @probe

@@ -10,7 +10,8 @@ import rasp_anchor as ra
 from rasp_anchor.programs.permutations import is_odd
 from rasp_anchor.report.figures import saved
 from rasp_anchor.report.signatures import fragment, traits_figure
-from rasp_anchor.studies.state_tracking import cutoff, parity_problem, topic_problem
+from rasp_anchor.studies.pretraining import parity_problem, topic_problem
+from rasp_anchor.studies.state_tracking import cutoff
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.training.data import training_data
 

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 import rasp_anchor as ra
@@ -19,10 +17,3 @@ def tiny(tiny_settings):
 def tiny_settings():
     """Nearly every test trains this one shape, so that they share a JIT."""
     return {"layers": 1, "width": 8, "mlp_width": 0, "norm": "none", "batch": 16, "steps": 130, "warmup": 10}
-
-
-@pytest.fixture(scope="session")
-def child_environment(tmp_path_factory):
-    """For processes that a test starts. They share a JIT on disk."""
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("jit"))}
-    return os.environ | cache | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import rasp_anchor as ra
+from rasp_anchor.analysis import run_verdicts
 from rasp_anchor.files.results import result_folder
 
 # A task that says which process is training on it, and holds that process there while a file `gate` exists.
@@ -36,16 +38,16 @@ RASP_ANCHOR = [sys.executable, "-c", "from rasp_anchor.cli import main; main()"]
 
 @pytest.fixture
 def plan(tiny_settings, cli):
-    def write(top='tasks = ["identity"]\nseeds = 2', **changes):
+    def write(top='tasks = ["identity"]\nseeds = 2', verdicts=False, **changes):
         lines = [f"{name} = {json.dumps(value)}" for name, value in (tiny_settings | changes).items()]
         Path("plan.toml").write_text("\n".join([top, "[set]", *lines]))
-        return ["sweep", "plan.toml", "--json"]
+        return ["sweep", "plan.toml", "--json", *([] if verdicts else ["--no-verdicts"])]
 
     return write
 
 
-def table(folder="sweeps/plan"):
-    return list(csv.DictReader(Path(folder, "results.csv").read_text().splitlines()))
+def table(name="results.csv"):
+    return list(csv.DictReader(Path("sweeps/plan", name).read_text().splitlines()))
 
 
 def test_a_sweep_runs_every_combination_and_reports_divergence(cli, plan):
@@ -59,6 +61,62 @@ def test_a_sweep_runs_every_combination_and_reports_divergence(cli, plan):
     ]
     assert done.status == 0 and float(table()[0]["test_accuracy"]) == done.json["runs"][0]["test_accuracy"]
     assert Path(done.json["plots"]).read_bytes().startswith(b"\x89PNG")
+
+
+def test_each_run_gets_a_verdict_and_on_request_its_program(cli, monkeypatch):
+    Path("plan.toml").write_text(
+        'tasks = "identity"\nrecipes = ["standard", {name = "a", rate = 1e12}, {name = "b", steps = 1}]'
+    )
+    command = ["sweep", "plan.toml", "--workers", 1]
+    runs = cli(*command, "--json").json["runs"]
+    [alone] = ra.compare("identity", ra.load(Path(runs[0]["folder"], "model.safetensors"))).runs
+    assert [run["verdict"] for run in runs] == [alone.verdict, "not-learned", "not-learned"]
+    assert runs[0]["reason"] == alone.reason and runs[0]["program"] is None
+    assert [row["verdict"] for row in table("verdicts.csv")] == [run["verdict"] for run in runs]
+
+    assert "ra.shift(rasp.tokens == 3)" in cli(*command, "--discover").out
+    assert [row["program_explains"] for row in table("verdicts.csv")] == ["True", "", ""]
+    found = ra.load_program(str(Path(runs[0]["folder"], "program.py")))
+    assert found.compile().run([43, 33, 13, 3, 20, 89, 44, 24, 56])[-1] == 20
+
+    monkeypatch.setattr(run_verdicts, "judge", None)  # the verdicts are kept
+    assert cli(*command, "--discover", "--json").json["runs"][0]["program_explains"]
+    assert cli(*command, "--no-verdicts").status == 0 and not Path("sweeps/plan/verdicts.csv").exists()
+
+
+def test_a_kept_verdict_is_not_used_for_other_programs_or_when_damaged(cli, plan):
+    def stamp(rivals):
+        Path("mine.py").write_text(
+            "import dataclasses, rasp_anchor as ra\nbase = ra.load_program('identity')\n"
+            f"task = dataclasses.replace(base, rivals={{name: base.rivals[name] for name in {rivals}}})"
+        )
+        [run] = cli(*plan('tasks = ["mine.py:task"]', verdicts=True), "--workers", 1).json["runs"]
+        return json.loads(Path(run["folder"], "verdict.json").read_text())["stamp"]
+
+    first = stamp([])
+    assert stamp(["prefix"]) != first
+    next(Path("sweeps/plan/runs").glob("*/verdict.json")).write_text('{"stamp": ')
+    assert stamp([]) == first
+
+
+@pytest.mark.filterwarnings("always::rasp_anchor.errors.RaspAnchorWarning")
+def test_a_task_that_cannot_be_judged_is_still_trained(cli, plan):
+    Path("mine.py").write_text(
+        "import dataclasses, rasp_anchor as ra\nbase = ra.load_program('identity')\n"
+        "task = dataclasses.replace(base, rivals={'identity': base.expr})"
+    )
+    done = cli(*plan('tasks = ["mine.py:task"]', verdicts=True), "--workers", 1)
+    [run] = done.json["runs"]
+    assert (run["status"], run["verdict"]) == ("finished", None)
+    assert "1 of 1 runs have no verdict. The task and one of its rivals" in done.err
+
+
+def test_seeds_may_be_trained_together_and_added_settings_get_a_column(cli, plan):
+    runs = cli(*plan('tasks = "identity"\nseeds = 3'), "--workers", 1, "--together", 3).json["runs"]
+    assert [run["seed"] for run in runs] == [0, 1, 2] and len(set(models("sweeps/plan").values())) == 3
+    assert "cosine" not in table()[0]
+    assert cli(*plan('tasks = "identity"\nseeds = 3', cosine=[False, True]), "--workers", 1).status == 0
+    assert [row["cosine"] for row in table()] == ["False"] * 3 + ["True"] * 3
 
 
 def test_a_sweep_in_which_every_run_diverges_still_reports(cli, plan):
@@ -172,11 +230,11 @@ def gated(cli, plan):
 
 
 @pytest.fixture
-def start(child_environment):
+def start():
     @contextmanager
     def process(command, environment):
         with subprocess.Popen(
-            command, env=child_environment | environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            command, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         ) as child:
             try:
                 yield child
@@ -262,6 +320,16 @@ def test_dask_workers_save_and_stop_with_the_sweep(gated, start, cluster, stop):
     assert b"Traceback" not in sweep.communicate(timeout=120)[1]
     wait_for(lambda: has_ended(trainer))  # the gate is still shut
     assert len(list(Path("sweeps").glob("plan/runs/*/state"))) == 1
+
+
+@pytest.mark.integration
+def test_a_study_at_the_paper_s_scale_runs_on_a_cluster(cli, cluster):
+    address, start_worker = cluster
+    start_worker()
+    command = ["reproduce", "frequency", "--scale", "paper", "--small", "--json"]
+    there = cli(*command, "--scheduler", address, "--out", "there")
+    assert "Estimated cost: 2 runs" in there.err
+    assert there.json["plots"] == cli(*command, "--out", "here").json["plots"]
 
 
 @pytest.mark.integration

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from functools import lru_cache
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -22,7 +22,7 @@ from rasp_anchor.files.datasets import load_data
 from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.recipe import recipes_of
+from rasp_anchor.tasks.recipe import recipes_of, stored_settings
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.plan import load_trainable
 
@@ -113,7 +113,7 @@ def compare(
         example=experiment.watched[:1].inputs()[0],
         answer=label_of(experiment, on_watched.answers[experiment.example_target][0]),
         thresholds=limits,
-        recipes={name: asdict(recipe) for name, recipe in chosen.items()},
+        recipes={name: stored_settings(recipe) for name, recipe in chosen.items()},
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
@@ -172,7 +172,7 @@ def _models(models: Model | Mapping[str, Model]) -> Mapping[str, Model]:
 def _given(experiment: Experiment, name: str, model: Model, thresholds: Thresholds) -> Judgement:
     task = experiment.data.task
     known = recipes_of(task).items() if isinstance(task, Task | PromptTask) else ()
-    recipe = next((label for label, own in known if asdict(own) == model.info.get("recipe")), None)
+    recipe = next((label for label, own in known if stored_settings(own) == model.info.get("recipe")), None)
     warn_if_start_token_is_missing(model, experiment.samples.choosing.inputs())
     return replace(
         judge(experiment, model, thresholds), model=name, recipe=recipe, seed=model.info.get("seed")

@@ -45,14 +45,9 @@ class Experiment:
         self._is_widened = False
         self._known_labels = len(self.labels.values)
 
-        rivals = getattr(data.task, "rivals", {})
-        if self.name in rivals:
-            raise RaspAnchorError(
-                f"The task and one of its rivals are both called {self.name!r}. Rename one."
-            )
         self.hypotheses = [
-            Hypothesis(name, _with_expr(data.task, expr), self.labels, self.samples.fitting)
-            for name, expr in {self.name: data.task.expr, **rivals}.items()
+            Hypothesis(name, program, self.labels, self.samples.fitting)
+            for name, program in programs_of(data.task).items()
         ]
         rng = np.random.default_rng([seed, 1])
         self.pairs = edited_pairs(self.samples.fitting, rng, self._pairs_of(given) if given else None)
@@ -134,6 +129,15 @@ class Experiment:
     def _pairs_of(self, given: InputPairs) -> Pairs:
         bases, sources = bases_and_sources(given)
         return Pairs.given(self.data.label(bases).renumbered(self.labels), sources)
+
+
+def programs_of(task: Program) -> dict[str, Program]:
+    """The task's own program and then its rivals, by name."""
+    name = task.name or "program"
+    rivals = getattr(task, "rivals", {})
+    if name in rivals:
+        raise RaspAnchorError(f"The task and one of its rivals are both called {name!r}. Rename one.")
+    return {label: _with_expr(task, expr) for label, expr in {name: task.expr, **rivals}.items()}
 
 
 def _with_expr(task: Program, expr: Expr) -> Program:

@@ -37,7 +37,7 @@ class Hypothesis:
     def __init__(self, name: str, program: Program, labels: Labels, sample: Examples) -> None:
         self.name = name
         self.program = program
-        self.compiled = _compiled(program)
+        self.compiled = compiled_for_judging(program)
         assert self.compiled.circuit
         self.variables = variables_of(program.expr, self.compiled.circuit)
         self.output = self.variables[-1]
@@ -257,7 +257,7 @@ def restricted(examples: Examples, labels: Ints, at: Bools) -> Examples:
     return replace(examples, labels=np.where(at, labels, PAD), outcomes=None, chances=(1.0,))
 
 
-def _compiled(program: Program) -> Model:
+def compiled_for_judging(program: Program) -> Model:
     """It names the program's heads. The compact layout does so too, if the readable one is too large."""
     try:
         return program.compile(layout="readable")

@@ -196,25 +196,34 @@ _MEASURES = {
 }
 
 
-def run(lab: Lab) -> Findings:
-    attempts = [attempt for part in _PARTS for attempt in part(lab)]
+def _by_group(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
     by_group = defaultdict(list)
-    by_task = defaultdict(list)
     for attempt in attempts:
         by_group[attempt.group].append(attempt)
-        by_task[attempt.group, attempt.task].append(attempt)
+    return by_group
 
-    summary = [
+
+def summary(attempts: Sequence[Attempt]) -> list[str]:
+    return [
         f"{group}: {sum(each.success for each in own)} of {len(own)} {_MEASURES[group]}. "
         f"The slowest took {max(each.seconds for each in own):.0f} CPU seconds."
-        for group, own in by_group.items()
+        for group, own in _by_group(attempts).items()
     ]
+
+
+def run(lab: Lab) -> Findings:
+    attempts = [attempt for part in _PARTS for attempt in part(lab)]
+    by_group = _by_group(attempts)
+    by_task = defaultdict(list)
+    for attempt in attempts:
+        by_task[attempt.group, attempt.task].append(attempt)
+
     rows = [[*key, len(own), *_totals(own)] for key, own in by_task.items()]
     columns = ["target", "task", "models", "successes", "explained", "lowest agreement", "most CPU seconds"]
     shares = [[float(np.mean([each.success for each in own]))] for own in by_group.values()]
     plot = Plot("Successes", "target", "share of models", [Series("decompile", list(by_group), shares)])
     return Findings(
-        summary, [Table("By task", columns, rows), plot], {"attempts": list(map(asdict, attempts))}
+        summary(attempts), [Table("By task", columns, rows), plot], {"attempts": list(map(asdict, attempts))}
     )
 
 
