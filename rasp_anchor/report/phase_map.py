@@ -44,7 +44,7 @@ def phase_figure(panels: Sequence[Panel], outcomes: Sequence[str]) -> Any:
     from matplotlib.patches import Patch
 
     styles = dict(zip(outcomes, _STYLES, strict=True))
-    figure = Figure((9.6, 3.9), dpi=130, layout="constrained")
+    figure = Figure((12.4, 3.7), dpi=120, layout="constrained")
     widths = [len(panel.columns) for panel in panels]
     [row_of_axes] = figure.subplots(1, len(panels), width_ratios=widths, squeeze=False)
     for axes, panel in zip(row_of_axes, panels, strict=True):
@@ -70,7 +70,7 @@ def _draw_panel(axes: Any, panel: Panel, styles: Mapping[str, tuple[str, str | N
             if count:
                 axes.barh(row, width, _CELL_HEIGHT, left, color=fill, hatch=hatch, edgecolor="#aab1bb", lw=0)
             if count / len(seeds) >= _LEAST_LABELLED:
-                axes.text(left + width / 2, row, count, ha="center", va="center", color=ink, fontsize=8.5)
+                axes.text(left + width / 2, row, count, ha="center", va="center", color=ink, fontsize=8)
             left += width
     axes.set_xticks(range(len(panel.columns)), [f"{value:g}" for value in panel.columns])
     axes.set_yticks(range(len(panel.rows)), [f"{value:g}" for value in panel.rows])

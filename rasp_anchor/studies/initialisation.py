@@ -1,7 +1,7 @@
 """The initial scale decides how a withheld pair is answered. Both answers come from compiled programs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -12,6 +12,7 @@ from rasp_anchor.model.model import Model
 from rasp_anchor.studies.anchors import accuracies, setup, with_seen_test
 from rasp_anchor.studies.claims import verdict
 from rasp_anchor.studies.plan import Plan, Scale, catalogue_task
+from rasp_anchor.studies.solutions_inside import differences, inside_table, look_inside
 from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.recipe import Recipe
@@ -19,7 +20,7 @@ from rasp_anchor.tasks.recipe import Recipe
 GAMMAS = (0.2, 0.5, 0.8)
 EXCEPTION = (3, 4, -6)  # the offsets of 3 and 4 add up to -10; symmetry predicts -6 for (4,3) too
 KEYS = (20, 51)
-# With two layers, or with AdamW, no seed of this size gives the inferential solution.
+# Networks of this size with two layers, or trained by AdamW, did not reach the inferential solution.
 RECIPE = Recipe(
     layers=3,
     width=48,
@@ -102,8 +103,8 @@ def summary(by_gamma: Mapping[float, Agreement]) -> list[str]:
         verdict(switches, claim),
         f"Weights start with a standard deviation of fan-in to the power -gamma. Of {seeds} seeds, "
         f"{'; '.join(counts)}.",
-        "The paper has symmetric at 0.5 and inferential at 0.8, with width 400. Most of our seeds "
-        f"{'agree' if as_published else 'do not agree'} with it at both values.",
+        "The paper has symmetric at 0.5 and inferential at 0.8, with width 400. "
+        f"These seeds {'do' if as_published else 'do not'} switch between those two values.",
     ]
 
 
@@ -126,6 +127,16 @@ def run(lab: Lab) -> Findings:
                 shares[name].append(float(np.equal(given, expected).mean()) if given else 0.0)
         by_gamma[gamma] = Agreement(shares["inferential"], shares["symmetric"], accuracies(runs, "seen"))
 
+    models = {}
+    solutions = {}
+    for gamma, runs in lab.runs.items():
+        for trained, solution in zip(runs, by_gamma[gamma].solutions, strict=True):
+            if trained.model:
+                name = f"gamma {gamma}, seed {trained.seed}"
+                models[name] = trained.model
+                solutions[name] = solution
+    inside = look_inside(models, solutions, _parameters(lab.scale))
+
     gammas = list(by_gamma)
     series = [
         Series("agrees with the inferential model", gammas, [one.inferential for one in by_gamma.values()]),
@@ -136,7 +147,7 @@ def run(lab: Lab) -> Findings:
         [gamma, one.seen, one.inferential, one.symmetric, PAPER.get(gamma)] for gamma, one in by_gamma.items()
     ]
     return Findings(
-        summary=summary(by_gamma),
+        summary=[*summary(by_gamma), *differences(list(inside.values()))],
         sections=[
             Plot(
                 "The withheld pair (4,3)", "gamma (larger means smaller weights)", "share of inputs", series
@@ -146,7 +157,9 @@ def run(lab: Lab) -> Findings:
                 ["gamma", "trained pairs", "inferential", "symmetric", "paper"],
                 rows,
             ),
+            inside_table(inside),
         ],
+        data={"inside": {name: asdict(one) for name, one in inside.items()}},
     )
 
 

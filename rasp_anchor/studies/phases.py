@@ -21,6 +21,7 @@ from rasp_anchor.tasks.recipe import Recipe
 IDENTITY = catalogue_task("identity")
 EMBEDDING_SCALES = (0.03, 0.1, 0.3, 1.0, 3.0)
 DECAYS = (0.0, 0.03, 0.1, 0.3, 1.0)
+RATES = (0.01, 0.003)  # the default, and that of the recipe `small-embedding`
 DEPTHS = (2, 3, 4)
 HEADS = (1, 2, 4)
 ALGORITHMS = ("shift", "prefix", "pointer")
@@ -34,20 +35,27 @@ class Cell(NamedTuple):
 
     embedding_scale: float = EMBEDDING_SCALES[2]
     decay: float = DECAYS[2]
+    rate: float = RATES[0]
     layers: int = DEPTHS[0]
     heads: int = HEADS[0]
 
 
 Outcomes = Mapping[Cell, Sequence[str]]  # each seed's
-_WORDS = {"embedding_scale": "embedding scale", "decay": "weight decay", "layers": "layers", "heads": "heads"}
+_WORDS = {
+    "embedding_scale": "embedding scale",
+    "decay": "weight decay",
+    "rate": "learning rate",
+    "layers": "layers",
+    "heads": "heads",
+}
 
 
 def plan(scale: Scale) -> Plan:
-    cells = [Cell(embedding_scale, decay) for embedding_scale, decay in product(EMBEDDING_SCALES, DECAYS)]
+    cells = [Cell(*settings) for settings in product(EMBEDDING_SCALES, DECAYS, RATES)]
     cells += [Cell(layers=layers, heads=heads) for layers, heads in product(DEPTHS, HEADS)]
     recipe = Recipe()
     if scale.small:
-        cells = [Cell(), Cell(embedding_scale=1.0), Cell(decay=0.0)]
+        cells = [Cell(), Cell(embedding_scale=1.0), Cell(rate=RATES[1])]
         recipe = Recipe(steps=2)
     return {cell: Setup(IDENTITY, replace(recipe, **cell._asdict())) for cell in cells}
 
@@ -66,10 +74,13 @@ def outcome(found: RunVerdict) -> str:
 def run(lab: Lab) -> Findings:
     outcomes = _judged(lab)
     on_map, on_slice = _parts(outcomes)
-    panels = [
-        _panel("2 layers, 1 head", on_map, "embedding_scale", "decay"),
-        _panel(f"scale {Cell().embedding_scale}, decay {Cell().decay}", on_slice, "heads", "layers"),
-    ]
+    panels = []
+    for rate in RATES:
+        at_rate = {cell: seeds for cell, seeds in on_map.items() if cell.rate == rate}
+        panels.append(_panel(f"Rate {rate}; 2 layers, 1 head", at_rate, "embedding_scale", "decay"))
+    middle = Cell()
+    title = f"Rate {middle.rate}, scale {middle.embedding_scale}, decay {middle.decay}"
+    panels.append(_panel(title, on_slice, "heads", "layers"))
     picture = Picture("Which algorithm the identity task ends in", partial(phase_figure, panels, OUTCOMES))
     write_atomically(lab.folder / "map.png", saved(picture.draw(), "png"))
     rows = [[*cell, *(seeds.count(name) for name in OUTCOMES)] for cell, seeds in outcomes.items()]
@@ -101,11 +112,11 @@ def _judged(lab: Lab) -> dict[Cell, list[str]]:
 
 
 def _parts(outcomes: Outcomes) -> tuple[Outcomes, Outcomes]:
-    """The map over scale and decay, and the slice over depth and heads. The middle cell is in both."""
+    """The map over scale, decay and rate, and the slice over depth and heads. The middle cell is in both."""
     on_map = {}
     on_slice = {}
     for cell, seeds in outcomes.items():
-        if cell == Cell(embedding_scale=cell.embedding_scale, decay=cell.decay):
+        if cell == Cell(cell.embedding_scale, cell.decay, cell.rate):
             on_map[cell] = seeds
         if cell == Cell(layers=cell.layers, heads=cell.heads):
             on_slice[cell] = seeds
@@ -122,12 +133,13 @@ def summary(outcomes: Outcomes) -> list[str]:
         claim = (
             "This map does not show that the recipe decides the algorithm: no two have cells of their own."
         )
-    cells = ", ".join(f"{name} in {leaders[name]}" for name in OUTCOMES if leaders[name]) or "in none"
+    cells = ", ".join(f"{name} in {leaders[name]}" for name in OUTCOMES if leaders[name]) or "alike in none"
     return [
         claim,
-        f"Over scale and decay, {_tally(on_map)}. Of the {len(on_map)} cells, most seeds agree: {cells}.",
+        f"Over scale, decay and rate, {_tally(on_map)}. Of the {len(on_map)} cells, most seeds are {cells}.",
         _dependence(on_map, "embedding_scale"),
         _dependence(on_map, "decay"),
+        _dependence(on_map, "rate"),
         f"Over depth and heads, {_tally(on_slice)}.",
         _dependence(on_slice, "layers"),
         _dependence(on_slice, "heads"),
@@ -185,7 +197,7 @@ def _panel(title: str, outcomes: Outcomes, across: str, up: str) -> Panel:
 
 
 def _shares(outcomes: Outcomes, setting: str) -> Plot:
-    """Each outcome's share against one setting, with the other pooled."""
+    """Each outcome's share against one setting, with the others pooled."""
     pooled: dict[float, list[str]] = defaultdict(list)
     for cell, seeds in sorted(outcomes.items()):
         pooled[getattr(cell, setting)] += seeds

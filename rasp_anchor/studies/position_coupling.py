@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from statistics import median
 
 import numpy as np
@@ -20,6 +21,7 @@ from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.recordings import record_examples
 from rasp_anchor.tasks.scoring import score_model
+from rasp_anchor.training.data import TrainingData, training_data, with_room_to_generalise
 from rasp_anchor.training.run import Run
 
 FITS = 0.95  # exact match at the longest training size; a median as high counts as generalising
@@ -111,10 +113,20 @@ def plan(scale: Scale) -> Plan:
     for experiment in _experiments(scale):
         for scheme in experiment.schemes:
             recipe = _recipe(scale, experiment.load(), scheme)
-            steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
-            checkpoints = steps if experiment.validation_size else []
-            setups[experiment, scheme] = Setup(experiment.load, recipe, checkpoints)
+            setup = Setup(experiment.load, recipe)
+            if experiment.validation_size:
+                steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
+                setup = Setup(partial(_without_long_test, experiment, recipe), recipe, steps)
+            setups[experiment, scheme] = setup
     return setups
+
+
+@cache
+def _without_long_test(experiment: Experiment, recipe: Recipe) -> TrainingData:
+    """Labelling one sum of 200 digits takes a second, so no worker is asked to label a thousand."""
+    task = experiment.load()
+    data = with_room_to_generalise(training_data(task), task, recipe)
+    return replace(data, tests={"seen": data.tests["seen"]})
 
 
 def _outcome(lab: Lab, experiment: Experiment, run: Run) -> Outcome:

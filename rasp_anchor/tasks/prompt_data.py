@@ -1,7 +1,7 @@
 """The data of a `PromptTask`: each example is a prompt, followed by the response that its program writes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class PromptData(TaskData):
 
     @property
     def tests(self) -> Mapping[str, Examples]:
-        return {"seen": self.of_size(self.task.train_size), "test": self.held_out}
+        return _TestSets(self, {"seen": self.task.train_size, "test": self.task.test_size})
 
     def respond(self, prompts: Sequence[Prompt]) -> Examples:
         """Run the program on each prompt, feeding its outputs back until it ends."""
@@ -109,6 +109,23 @@ class PromptData(TaskData):
     def _fault(self, row: Ints, what: str) -> RaspAnchorError:
         shown = " ".join(map(show, tokens_of(self.task, row)))
         return RaspAnchorError(f"The program {what} on the input {shown}. Fix the program or its `read`.")
+
+
+class _TestSets(Mapping[str, Examples]):
+    """Each is drawn when it is first read. Long prompts take minutes, which a dry run need not spend."""
+
+    def __init__(self, data: PromptData, sizes: Mapping[str, int]) -> None:
+        self._data = data
+        self._sizes = sizes
+
+    def __getitem__(self, name: str) -> Examples:
+        return self._data.of_size(self._sizes[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sizes)
+
+    def __len__(self) -> int:
+        return len(self._sizes)
 
 
 def sample_inputs(

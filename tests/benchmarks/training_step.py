@@ -95,4 +95,5 @@ def measure():
 
 
 if __name__ == "__main__":
+    os.environ["RASP_ANCHOR_CACHE"] = "off"  # so that the JIT is timed
     print(json.dumps(measure()))

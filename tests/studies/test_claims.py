@@ -20,6 +20,7 @@ from rasp_anchor.studies import (
     phases,
     position_coupling,
     sample_size,
+    solutions_inside,
     state_tracking,
     statistical_output,
     synonyms,
@@ -114,6 +115,23 @@ def test_three_seeds_a_side_never_show_steering():
     claim = state_tracking.steering_claim("after topics", ["associative"] * 3, ["parallel"] * 3)
     assert "do not show" in claim and "3 of 3" in claim and "0 of 3" in claim
     assert "do not show" in state_tracking.steering_claim("after topics", [], [])
+
+
+@pytest.mark.parametrize(
+    ("sites", "expected"),
+    [
+        ({"symmetric": ["L0H0", "L0H0", None], "inferential": [None]}, "That tells most of them apart"),
+        ({"symmetric": ["L0H0"], "inferential": ["L1H0"]}, "That does not tell"),
+        ({"symmetric": ["L0H0"], "neither": [None]}, "cannot be compared"),
+    ],
+)
+def test_the_solutions_are_said_to_differ_only_if_they_do(sites, expected):
+    models = [
+        solutions_inside.Inside(name, "", None, site, None, (0, 0, 1) if site else (0, 1, 1))
+        for name in sites
+        for site in sites[name]
+    ]
+    assert all(expected in sentence for sentence in solutions_inside.differences(models))
 
 
 def a_map(outcome_of):
