@@ -17,6 +17,7 @@ RECIPE = Recipe(width=48, mlp_width=96, bos=False, rate=2e-3, warmup=300, steps=
 # one, and its public script both.
 WITHHELD = {"(3,4) withheld": ((3, 4),), "(3,4) and (4,3) withheld": ((3, 4), (4, 3))}
 _LEAST_GAIN = 0.05
+_SIGNIFICANCE = 0.05
 
 ByDepth = Mapping[int, Sequence[float]]  # each seed's accuracy on the withheld pairs
 
@@ -32,9 +33,13 @@ def plan(scale: Scale) -> Plan:
 
 
 def depth_helps(scores: ByDepth) -> bool:
-    """Every deeper network must beat the shallowest, on average over the seeds."""
-    shallowest, *deeper = map(mean, scores.values())
-    return min(deeper) > shallowest + _LEAST_GAIN
+    """Every deeper network must beat the shallowest on average, and by more than the seeds differ."""
+    from scipy.stats import mannwhitneyu
+
+    shallowest, *deeper = scores.values()
+    gains = min(map(mean, deeper)) > mean(shallowest) + _LEAST_GAIN
+    pooled = [accuracy for seeds in deeper for accuracy in seeds]
+    return gains and bool(mannwhitneyu(pooled, shallowest, alternative="greater").pvalue < _SIGNIFICANCE)
 
 
 def summary(scores: Mapping[str, ByDepth]) -> list[str]:

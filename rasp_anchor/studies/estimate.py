@@ -25,7 +25,7 @@ class Estimate:
         return (
             f"Estimated cost: {self.runs:,} runs, {self.steps:,} steps and {self.operations:.1e} operations. "
             f"That is roughly {duration(self.seconds)} on one device like this one ({self.device}), and "
-            f"{self.memory / 2**30:.1f} GB for the largest run. Runs that are already kept take nothing."
+            f"{self.memory / 2**20:,.0f} MB for the largest run. Runs that are already kept take nothing."
         )
 
 

@@ -77,20 +77,19 @@ def run(lab: Lab) -> Findings:
     panels = []
     for rate in RATES:
         at_rate = {cell: seeds for cell, seeds in on_map.items() if cell.rate == rate}
-        panels.append(_panel(f"Rate {rate}; 2 layers, 1 head", at_rate, "embedding_scale", "decay"))
+        panels.append(_panel(f"Rate {rate}\n2 layers, 1 head", at_rate, "embedding_scale", "decay"))
     middle = Cell()
-    title = f"Rate {middle.rate}, scale {middle.embedding_scale}, decay {middle.decay}"
+    title = f"Rate {middle.rate}\nscale {middle.embedding_scale}, decay {middle.decay}"
     panels.append(_panel(title, on_slice, "heads", "layers"))
     picture = Picture("Which algorithm the identity task ends in", partial(phase_figure, panels, OUTCOMES))
     write_atomically(lab.folder / "map.png", saved(picture.draw(), "png"))
-    rows = [[*cell, *(seeds.count(name) for name in OUTCOMES)] for cell, seeds in outcomes.items()]
     return Findings(
         summary=summary(outcomes),
         sections=[
             picture,
             _shares(on_map, "embedding_scale"),
             _shares(on_map, "decay"),
-            Table("Seeds by outcome", [*_WORDS.values(), *OUTCOMES], rows),
+            _table(outcomes),
         ],
         data={"cells": [{**cell._asdict(), "outcomes": seeds} for cell, seeds in outcomes.items()]},
     )
@@ -152,9 +151,12 @@ def _majority(seeds: Sequence[str]) -> str | None:
 
 
 def _tally(outcomes: Outcomes) -> str:
-    counts = Counter(name for seeds in outcomes.values() for name in seeds)
-    listed = ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name])
-    return f"{counts.total()} models are {listed}"
+    every = [name for seeds in outcomes.values() for name in seeds]
+    return f"{len(every)} models are {_counted(every)}"
+
+
+def _counted(found: Sequence[str]) -> str:
+    return ", ".join(f"{found.count(name)} {name}" for name in OUTCOMES if name in found)
 
 
 def _dependence(outcomes: Outcomes, setting: str) -> str:
@@ -189,6 +191,14 @@ def p_value(outcomes: Outcomes, setting: str) -> float:
     expected = np.outer(observed.sum(axis=1), observed.sum(axis=0)) / max(observed.sum(), 1)
     chi_squares = ((tables - expected) ** 2 / np.maximum(expected, 1e-9)).sum(axis=(1, 2))
     return float(np.mean(chi_squares >= chi_squares[0] - 1e-9))
+
+
+def _table(outcomes: Outcomes) -> Table:
+    rows = []
+    for cell, seeds in outcomes.items():
+        settings = [f"{value:g}" for value in cell]
+        rows.append([*settings, _counted(seeds)])
+    return Table("Seeds by outcome", ["scale", "decay", "rate", "layers", "heads", "outcomes"], rows)
 
 
 def _panel(title: str, outcomes: Outcomes, across: str, up: str) -> Panel:

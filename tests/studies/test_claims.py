@@ -73,7 +73,8 @@ def by_gamma(*shares):
         (synonyms.summary, (6000, 1.0, 0.7, 1.0), DOES_NOT),
         (synonyms.summary, (6000, 0.4, 0.1, 1.0), DOES_NOT),
         (synonyms.summary, (6000, 1.0, 0.1, 0.2), DOES_NOT),  # the control learned nothing
-        (depth.summary, [{"a split": {2: [0.7, 0.8], 6: [0.99, 1.0]}}], APPEARS),
+        (depth.summary, [{"a split": {2: [0.7, 0.8, 0.6], 4: [0.9, 1, 1], 6: [0.99, 1, 1]}}], APPEARS),
+        (depth.summary, [{"one bad seed": {2: [0, 0.8, 0.7], 4: [0.7, 0.8, 0.75]}}], DOES_NOT),
         (depth.summary, [{"a split": {2: [1.0, 1.0], 6: [1.0, 1.0]}}], DOES_NOT),
         (depth.summary, [{"a split": {2: [1.0, 0.9], 6: [0.6, 0.7]}}], DOES_NOT),
         (initialisation.summary, by_gamma(0.1, 0.9), APPEARS),
