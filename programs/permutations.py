@@ -130,7 +130,7 @@ def _task(
         sampler=lambda rng, count: rng.choice(vocab, size=(count, length)),
         every_position=True,
         rivals={_ALGORITHMS[other]: partial(other, vocab[0], length) for other in others},
-        recipes={"curriculum": _RECIPES[size]},
+        recipes={"curriculum": _recipe(size, length)},
     )
 
 
@@ -165,7 +165,14 @@ _FOR_S3 = ra.Recipe(
 _FOR_S5 = replace(
     _FOR_S3, layers=7, heads=2, width=96, mlp_width=128, batch=128, rate=2.5e-3, cooldown=0.4, growth=0.75
 )
-_RECIPES = {3: _FOR_S3, 5: _FOR_S5}
+
+
+def _recipe(size: int, length: int) -> ra.Recipe:
+    if size == 3:
+        return _FOR_S3
+    # Up to length 4, both stages of growth are pairs, and one stage's worth of those is enough.
+    return _FOR_S5 if length > 4 else replace(_FOR_S5, growth=0.4)
+
 
 _ONE_BY_ONE = "one more token each layer"
 _DOUBLING = "windows that double each layer"

@@ -23,6 +23,7 @@ from rasp_anchor.tasks.task import Task
 # Called with a generator, a count, and the share of the steps that are done.
 Draw = Callable[[np.random.Generator, int, float], Examples]
 
+_SHORTEST = 2  # tokens that growth keeps; one alone gives attention nothing to learn
 _FINGERPRINTED = 2000  # examples in each sample that the fingerprint covers
 
 
@@ -60,7 +61,8 @@ class TrainingData:
             return replace(self, source=self.smaller(share))
 
         def cut(examples: Examples) -> Examples:
-            prefixes = examples.cut(math.ceil(share * examples.tokens.shape[1]))
+            length = math.ceil(share * examples.tokens.shape[1])
+            prefixes = examples.cut(max(length, _SHORTEST))
             if not self.causal or not prefixes.scored.any():
                 raise RaspAnchorError(
                     f"The recipe's growth starts with the first {share:.0%} of each input, which in "

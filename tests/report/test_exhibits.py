@@ -143,7 +143,8 @@ def test_a_dip_is_told(agreement, formed_at, words):
 
 
 def test_the_two_layer_study_compares_like_with_like():
-    sentence = two_layer.accuracy_sentence(dict(zip(two_layer.VARIANTS, (1, 0.4, 0.9, 0.1), strict=True)))
+    scores = dict(zip(two_layer.VARIANTS, ([1], [0.4], [0.9], [0.1]), strict=True))
+    sentence = two_layer.summary(scores, [])[1]
     assert "With 1000, they average 40%, two full layers 90%, and one full layer 10%" in sentence
 
 

@@ -138,7 +138,7 @@ def test_the_loss_covers_the_response_and_its_end_only():
 @pytest.mark.parametrize("scheme", ["coupled", "random-start"])
 def test_random_starts_reach_every_row_and_keep_the_spacing(name, scheme):
     task = ra.load_program(name, train_size=2, test_size=4)
-    problem = Training(task, scheme).data
+    problem = Training(task, task.recipes[scheme].changed({"even_starts": False})).data
     batch = problem.draw(np.random.default_rng(0), 400, 0.0)
     plain = task_data(task).draw(np.random.default_rng(0), 400, "train")
     used = batch.tokens != PAD

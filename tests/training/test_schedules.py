@@ -40,6 +40,12 @@ def test_growth_cuts_inputs_that_are_scored_everywhere():
         assert np.array_equal(short.targets, whole.targets[..., :length])
 
 
+def test_growth_keeps_two_tokens():
+    task = ra.load_program("s3-associative", max_len=4)
+    [chunk] = chunks(task, ra.Recipe(steps=300, batch=2, bos=False, growth=0.9), 1)
+    assert chunk.ids.shape[-1] == 2
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
