@@ -10,7 +10,6 @@ from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
 from rasp_anchor.studies.plan import Plan, Scale, Setup, Trainable
 from rasp_anchor.tasks.recipe import Recipe
-from rasp_anchor.training.cost import cost_of
 from rasp_anchor.training.dispatch import Finished, Order, Workers, train_all
 from rasp_anchor.training.progress import progress_bar
 from rasp_anchor.training.resume import Snapshot, load_snapshot, save_snapshot
@@ -89,7 +88,7 @@ class Lab:
                 continue
             request = requests[key]
             remake = request.setup.remaker(request.seed, request.start)
-            orders[training.key] = Order(remake, training.settings, cost_of(training).floats, state_file)
+            orders[training.key] = Order(remake, training.settings, state_file)
             names.append(f"{training.data.name}, seed {training.seed}")
 
         waiting = list(orders)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.training.cluster import on_cluster
-from rasp_anchor.training.cost import has_accelerator
+from rasp_anchor.training.cost import cost_of, has_accelerator
 from rasp_anchor.training.resume import Snapshot
 from rasp_anchor.training.run import Run
 from rasp_anchor.training.stepping import ActiveRun, finish
@@ -68,7 +68,6 @@ class Order:
 
     training: Callable[[], Training]  # it must pickle, which a task's functions do not
     settings: dict[str, Any]  # that it must come out with there
-    floats: int  # that it holds at once, roughly
     state: Path
 
 
@@ -109,10 +108,14 @@ def seed_groups(orders: Sequence[Order], together: int | None, on_accelerator: b
         alike[repr(shared)].append(place)
     groups = []
     for places in alike.values():
-        that_fit = _FLOATS_TOGETHER // orders[places[0]].floats
-        size = together or (max(min(that_fit, _MOST_TOGETHER), 1) if on_accelerator else 1)
+        size = together or (_seeds_that_fit(orders[places[0]]) if on_accelerator else 1)
         groups += [places[start : start + size] for start in range(0, len(places), size)]
     return groups
+
+
+def _seeds_that_fit(order: Order) -> int:
+    count = _FLOATS_TOGETHER // cost_of(order.training()).floats
+    return max(min(count, _MOST_TOGETHER), 1)
 
 
 def _has_local_accelerator() -> bool:

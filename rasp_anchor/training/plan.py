@@ -14,7 +14,6 @@ from rasp_anchor.files.reading import read_text
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe, find_recipe, recipes_of
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.cost import cost_of
 from rasp_anchor.training.trainer import Training
 
 _EXAMPLE = 'tasks = ["identity"]'
@@ -34,7 +33,6 @@ class Job:
     varied: dict[str, Any]  # the settings that the sweep gives several values
     settings: dict[str, Any]
     name: str  # of its folder; it ends with a hash of the settings
-    floats: int  # that its training holds at once, roughly
 
     def task(self) -> Task | PromptTask:
         return load_trainable(self.source, self.parameters)
@@ -117,7 +115,6 @@ def _jobs(file: dict[str, Any], folder: Path) -> Iterator[Job]:
                     varied=varied,
                     settings=training.settings,
                     name=run_name(training, recipe_entry["name"]),
-                    floats=cost_of(training).floats,
                 )
 
 

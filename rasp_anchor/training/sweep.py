@@ -47,7 +47,7 @@ def train_sweep(
     distinct = {job.name: job for job in jobs}
     earlier = _finished_runs(out, distinct, folder.force)
     waiting = [job for name, job in distinct.items() if name not in earlier]
-    orders = [Order(job.training, job.settings, job.floats, _state_file(out, job)) for job in waiting]
+    orders = [Order(job.training, job.settings, _state_file(out, job)) for job in waiting]
 
     records = dict(earlier)
     with progress_bar(progress, len(distinct)) as show:

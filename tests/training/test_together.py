@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import rasp_anchor as ra
-from rasp_anchor.training.cost import cost_of
+from rasp_anchor.training import dispatch
+from rasp_anchor.training.cost import Cost, cost_of
 from rasp_anchor.training.dispatch import Order, seed_groups
 from rasp_anchor.training.stepping import ActiveRun, _advance, finish
 from rasp_anchor.training.trainer import Training
@@ -40,9 +41,9 @@ def test_a_seed_that_diverges_leaves_the_others_alone(identity, tiny):
     assert [run.result().diverged for run in runs] == [None, 1, None]
 
 
-def orders(floats):
+def orders():
     settings = [{"rate": rate, "seed": seed, "start": [seed]} for seed in range(3) for rate in (1, 2)]
-    return [Order(None, each, floats, Path()) for each in settings]
+    return [Order(lambda: None, each, Path()) for each in settings]
 
 
 @pytest.mark.parametrize(
@@ -55,8 +56,9 @@ def orders(floats):
         (2, False, 10, [[0, 2], [4], [1, 3], [5]]),
     ],
 )
-def test_only_seeds_of_one_recipe_share_a_program(together, on_accelerator, floats, groups):
-    assert seed_groups(orders(floats), together, on_accelerator) == groups
+def test_only_seeds_of_one_recipe_share_a_program(together, on_accelerator, floats, groups, monkeypatch):
+    monkeypatch.setattr(dispatch, "cost_of", lambda _: Cost(0, floats))
+    assert seed_groups(orders(), together, on_accelerator) == groups
 
 
 def test_the_cost_is_six_operations_a_weight_and_a_token():
