@@ -17,7 +17,8 @@ from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.studies import calibration
 from rasp_anchor.studies.calibration import disguises
 from rasp_anchor.studies.calibration.families import FAMILIES
-from rasp_anchor.studies.study import Lab
+from rasp_anchor.studies.lab import Lab
+from rasp_anchor.studies.plan import Scale
 
 T, INDEX = rasp.tokens, rasp.indices
 FAMILY = {family.name: family for family in FAMILIES}
@@ -235,7 +236,7 @@ def test_a_model_with_two_programs_variables_is_mixed():
 @pytest.mark.integration
 @pytest.mark.parametrize("family", FAMILIES[:6], ids=lambda family: family.name)
 def test_a_quick_calibration(family, tmp_path):
-    lab = Lab(tmp_path, [7], small=True)
+    lab = Lab(tmp_path, [7], Scale(small=True))
     for algorithm in family.algorithms:
         models, _ = calibration.known_models(lab, family, algorithm)
         for meeting in calibration.meetings(family, algorithm, models, lab.seeds):
