@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from rasp_anchor.analysis.decompile.columns import Cells, Column, Condition, Levels, Sheet, mismatch
-from rasp_anchor.analysis.decompile.formulas import ENTRY_COST
 from rasp_anchor.analysis.decompile.membership import membership
+from rasp_anchor.analysis.decompile.terms import ENTRY_COST
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 _LEAST_RECALL = 0.3  # of the attention, that a condition lets through. One head may cover several places
