@@ -1,6 +1,6 @@
 """`Lab`: where a study's networks are trained and kept."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,16 +58,10 @@ class Lab:
         return {key: [runs[key, seed] for seed in self.seeds] for key in plan}
 
     def train(
-        self,
-        task: Trainable,
-        recipe: Recipe | str | None,
-        seed: int,
-        *,
-        checkpoints: Iterable[int] = (),
-        follow: Expr | None = None,
+        self, task: Trainable, recipe: Recipe | str | None, seed: int, *, follow: Expr | None = None
     ) -> Run:
         """One run in this process, for a study that cannot list it beforehand."""
-        training = Training(task, recipe, seed, None, checkpoints, None, follow)
+        training = Training(task, recipe, seed, follow=follow)
         self._saved_state(training)
         run = training.run(self._state_file(training), f"{training.data.name}, seed {seed}")
         self._note(run, training)

@@ -47,6 +47,11 @@ def catalogue_task(name: str, **parameters: Any) -> Callable[[], Any]:
     return partial(_loaded, name, **parameters)
 
 
+def at_every_tenth(recipe: Recipe) -> list[int]:
+    """A `Setup`'s checkpoints. The last is the trained model."""
+    return [recipe.steps * tenths // 10 for tenths in range(1, 11)]
+
+
 def _training(
     data: Callable[[], Trainable], recipe: Recipe, seed: int, checkpoints: Sequence[int], start: Model | None
 ) -> Training:

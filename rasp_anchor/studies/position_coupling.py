@@ -14,7 +14,7 @@ from rasp_anchor.model.model import Model
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibit
 from rasp_anchor.studies.claims import verdict
-from rasp_anchor.studies.plan import Plan, Scale, Setup, catalogue_task
+from rasp_anchor.studies.plan import Plan, Scale, Setup, at_every_tenth, catalogue_task
 from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.prompts import PromptTask
@@ -47,7 +47,6 @@ PAPER_RECIPE = Recipe(
     beta2=0.999,
 )
 _BASELINES = {"random-start": {"coupled_positions": False}, "no-positions": {"learned_positions": False}}
-_CHECKPOINTS = 10
 _VALIDATION_PROMPTS = 200
 
 
@@ -115,8 +114,7 @@ def plan(scale: Scale) -> Plan:
             recipe = _recipe(scale, experiment.load(), scheme)
             setup = Setup(experiment.load, recipe)
             if experiment.validation_size:
-                steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
-                setup = Setup(partial(_without_long_test, experiment, recipe), recipe, steps)
+                setup = Setup(partial(_without_long_test, experiment, recipe), recipe, at_every_tenth(recipe))
             setups[experiment, scheme] = setup
     return setups
 

@@ -19,7 +19,7 @@ from rasp_anchor.programs.permutations import is_odd
 from rasp_anchor.report.drawings import Picture
 from rasp_anchor.report.figures import saved
 from rasp_anchor.report.signatures import grids_figure, traits_figure
-from rasp_anchor.studies.plan import Plan, Scale, Setup, catalogue_task
+from rasp_anchor.studies.plan import Plan, Scale, Setup, at_every_tenth, catalogue_task
 from rasp_anchor.studies.pretraining import parity_problem, topic_problem
 from rasp_anchor.studies.study import Findings, Lab, PaperScale, Plot, Series, Study, Table
 from rasp_anchor.tasks.recipe import Recipe, find_recipe
@@ -29,14 +29,8 @@ from rasp_anchor.training.data import TrainingData, training_data
 _ALGORITHMS = ("sequential", "parallel", "associative", "parity-associative")
 _PRETRAINING_STEPS = 1000
 _TEST_INPUTS = 1000
-_CHECKPOINTS = 10
-_SMALL = {
-    "steps": 20,
-    "layers": 1,
-    "optimizer": "adamw",
-    "curriculum": False,
-    "growth": 0,
-}  # one quick JIT for all runs
+# One quick JIT for all runs.
+_SMALL = {"steps": 20, "layers": 1, "optimizer": "adamw", "curriculum": False, "growth": 0}
 _SMALL_PAPER = {"width": 24, "mlp_width": 16, "batch": 8, "samples": 200}
 _SIGNIFICANCE = 0.05  # three seeds a side cannot go below it
 # The shape of GPT-2, for 20 epochs on a million sequences.
@@ -109,14 +103,14 @@ def plan(scale: Scale) -> Plan:
     recipe = PAPER_RECIPE if scale.paper else find_recipe(_task(scale)())
     if scale.small:
         recipe = recipe.changed(_SMALL | _SMALL_PAPER if scale.paper else _SMALL)
-    steps = [recipe.steps * (number + 1) // _CHECKPOINTS for number in range(_CHECKPOINTS)]
+    checkpoints = at_every_tenth(recipe)
     first_recipe = replace(recipe, steps=min(recipe.steps, _PRETRAINING_STEPS), curriculum=False, growth=0)
 
     def pretraining(start: str, seed: int) -> Setup:
         return Setup(partial(_pretraining_data, scale, start, seed), first_recipe)
 
     return {
-        start: Setup(_task(scale), recipe, steps, partial(pretraining, start) if problem else None)
+        start: Setup(_task(scale), recipe, checkpoints, partial(pretraining, start) if problem else None)
         for start, problem in _STARTS.items()
     }
 

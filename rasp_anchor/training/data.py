@@ -12,9 +12,9 @@ import numpy as np
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.files.datasets import load_data
 from rasp_anchor.language.values import Ints, Value, Vocabulary
+from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.encoding import counted, with_random_starts
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions
-from rasp_anchor.tasks.prompt_data import PromptData
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.scoring import AccuracyRule
@@ -168,7 +168,7 @@ def with_room_to_generalise(data: TrainingData, task: PromptTask, recipe: Recipe
         tables = (largest.length,) if is_counted else largest.tables
     if recipe.shared_positions:
         tables = tuple(max(tables) for _ in tables)
-    prompts = PromptData(task)
+    prompts = task_data(task)
 
     def up_to(share: float) -> Draw:
         size = math.ceil(share * task.train_size)

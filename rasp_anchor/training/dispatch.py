@@ -1,6 +1,5 @@
 """Training many runs: here or on a cluster, and seeds of one recipe together where that is faster."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -16,7 +15,7 @@ from rasp_anchor.training.resume import Snapshot
 from rasp_anchor.training.run import Run
 from rasp_anchor.training.stepping import ActiveRun, finish
 from rasp_anchor.training.trainer import Training
-from rasp_anchor.training.workers import SHARING, Call, cores, on_this_machine
+from rasp_anchor.training.workers import Call, cores, on_this_machine, share_machine
 
 _MOST_TOGETHER = 100
 _FLOATS_TOGETHER = 2**29  # 2 GB of an accelerator's memory
@@ -119,8 +118,7 @@ def _seeds_that_fit(order: Order) -> int:
 
 
 def _has_local_accelerator() -> bool:
-    for name, value in SHARING.items():  # asking must not take the memory that workers will need
-        os.environ.setdefault(name, value)
+    share_machine()  # asking must not take the memory that workers will need
     return has_accelerator()
 
 

@@ -26,6 +26,12 @@ AGAIN = "Run the command again; it goes on where it stopped."
 SHARING = {"OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
+def share_machine() -> None:
+    """Apply `SHARING` to this process, and so to the children that it starts."""
+    for name, value in SHARING.items():
+        os.environ.setdefault(name, value)
+
+
 def execute(call: Call) -> Any:
     """Errors are returned, so that other calls go on."""
     try:
@@ -39,8 +45,7 @@ def on_this_machine(calls: Sequence[Call], workers: int) -> Outcomes:
     if workers <= 1:
         yield from enumerate(map(execute, calls))
         return
-    for name, value in SHARING.items():
-        os.environ.setdefault(name, value)  # children inherit it
+    share_machine()
     context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
     lifeline, our_end = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(workers, context, initializer=_follow_pipe, initargs=(lifeline,))
