@@ -242,6 +242,9 @@ def start():
                 child.kill()
 
     with ExitStack() as stack:
+        # A shell's background job ignores SIGINT, and children inherit that unless a handler is set.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGINT, previous)
         yield lambda *command, **environment: stack.enter_context(process(command, environment))
 
 
