@@ -14,6 +14,22 @@ from .coupled import DEEP, Layout, at_offset, parts, with_baselines
 
 NONE = -1  # unlike None, a function gets to see it
 
+# Small boards come first, as they are cheap: attention costs the fourth power of the side.
+_RECIPE = replace(
+    DEEP,
+    heads=3,
+    width=64,
+    head_width=32,
+    mlp_width=96,
+    steps=10_000,
+    batch=16,
+    samples=20_000,
+    rate=3e-3,
+    decay=0.0,
+    growth=0.5,
+    even_starts=True,
+)
+
 
 def count_mines() -> Any:
     """The first layer finds the next cell's IDs, and the second looks at that cell and round it."""
@@ -89,7 +105,7 @@ def minesweeper(max_size: int = 14, train_size: int = 4, test_size: int = 6) -> 
         max_size=max_size,
         train_size=train_size,
         test_size=test_size,
-        recipes=with_baselines(replace(DEEP, decay=0.0)),
+        recipes=with_baselines(_RECIPE),
     )
 
 
