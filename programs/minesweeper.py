@@ -14,22 +14,6 @@ from .coupled import DEEP, Layout, at_offset, parts, with_baselines
 
 NONE = -1  # unlike None, a function gets to see it
 
-# Small boards come first, as they are cheap: attention costs the fourth power of the side.
-_RECIPE = replace(
-    DEEP,
-    heads=3,
-    width=64,
-    head_width=32,
-    mlp_width=96,
-    steps=10_000,
-    batch=16,
-    samples=20_000,
-    rate=3e-3,
-    decay=0.0,
-    growth=0.5,
-    even_starts=True,
-)
-
 
 def count_mines() -> Any:
     """The first layer finds the next cell's IDs, and the second looks at that cell and round it."""
@@ -92,8 +76,28 @@ def _random_board(rng: np.random.Generator, smallest: int, largest: int) -> str:
     return "".join("".join(row) + "/" for row in np.where(mines, "M", "E").tolist())
 
 
+def _recipe(train_size: int) -> ra.Recipe:
+    # Attention costs the fourth power of the side, so training for large boards starts on small ones.
+    # Boards that are small already are learned better without that.
+    growth = 0.5 if train_size >= 7 else 0.0
+    return replace(
+        DEEP,
+        heads=3,
+        width=64,
+        head_width=32,
+        mlp_width=96,
+        steps=10_000,
+        batch=16,
+        samples=20_000,
+        rate=3e-3,
+        decay=0.0,
+        growth=growth,
+        even_starts=True,
+    )
+
+
 def minesweeper(max_size: int = 14, train_size: int = 4, test_size: int = 6) -> ra.PromptTask:
-    return ra.PromptTask(
+    task = ra.PromptTask(
         expr=count_mines(),
         description="Replaces each empty cell of a board with the number of mines round it",
         vocab=["M", "E", "=", *range(9)],
@@ -105,8 +109,8 @@ def minesweeper(max_size: int = 14, train_size: int = 4, test_size: int = 6) -> 
         max_size=max_size,
         train_size=train_size,
         test_size=test_size,
-        recipes=with_baselines(_RECIPE),
     )
+    return replace(task, recipes=with_baselines(_recipe(task.train_size)))
 
 
 CATALOGUE = {"minesweeper": minesweeper}

@@ -173,3 +173,11 @@ def test_prompts_are_read_as_people_type_them(name, text, expected):
 def test_bad_prompts_are_refused_with_advice(name, text, advice):
     with pytest.raises(ra.RaspAnchorError, match=advice):
         answer(name, text)
+
+
+def test_minesweeper_starts_on_smaller_boards_only_when_it_trains_for_large_ones():
+    small = ra.load_program("minesweeper", train_size=4, test_size=6)
+    large = ra.load_program("minesweeper", train_size=9, test_size=11)
+    assert small.recipes["coupled"].growth == 0 < large.recipes["coupled"].growth
+    with pytest.raises(ra.RaspAnchorError, match="Give a whole number"):
+        ra.load_program("minesweeper", train_size="nine")
