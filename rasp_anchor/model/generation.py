@@ -66,9 +66,13 @@ class _Reader:
         if self._done:
             past = {layer: (self._held[keys], self._held[values]) for layer, (keys, values) in both.items()}
         hooks = {site: partial(self._extend, site) for pair in both.values() for site in pair}
-        final = network.propagate(network.embed(ids, positions, self._done), hooks=hooks, past=past, wanted=1)
+        # The readout refuses what is not finite, and BLAS can set these flags on finite numbers too.
+        with np.errstate(over="ignore", invalid="ignore"):
+            stream = network.embed(ids, positions, self._done)
+            final = network.propagate(stream, hooks=hooks, past=past, wanted=1)
+            logits = network.unembed(final[:, -1])
         self._done = new.stop
-        return network.unembed(final[:, -1])
+        return logits
 
     def _extend(self, site: Site, new: Array) -> None:
         self._held[site] = np.concatenate([self._held[site], new], axis=2) if self._done else new

@@ -48,6 +48,12 @@ def test_generation_passes_each_token_through_the_network_once(monkeypatch):
     assert lengths == [5, 1, 1, 1]
 
 
+@pytest.mark.filterwarnings("error")
+def test_generation_that_overflows_gives_one_error_and_no_warning():
+    with pytest.raises(ra.RaspAnchorError, match="not finite"):
+        COPY.generate("123", noisy(MODEL, 0, 1e20))
+
+
 def test_exact_match_in_one_pass_equals_that_of_generation():
     model, transcripts = noisy(MODEL, 3, 0.1), task_data(COPY).of_size(3, 60)
     texts = ["".join(map(str, labels[:-1])) for labels in transcripts.answers()]
