@@ -69,6 +69,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, arguments, words):
     assert (done.status, done.out, list(Path().iterdir())) == (2, "", []) and words in done.err
 
 
+@pytest.mark.integration
 def test_an_unseen_task_gets_a_verdict_once_its_rival_is_written(cli):
     tutorial = (Path(__file__).parents[2] / "docs" / "own-task.md").read_text()
     for name, source in re.findall(r'```python title="(.+?)"\n(.*?)```', tutorial, re.DOTALL):
@@ -82,6 +83,7 @@ def test_an_unseen_task_gets_a_verdict_once_its_rival_is_written(cli):
     assert {variable["name"] for variable in compiled["variables"] if variable["found"]} >= {"anchors_so_far"}
 
 
+@pytest.mark.integration
 def test_trained_models_are_kept_and_not_trained_again(cli, monkeypatch):
     command = ("compare", "identity", *SMALL, "--recipe", "standard", "--seeds", 1, "--set", "steps=100")
     first = cli(*command, "--samples", 40, "--json").json
