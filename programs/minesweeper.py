@@ -110,6 +110,7 @@ def minesweeper(max_size: int = 14, train_size: int = 4, test_size: int = 6) -> 
         train_size=train_size,
         test_size=test_size,
     )
+    # The recipe comes second, so that the task has checked the size that it depends on.
     return replace(task, recipes=with_baselines(_recipe(task.train_size)))
 
 
