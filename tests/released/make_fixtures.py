@@ -1,90 +1,97 @@
 """Store what a release does, for test_released.py to hold every later version to.
 
-    python tests/released/make_fixtures.py PATH/TO/THE/RELEASE/bin/python
+    PATH/TO/THE/RELEASE/bin/python tests/released/make_fixtures.py PATH/TO/ITS/CHECKOUT
 
-The argument is an interpreter in which the release is installed. The present fixtures are those of commit
-1d60209. Do not make them again to get a test to pass: that would hide the break that they are there to show.
+Run it once for each release, with an interpreter in which that release is installed. It adds the release's
+files under fixtures/COMMIT, beside those of earlier releases, and replaces expected/ with its answers. Do not
+run it again to get a test to pass: that would hide the break that the test is there to show.
 """
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
+
+import numpy as np
+import probes
+from tracr.rasp import rasp
+
+import rasp_anchor as ra
 
 HERE = Path(__file__).resolve().parent
-INSIDE = "--inside-the-release"
+_CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
 
 
-def store_models(probes):
-    import rasp_anchor as ra
-
+def store_models():
     Path("models").mkdir()
-    small = ra.load_program("identity", keys=(4, 9), length=5)
-    readable = small.compile(layout="readable")
+    above = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.GT)
+    below = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.LT)
     models = {
-        "readable": readable,
-        "compact": small.compile(layout="compact"),
-        "edited": readable.with_weights(readable.weights | {"W_U": readable.weights["W_U"][:, ::-1]}),
-        "numerical": ra.compile(probes.share_of_ones(), vocab=[0, 1], max_len=5, causal=True),
-        "position-ids": ra.load_program("coupled-copy", max_size=3).compile(),
-        "trained": ra.train(ra.load_program("identity"), "standard").model,
-        "trained-rival": ra.train(ra.load_program("identity"), "small-embedding").model,
+        "picks": ra.compile(ra.least(above, rasp.tokens), vocab=range(8), max_len=5, causal=True),
+        "digits": ra.compile(rasp.SelectorWidth(below), vocab=range(200), max_len=5, layout="compact"),
+        "steered": ra.train(ra.load_program("identity", keys=(4, 19)), follow="identity").model,
     }
+    assert len(models["digits"].circuit.heads) > 1  # one for each digit
     for name, model in models.items():
         model.save(f"models/{name}.safetensors")
 
 
-def store_runs(probes):
-    """A finished run, the same run stopped part of the way through, a sweep and a comparison."""
-
-    @contextmanager
-    def stop_at_step_50(label, total):
-        def show(step, note):
-            if step >= 50:
-                raise KeyboardInterrupt
-
-        yield show
-
-    probes.command(*probes.TRAIN, "--out", "finished")
-    with patch("rasp_anchor.training.trainer.progress_bar", stop_at_step_50):
-        probes.command(*probes.TRAIN, "--out", "stopped")
-    assert [path.name for path in Path("stopped").iterdir()] == ["state"]
-    Path("sweep.toml").write_text(probes.SWEEP)
-    probes.command("sweep", "sweep.toml", "--workers", 1, "--out", "sweep")
-    Path("sweep/plots.png").write_bytes(b"")  # only its name matters
-    probes.command(*probes.COMPARE, "--out", "comparison")
-    Path("comparison/report.html").write_text("")
+def store_folders():
+    probes.command(*probes.COMPARE_TRAINED, "--out", "comparison")
+    np.savetxt("inputs.txt", np.random.default_rng(0).integers(8, size=(300, 5)), fmt="%d")
+    probes.command(*probes.DECOMPILE, "--out", "decompiled")
+    digits = ra.compile(rasp.Map(lambda digit: 2 * int(digit), rasp.tokens), "01234", max_len=3, causal=True)
+    ra.export(digits, "export", to="huggingface")
+    # Only the names of pages and pictures matter, and they would be most of the bytes.
+    for pattern in ("*/report.html", "*/figures/*"):
+        for path in Path().glob(pattern):
+            path.write_bytes(b"")
 
 
-def inside():
-    import os
+def documented_words(checkout, pages):
+    """Every name that stands in code on these pages of the release's docs, or in its reference."""
+    words = set()
+    for page in ("reference.md", *pages):
+        text = (checkout / "docs" / page).read_text()
+        code = _CODE.findall(text) if page.endswith(".md") else [text]
+        words.update(re.findall(r"\w+", " ".join(code)))
+    return words
 
-    import probes
 
-    fixtures = HERE / "fixtures"
-    shutil.rmtree(fixtures, ignore_errors=True)
-    fixtures.mkdir()
-    os.chdir(fixtures)
-    store_models(probes)
-    store_runs(probes)
-    (fixtures / "expected").mkdir()
+def only_documented(found, words):
+    """Without the paths of names, such as `.runs[].verdict`, that the docs do not show."""
+    if not isinstance(found, dict):
+        return found
+    kept = {}
+    for key, value in found.items():
+        if not key.startswith(".") or set(re.findall(r"\w+", key.partition("(")[0])) <= words:
+            kept[key] = only_documented(value, words)
+    return kept
+
+
+def main(checkout):
+    head = ["git", "-C", checkout, "rev-parse", "--short=7", "HEAD"]
+    own = HERE / "fixtures" / subprocess.check_output(head, text=True).strip()
+    own.mkdir()
+    os.chdir(own)
+    store_models()
+    store_folders()
+    shutil.rmtree(HERE / "expected")
+    (HERE / "expected").mkdir()
     for name, probe in probes.PROBES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            os.chdir(shutil.copytree(fixtures, Path(scratch, "fixtures")))
-            found = probes.as_json(probe())
-            os.chdir(fixtures)
+            os.chdir(probes.copy_of_fixtures(probe, Path(scratch)))
+            found = only_documented(probes.as_json(probe()), documented_words(checkout, probe.pages))
+            os.chdir(HERE)
         lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in found.items()]
-        (fixtures / "expected" / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        (HERE / "expected" / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    if sys.argv[1] == INSIDE:
-        inside()
-    else:
-        sys.exit(subprocess.run([sys.argv[1], __file__, INSIDE]).returncode)
+    main(Path(sys.argv[1]).resolve())

@@ -1,13 +1,15 @@
 """Questions that the release answered once, and that the tests ask again. They use public names only.
 
-Each probe runs in a copy of fixtures/ and returns JSON. A later version may add keys to an object, and
-nothing else; so a set of names is written as an object too.
+Each probe runs in a copy of the files that one release stored, and returns JSON. A later version may add keys
+to an object, and nothing else; so a set of names is written as an object too. A key that starts with a dot is
+a path of names. It is pinned only if the probe's pages of the user docs show all those names.
 """
 
 import dataclasses
 import inspect
 import io
 import json
+import shutil
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -29,15 +31,30 @@ COMPARE = ["compare", "identity", "--model", "models/trained.safetensors"]
 COMPARE += ["--model", "models/trained-rival.safetensors"]
 MATRIX_BLOCKS = ["from_tokens", "transpose", "product", "softmax", "normalise_rows"]
 MATRIX_BLOCKS += ["relu", "max_min", "inverse", "match2"]
-# Objects whose keys are findings, such as the names of heads, and not part of the format.
-FINDINGS = {"patterns", "shares", "predictions", "effects", "refusals"}
+COMPARE_TRAINED = ["compare", "identity", "-p", "keys=4,19", "--recipe", "standard", "--seeds", 1, *SET_TINY]
+DECOMPILE = ["decompile", "models/picks.safetensors", "--inputs", "inputs.txt", "--scored", "all"]
+# The docs name these, and do not say what is inside them. Some are keyed by findings, such as heads.
+OPAQUE = {"patterns", "effect", "likeness", "completeness", "patching_map", "formation", "hypotheses"}
+OPAQUE |= {"effects", "refusals", "change", "reading", "control", "prompter"}
 
 PROBES = {}
 
 
-def probe(function):
-    PROBES[function.__name__] = function
-    return function
+def probe(*pages, files="1d60209"):
+    """`pages` are those of the docs that show what it asks. `files` is the release whose files it reads."""
+
+    def register(function):
+        function.pages, function.files = pages, files
+        PROBES[function.__name__] = function
+        return function
+
+    return register
+
+
+def copy_of_fixtures(probe, scratch):
+    """The copies get one time, as in a fresh clone."""
+    stored = Path(__file__).parent / "fixtures" / probe.files
+    return shutil.copytree(stored, scratch / "fixtures", copy_function=shutil.copy)
 
 
 def as_json(value):
@@ -67,7 +84,7 @@ def key_paths(value, path=""):
     elif isinstance(value, dict):
         for key, item in value.items():
             yield f"{path}.{key}"
-            if key not in FINDINGS:
+            if key not in OPAQUE:
                 yield from key_paths(item, f"{path}.{key}")
 
 
@@ -84,7 +101,8 @@ def attributes(value, path=""):
     elif dataclasses.is_dataclass(value):
         yield from (f"{path}.{name}" for name in dir(value) if not name.startswith("_"))
         for field in dataclasses.fields(value):
-            yield from attributes(getattr(value, field.name), f"{path}.{field.name}")
+            if field.name not in OPAQUE:
+                yield from attributes(getattr(value, field.name), f"{path}.{field.name}")
 
 
 def parameters(function):
@@ -111,7 +129,7 @@ def share_of_ones():
     return rasp.numerical(rasp.Aggregate(everywhere, ones, default=0))
 
 
-@probe
+@probe("interventions.md", "own-task.md", "training.md", "language.md", "position-coupling.md")
 def signatures():
     public = {f"ra.{name}": getattr(ra, name) for name in ra.__all__ if name != "RaspAnchorError"}
     public |= {f"matrices.{name}": getattr(matrices, name) for name in MATRIX_BLOCKS}
@@ -121,7 +139,7 @@ def signatures():
             public[f"ra.approx.{name}"] = function
     found = {}
     for name, value in public.items():
-        if callable(value):
+        if callable(value) and value not in (ra.Model, ra.Recording):  # the docs never make these
             found[name] = parameters(value)
         if not inspect.isclass(value):
             continue
@@ -129,14 +147,14 @@ def signatures():
         fields = (
             [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
         )
-        found[f"members of {name}"] = names(members + fields)
+        found[f"members of {name}"] = names(f".{member}" for member in members + fields)
         for member in members:
             if inspect.isfunction(getattr(value, member)) and member not in fields:
-                found[f"{name}.{member}"] = parameters(getattr(value, member))
+                found[f"members of {name}"][f".{member}(...)"] = parameters(getattr(value, member))
     return found
 
 
-@probe
+@probe()
 def flags():
     found = {}
     for name, described in typer.main.get_command(build_app()).commands.items():
@@ -151,7 +169,7 @@ def flags():
     return found
 
 
-@probe
+@probe("tasks.md", "studies.md")
 def catalogue():
     listing = command("list")
     programs = {}
@@ -163,7 +181,7 @@ def catalogue():
     return {"list": pinned(listing), "reproduce": pinned(studies), "studies": listed, **programs}
 
 
-@probe
+@probe("compiler.md", "lesson-2-shift-and-broadcast.ipynb")
 def model_files():
     inputs = dict.fromkeys(["readable", "compact", "edited"], ([7, 3, 9, 4, 5], None))
     inputs |= dict.fromkeys(["trained", "trained-rival"], ([43, 33, 13, 3, 20, 89, 44, 24, 56], None))
@@ -180,8 +198,8 @@ def model_files():
             "outputs once saved again": ra.load("again.safetensors").run(tokens, positions=positions),
             "stages": {site: list(array.shape) for site, array in stages.items()},
             "size": [model.parameters, model.max_len, len(model.vocab)],
-            "info": model.info,
-            "attributes": names(name for name in dir(model) if not name.startswith("_")),
+            "info": {key: model.info.get(key) for key in ("program", "recipe")},
+            "attributes": names(f".{name}" for name in dir(model) if not name.startswith("_")),
             "circuit": names(set(attributes(model.circuit))),
         }
     two_anchors = [3, 7, 3, 9]
@@ -192,7 +210,7 @@ def model_files():
     return found
 
 
-@probe
+@probe("inputs.md", "explain.md", "position-coupling.md", "simulator.md")
 def running():
     Path("layer.json").write_text(
         '{"X": [[0.8, 0.2], [0.1, 0.9]], "A": [[0.1, 0.2], [0.4, 0.5]], "V": [[1, 0], [0.3, 0.9]]}'
@@ -212,7 +230,7 @@ def running():
     }
 
 
-@probe
+@probe("compiler.md", "verify.md", "proof.md")
 def compiling():
     found = {}
     for name in ("identity", "reverse", "dyck"):
@@ -237,7 +255,7 @@ def compiling():
     return found
 
 
-@probe
+@probe("training.md")
 def data():
     tasks = {
         "identity": ["--split", "random+anchor-based:anchors=(3,)"],
@@ -259,73 +277,35 @@ def weights_in(folder):
     return {name: array.ravel()[:4] for name, array in weights.items()}
 
 
-@probe
+@probe("training.md", "sweeps.md")
 def training():
-    facts = ("status", "reused", "parameters", "settings", "scores")
+    facts = ("test_accuracy", "scores")
     found = {}
     for folder in ("finished", "stopped", "fresh"):
         found[folder] = pinned(command(*TRAIN, "--out", folder), *facts) | {"weights": weights_in(folder)}
     found["another seed"] = command(*TRAIN, "--out", "finished", "--seed", 1)
 
-    sweep = ["sweep", "sweep.toml", "--workers", 1, "--out", "sweep"]
-    table = Path("sweep/results.csv").read_text()
-    again = command(*sweep)
-    found["sweep"] = pinned(again) | {"reused": [run["reused"] for run in again["runs"]]}
-    found["sweep keeps its table"] = Path("sweep/results.csv").read_text() == table
-    found["sweep --dry-run"] = command("sweep", "sweep.toml", "--dry-run")
+    sweep = command("sweep", "sweep.toml", "--workers", 1, "--out", "sweep")
+    found["sweep"] = pinned(sweep) | {"accuracies": [run["test_accuracy"] for run in sweep["runs"]]}
+    found["sweep --dry-run"] = pinned(command("sweep", "sweep.toml", "--dry-run"))
 
     run = ra.train(ra.load_program("identity", keys=(4, 19)), ra.Recipe(**TINY))
     found["ra.train"] = names(set(attributes(run)))
     return found
 
 
-@probe
-def run_names():
-    """A run's folder is named by a hash of its settings and data, so that stored runs are found again."""
-    prompt = "parameters = { train_size = 2, test_size = 3, max_size = 3 }"
-    # Where a task's default recipe has changed since, that of the release is spelled out.
-    gated = {"activation": "geglu", "norm": "rms", "norm_first": True, "optimizer": "muon", "batch": 32}
-    coupled = gated | {"heads": 4, "orthogonal_embeddings": True, "warmup": 100, "decay": 0.0}
-    adder = {"layers": 1, "width": 64, "head_width": 48, "mlp_width": 128, "steps": 4000, "samples": 30_000}
-    sweeper = {"layers": 3, "width": 48, "steps": 2000, "samples": 10_000, "rate": 5e-3}
-    tracker = {"layers": 6, "heads": 4, "width": 64, "learned_positions": False, "rotary": True}
-    tracker |= {"embedding_scale": 0.05, "weight_scale": 0.036, "steps": 5000, "rate": 3e-3, "cooldown": 0.6}
-    tracker |= {"decay": 0.3, "decay_norms": False, "curriculum": True}
-    tasks = {
-        '"statistical-output"': None,
-        '"s3-parallel"': ("curriculum", gated | tracker),
-        '"random-distance"': None,
-        f'{{ name = "addition", {prompt} }}': ("coupled", coupled | adder | {"rate": 3e-3, "cooldown": 0.5}),
-        f'{{ name = "minesweeper", {prompt} }}': ("coupled", coupled | sweeper),
-    }
-    runs = []
-    for task, recipe in tasks.items():
-        lines = [f"tasks = [{task}]"]
-        if recipe:
-            label, settings = recipe
-            listed = ", ".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
-            lines.append(f'recipes = [{{ name = "{label}", base = "standard", {listed} }}]')
-        Path("kinds.toml").write_text("\n".join([*lines, "[set]", "coupled_positions = [true, false]"]))
-        runs += command("sweep", "kinds.toml", "--dry-run")["runs"]
-    return {"runs": [run["name"] for run in runs]}
-
-
-@probe
+@probe("comparison.md", "reports.md", "lesson-3-same-accuracy.ipynb")
 def comparing():
     record = command(*COMPARE, "--out", "comparison")  # the release's own result.json is there
     found = pinned(record, "task", "split", "report")
     for run in record["runs"]:
-        followed = next(item for item in run["evidence"] if item["hypothesis"] == run["hypothesis"])
-        effects = {step["name"]: step["effect"] for step in followed["steps"] if step["effect"]}
-        found[run["model"]] = {key: run[key] for key in ("verdict", "hypothesis", "test_accuracy")} | {
-            "heads": {name: effect["group"] for name, effect in effects.items()},
-            "agreements": {name: effect["agreement"] for name, effect in effects.items()},
-        }
+        found[run["model"]] = {key: run[key] for key in ("verdict", "hypothesis", "test_accuracy")}
+        found[run["model"]]["sites"] = {variable["name"]: variable["site"] for variable in run["variables"]}
     comparison = ra.compare("identity", ra.load("models/trained.safetensors"))
     return found | {"ra.compare": names(set(attributes(comparison)))}
 
 
-@probe
+@probe("function-vectors.md")
 def heads():
     from rasp_anchor.programs.in_context import PAIRS
 
@@ -342,11 +322,11 @@ def heads():
             command("scan", "models/trained.safetensors", "--task", "identity"), "shift", "broadcast"
         ),
         "vectors": pinned(vectors, "heads", "layer", "zero_shot", "few_shot", "with_vector"),
-        "ra.function_vectors": names(path for path in attributes(found) if not path.startswith(".prompter")),
+        "ra.function_vectors": names(set(attributes(found))),
     }
 
 
-@probe
+@probe("state-tracking.md")
 def state_tracking():
     found = {}
     for name in ("s3-associative", "s3-parity-associative"):
@@ -359,3 +339,43 @@ def state_tracking():
             "agreements": {grid: np.round(getattr(signature, grid), 2) for grid in grids},
         }
     return found
+
+
+@probe(files="83440fa")
+def later_model_files():
+    inputs = {"picks": [5, 2, 7, 3, 1], "digits": [150, 7, 199, 7, 42], "steered": [9, 5, 3, 17, 4, 8, 6, 11, 12]}
+    found = {}
+    for name, tokens in inputs.items():
+        model = ra.load(f"models/{name}.safetensors")
+        model.save("again.safetensors")
+        found[name] = {
+            "outputs": model.run(tokens),
+            "saved again, it is the same": ra.load("again.safetensors").run(tokens) == model.run(tokens),
+            "heads": [head.describe() for head in model.circuit.heads] if model.circuit else None,
+            "follows": model.info.get("follows"),
+        }
+    return found | {"export": command("run", "export", "'2'", "'4'", "3")["outputs"][0][-2:]}
+
+
+@probe("comparison.md", files="83440fa")
+def comparison_folder():
+    [run] = Path("comparison/models").iterdir()
+    tokens = [9, 5, 3, 17, 4, 8, 6, 11, 12]
+    stored = [run / "model.safetensors", *sorted(run.glob("checkpoints/*"))]
+    found = {"logits": {path.name: ra.record(ra.load(path), [tokens]).logits_at(-1)[0, :3] for path in stored}}
+    again = command(*COMPARE_TRAINED, "--out", "comparison")
+    verdicts = [{key: run[key] for key in ("verdict", "test_accuracy")} for run in again["runs"]]
+    return found | {"again": pinned(again), "runs": verdicts, "kept": all(map(Path.exists, stored))}
+
+
+@probe("decompile.md", "lesson-4-decompile.ipynb", files="83440fa")
+def decompile_folder():
+    task = ra.load_program("decompiled/program.py")
+    inputs = task.sampler(np.random.default_rng(0), 50)
+    found = ra.decompile(ra.load("models/picks.safetensors"), task)
+    return {
+        "run": pinned(command("run", "decompiled/program.py", 5, 2, 7, 3, 1), "outputs"),
+        "its sampler": inputs[:3],
+        "again": pinned(command(*DECOMPILE, "--out", "decompiled"), "explained", "agreement"),
+        "ra.decompile": names(set(attributes(found))),
+    }

@@ -1,13 +1,12 @@
 """What was released keeps working: its files open, its names and flags stay, and its results are the same."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from released.probes import PROBES, as_json
+from released.probes import PROBES, as_json, copy_of_fixtures
 
-FIXTURES = Path(__file__).parent / "fixtures"
+EXPECTED = Path(__file__).parent / "expected"
 ROUNDING = 1e-3  # a short run or a forward pass, on another processor
 SAMPLING = 0.05  # for figures under "agreements", which are estimates from sampled patches and probes
 
@@ -38,8 +37,8 @@ def agree(released, now, tolerance):
 
 @pytest.mark.parametrize("name", PROBES)
 def test_the_release_s_answer_still_holds(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "fixtures"))
-    released = json.loads((FIXTURES / "expected" / f"{name}.json").read_text())
+    monkeypatch.chdir(copy_of_fixtures(PROBES[name], tmp_path))
+    released = json.loads((EXPECTED / f"{name}.json").read_text())
     assert not list(differences(released, as_json(PROBES[name]())))
 
 
