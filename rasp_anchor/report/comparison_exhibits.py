@@ -169,7 +169,7 @@ def _learned_heads(
             caption = f"{look.closest} looks closest ({look.similarity:.2f}), but gets no credit"
             if look.credited and (effect := evidence.effect):
                 similarity = look.credited_similarity or 0.0
-                caption = credit(look.variable, look.credited, effect.group, effect.agreement, similarity)
+                caption = credit(look.variable, look.credited, effect.group, effect.worst.value, similarity)
             if head := look.credited or look.closest:
                 yield _attention(comparison, caption, run.patterns[head], compiled.rows)
 

@@ -343,7 +343,11 @@ def state_tracking():
 
 @probe(files="83440fa")
 def later_model_files():
-    inputs = {"picks": [5, 2, 7, 3, 1], "digits": [150, 7, 199, 7, 42], "steered": [9, 5, 3, 17, 4, 8, 6, 11, 12]}
+    inputs = {
+        "picks": [5, 2, 7, 3, 1],
+        "digits": [150, 7, 199, 7, 42],
+        "steered": [9, 5, 3, 17, 4, 8, 6, 11, 12],
+    }
     found = {}
     for name, tokens in inputs.items():
         model = ra.load(f"models/{name}.safetensors")
@@ -362,7 +366,9 @@ def comparison_folder():
     [run] = Path("comparison/models").iterdir()
     tokens = [9, 5, 3, 17, 4, 8, 6, 11, 12]
     stored = [run / "model.safetensors", *sorted(run.glob("checkpoints/*"))]
-    found = {"logits": {path.name: ra.record(ra.load(path), [tokens]).logits_at(-1)[0, :3] for path in stored}}
+    found = {
+        "logits": {path.name: ra.record(ra.load(path), [tokens]).logits_at(-1)[0, :3] for path in stored}
+    }
     again = command(*COMPARE_TRAINED, "--out", "comparison")
     verdicts = [{key: run[key] for key in ("verdict", "test_accuracy")} for run in again["runs"]]
     return found | {"again": pinned(again), "runs": verdicts, "kept": all(map(Path.exists, stored))}

@@ -275,20 +275,15 @@ class Alignment:
 
     def _effect(self, located: _Located, is_sharp: bool) -> Effect:
         group, scoring = located.group, located.scoring
-        families = scoring.shares(group)
         finding = self._change(located)
         return Effect(
             group=list(map(str, group)),
-            agreement=round(scoring.agreement(group).value, 3),
-            shares={name: round(share.value, 3) for name, share in families.items()},
-            patches=int(scoring.answered.sum()),
-            holds=finding == "holds",
             sharp=is_sharp and finding == "holds",
             shown_answer=scoring.model.decode(scoring.logits(group)),
             finding=finding,
             method=located.method,
             worst=scoring.agreement(group),
-            families=families,
+            families=scoring.shares(group),
             control=scoring.control(group),
         )
 

@@ -84,17 +84,17 @@ class Effect:
     """The interchange interventions on one step."""
 
     group: list[str]
-    agreement: float  # the lowest of `shares`
-    shares: dict[str, float]  # by family of patches
-    patches: int
-    holds: bool
     sharp: bool  # it holds with sharp heads alone
     shown_answer: Value  # under the step's shown patch
     finding: Finding
     method: Method
-    worst: Share  # `agreement`, with its count and interval
-    families: dict[str, Share]  # `shares`, likewise
+    families: dict[str, Share]  # the agreement in each family of patches
+    worst: Share  # the lowest of those
     control: Share  # how often a random change of the same size gives the predicted answer
+
+    @property
+    def holds(self) -> bool:
+        return self.finding == "holds"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -76,7 +76,7 @@ def _follows(evidence: Evidence) -> str:
     for step in evidence.steps:
         if effect := step.effect:
             looks = "" if effect.sharp else ", not sharp"
-            steps.append(f"{' + '.join(effect.group)} for {step.name} ({effect.agreement:.2f}{looks})")
+            steps.append(f"{' + '.join(effect.group)} for {step.name} ({effect.worst.value:.2f}{looks})")
     return f"It follows {evidence.hypothesis}: {', then '.join(steps)}."
 
 
