@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,14 @@ from rasp_anchor.language.values import Bools, Ints, Value
 from rasp_anchor.model.model import Model
 
 Rows = slice | Ints  # some of the inputs; a slice saves a copy
+
+
+class Places(NamedTuple):
+    """Some positions of some inputs. The three arrays have an entry for each."""
+
+    rows: Ints
+    positions: Ints
+    from_end: Bools  # whether it was named by a negative number
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,28 +71,33 @@ class Encoded:
                 yield (batch if len(distinct) == 1 else rows[batch]), length
 
     def mask(self, at: ArrayLike | None, longest: int) -> Bools:
-        """The positions that `at` names, as [inputs, longest]. A negative one counts from an input's end."""
+        """The positions that `at` names, as [inputs, longest]."""
+        mask = np.zeros((len(self), longest), bool)
+        places = self.places(at, longest)
+        mask[places.rows, places.positions] = True
+        return mask
+
+    def places(self, at: ArrayLike | None, longest: int) -> Places:
+        """The positions that `at` names, input by input, and for each input in the order of `at`."""
         present: Bools = np.arange(longest) < self.lengths[:, None]
-        if at is None:
-            return present
-        chosen = _as_array(at)
+        chosen = present if at is None else _as_array(at)
         if chosen.dtype == bool and chosen.shape in (present.shape, present.shape[1:]):
-            present &= chosen
-            return present
+            rows, positions = np.nonzero(present & chosen)
+            return Places(rows, positions, np.zeros(len(rows), bool))
         if chosen.dtype.kind not in "iu" or chosen.ndim > 1:
             raise RaspAnchorError(
                 "Cannot read `at`. Give a position, a list of positions, "
                 f"or booleans of shape {present.shape}."
             )
-        places = chosen.reshape(1, -1) + np.where(chosen < 0, self.lengths[:, None], 0)
-        if (places < 0).any() or (places >= self.lengths[:, None]).any():
+        rows = np.arange(len(self)).repeat(chosen.size)
+        given = np.tile(chosen.astype(np.intp), len(self))
+        positions = np.where(given < 0, self.lengths[rows] + given, given)
+        if (positions < 0).any() or (positions >= self.lengths[rows]).any():
             raise RaspAnchorError(
                 f"`at` is {at!r}, but the shortest input has {self.lengths.min()} tokens. "
                 "Positions count from 0, without BOS."
             )
-        mask = np.zeros_like(present)
-        np.put_along_axis(mask, places, True, axis=1)
-        return mask
+        return Places(rows, positions, given < 0)
 
 
 def _as_array(at: ArrayLike) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Ints
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture, Array, Weights, count_blocks
@@ -126,7 +127,22 @@ class Network:
             return (site.index or 0) in range(self.head_count(site.layer))
         if site.kind in ("mlp.hidden", "mlp_out"):
             return self.neuron_count(site.layer) > 0
-        return site.stage in range(2 * self.blocks + 1)
+        return site.layer >= 0 and site.stage in range(2 * self.blocks + 1)
+
+    def find(self, site: Site) -> Site:
+        """The site with its layer and head counted from the start. Raises if there is no such site."""
+        layer = site.layer + self.blocks if site.layer < 0 else site.layer
+        index = site.index
+        if index is not None and index < 0:
+            index += self.head_count(layer)
+        found = sites.resid_pre(layer) if site.kind == "resid_pre" else Site(site.kind, layer, index)
+        if not self.has(found):
+            heads = [self.head_count(layer) for layer in range(self.blocks)]
+            neurons = [self.neuron_count(layer) for layer in range(self.blocks)]
+            raise RaspAnchorError(
+                f"The model has no {site}. By layer, its heads number {heads} and its neurons {neurons}."
+            )
+        return found
 
     def shape_at(self, site: Site, length: int) -> tuple[int, ...]:
         """The shape of a site on one input with `length` positions."""

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import Bools
+from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.batches import Rows
+from rasp_anchor.model.batches import Places, Rows
 from rasp_anchor.model.sites import Site
 
 
@@ -32,11 +32,14 @@ class Intervention:
         site: A site from `ra.sites`, or the name of a variable of a compiled model.
         to: What the site becomes. A `Recording` of other inputs patches their activations in. A number or an
             array is broadcast to the site's shape. A function gets a batch of the site's activations, and
-            returns new ones. A variable takes one of its values, or a list with a value for each position.
+            returns new ones. A variable takes one of its values, or a list or array with a value for each
+            position, or such a list for each input.
         add: A number or an array to add, in place of `to`.
         at: Where: a position, a list of positions, or booleans of shape [inputs, positions]. Positions count
             from 0 without BOS, and -1 is each input's last. The default is everywhere but BOS.
         subspace: Directions, as the rows of an array. Only the part of the site in their span changes.
+
+    Arrays and lists are copied, so a later change to them has no effect.
     """
 
     site: Site | str
@@ -49,6 +52,20 @@ class Intervention:
     def __post_init__(self) -> None:
         if (self.to is UNSET) == (self.add is None):
             raise RaspAnchorError("An intervention takes either `to` or `add`: ra.Intervention(site, to=0).")
+        for name in ("to", "add", "at", "subspace"):
+            object.__setattr__(self, name, _snapshot(getattr(self, name)))
+
+
+def _snapshot(given: Any) -> Any:
+    """What `given` holds now, whatever its owner does with it later."""
+    if isinstance(given, list):
+        return list(map(_snapshot, given))
+    if not isinstance(given, np.ndarray):
+        is_tensor = hasattr(given, "__array__") and not isinstance(given, np.generic)
+        return np.asarray(given).copy() if is_tensor else given
+    owner = given if given.base is None else given.base
+    is_recorded = isinstance(owner, np.ndarray) and not owner.flags.writeable
+    return given if is_recorded else given.copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +142,42 @@ def fitted(values: Any, shape: tuple[int, ...], site: Site | str) -> Array:
             f"The values for {site} have shape {array.shape}, but on these inputs it has shape {shape}. "
             "Give an array that broadcasts to that."
         ) from error
+
+
+def patch_from(source: Array, source_lengths: Ints, lengths: Ints, places: Places, is_pattern: bool) -> Array:
+    """A source's activations, each moved to the position of the base that it replaces.
+
+    A position goes to the same position. One that is counted from the end is so counted in both inputs.
+    """
+    if len(source_lengths) not in (1, len(lengths)):
+        raise RaspAnchorError(
+            f"The recording to patch from has {len(source_lengths)} inputs, and the run has {len(lengths)}. "
+            "Give one source for each input, or one for all."
+        )
+    if (source_lengths == lengths).all():
+        return source
+    rows, targets, from_end = places
+    surplus = (source_lengths - lengths)[rows]
+    origins = np.where(from_end, targets + surplus, targets)
+    is_outside = (origins < 0) | (origins >= lengths[rows] + surplus)
+    # In at=[2, -1], both may be the base's last position, and yet two positions of a longer source.
+    origin_of = np.zeros((len(lengths), lengths.max()), np.intp)
+    origin_of[rows, targets] = origins
+    is_ambiguous = origin_of[rows, targets] != origins
+    has_other_columns = is_pattern & (surplus != 0)
+    unpaired = np.flatnonzero(is_outside | is_ambiguous | has_other_columns)
+    if len(unpaired):
+        row = rows[unpaired[0]]
+        raise RaspAnchorError(
+            f"Input {row + 1} and its source differ in their lengths, {lengths[row]} and "
+            f"{lengths[row] + surplus[unpaired[0]]}, so position {targets[unpaired[0]]} has no single "
+            "counterpart. Give a source as long as the input, choose another `at`, or pass an array."
+        )
+    width = lengths.max() if is_pattern else source.shape[-1]
+    moved = np.zeros((len(lengths), *source.shape[1:-2], lengths.max(), width), np.float32)
+    columns = slice(min(width, source.shape[-1]))
+    moved[rows, ..., targets, columns] = source[rows % len(source), ..., origins, columns]
+    return moved
 
 
 def orthonormal(directions: ArrayLike, width: int) -> Array:

@@ -60,7 +60,7 @@ class Passes:
         Alternatives share a batch while the inputs are too few to fill one.
         """
         finals = np.empty((len(alternatives), int(at.sum()), self.network.width), np.float32)
-        alternatives = [[edit for edit in edits if self._may_reach(edit, at)] for edits in alternatives]
+        alternatives = [self._reaching(edits, at) for edits in alternatives]
         slots = np.cumsum(at).reshape(at.shape) - 1  # of each position in the result
         for rows, length in self.inputs.batches(self._tokens_at_once):
             read = at[rows, :length]
@@ -107,12 +107,15 @@ class Passes:
         spreading = [edit.first_position(rows) for edit in edits if self._may_spread(edit)]
         return _Start(stage, self._bos + min([first_read, *spreading]))
 
-    def _may_reach(self, edit: Edit, read: Bools) -> bool:
-        return self._may_spread(edit) or bool((edit.at & read).any())
+    def _reaching(self, edits: Edits, read: Bools) -> Edits:
+        """Those of the edits that can change what is read."""
+        if any(callable(edit.values) for edit in edits):  # a function can carry any edit to any position
+            return edits
+        return [edit for edit in edits if self._may_spread(edit) or (edit.at & read).any()]
 
     def _may_spread(self, edit: Edit) -> bool:
         """Whether positions other than the edited ones can matter to it, or feel it."""
-        in_last_layer = edit.site.layer == self.network.blocks - 1
+        in_last_layer = edit.site.layer == self.network.blocks - 1 and edit.site.kind != "resid_pre"
         return not in_last_layer or edit.site.kind in ("attn.k", "attn.v") or callable(edit.values)
 
     def _together(

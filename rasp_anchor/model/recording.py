@@ -1,7 +1,7 @@
 """`record`: a model's activations on some inputs, and what they become under interventions."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.language.interpreter import PositionIds
-from rasp_anchor.language.values import Ints, Value
+from rasp_anchor.language.values import Bools, Ints, Value
 from rasp_anchor.model import sites, variables
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.batches import Encoded
 from rasp_anchor.model.circuit import Guard
-from rasp_anchor.model.interventions import UNSET, Edit, Intervention, fitted, orthonormal
+from rasp_anchor.model.interventions import UNSET, Edit, Intervention, fitted, orthonormal, patch_from
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.passes import Passes
 from rasp_anchor.model.sites import Site
@@ -42,19 +42,25 @@ def record(
     if not isinstance(model, Model):
         raise RaspAnchorError(f"Cannot record a {type(model).__name__}. Give a model, such as ra.load(path).")
     encoded = Encoded.of(model, inputs, positions)
-    if model.circuit and model.circuit.guards:
+    guards = model.circuit.guards if model.circuit else ()
+    if guards:
         model.run_batch(inputs, positions=positions)
-    return Recording(model, encoded).keep(*sites)
+    # A guard reads the compiled columns, which mean nothing under other weights.
+    return Recording(model, encoded, guards=() if model.guardian else guards).keep(*sites)
 
 
 class Recording:
     """A model's run on some inputs. Index it with a site, or with the name of a compiled variable.
 
-    Arrays are read-only, leave out BOS, and hold zeros after the end of a shorter input.
+    Arrays are read-only, leave out BOS, and hold zeros after the end of a shorter input. Outputs and logits
+    warn if an intervention breaks an assumption of a compiled model.
     """
 
-    def __init__(self, model: Model, inputs: Encoded, *, passes: Passes | None = None) -> None:
+    def __init__(
+        self, model: Model, inputs: Encoded, *, guards: Sequence[Guard] = (), passes: Passes | None = None
+    ) -> None:
         self.model = model
+        self._guards = guards
         self._inputs = inputs
         self._passes = passes or Passes(model.network, inputs)
         self._edits: list[Edit] = []
@@ -71,7 +77,7 @@ class Recording:
     @property
     def lengths(self) -> Ints:
         """How many tokens each input has."""
-        return self._inputs.lengths
+        return self._inputs.lengths.copy()
 
     def keep(self, *wanted: Site | str) -> "Recording":
         """Record these sites in one pass, which is quicker than reading them one by one."""
@@ -118,13 +124,17 @@ class Recording:
 
     def intervene(self, *interventions: Intervention) -> "Recording":
         """The run with these `interventions` too. This recording is unchanged."""
-        changed = Recording(self.model, self._inputs, passes=self._passes)
+        changed = Recording(self.model, self._inputs, guards=self._guards, passes=self._passes)
         changed._edits = [*self._edits, *map(self._edit, interventions)]
         return changed
 
     def logits_at(self, at: ArrayLike = -1) -> Array:
-        """The logits at the positions `at` alone, a row each, input by input. This saves much of the work."""
-        logits: Array = self.try_each([[]], at)[0]
+        """The logits at the positions `at` alone, which saves much of the work.
+
+        There is a row for each position: input by input, and for each input in the order of `at`.
+        """
+        self._warn_of_broken_assumptions([self])
+        logits: Array = self._measure([self._edits], at, np.asarray)[0]
         return logits
 
     def try_each(
@@ -140,13 +150,24 @@ class Recording:
             at: The positions to read, as in `logits_at`.
             metric: A function of those logits. The result stacks what it gives for each alternative.
         """
-        edits = [[*self._edits, *map(self._edit, interventions)] for interventions in alternatives]
-        read = self._inputs.mask(at, self._longest)
-        logits_each = max(1, int(read.sum()) * self.model.readout.width)
+        changed = [self.intervene(*interventions) for interventions in alternatives]
+        self._warn_of_broken_assumptions(changed)
+        return self._measure([run._edits for run in changed], at, metric)
+
+    def _measure(
+        self, edits: Sequence[Sequence[Edit]], at: ArrayLike | None, metric: Callable[[Array], ArrayLike]
+    ) -> Array:
+        """`metric` of the logits at the positions `at`, under each list of edits."""
+        places = self._inputs.places(at, self._longest)
+        read: Bools = np.zeros((len(self), self._longest), bool)
+        read[places.rows, places.positions] = True
+        # A pass gives each position once, in order, where `at` may repeat them or name them in any order.
+        as_named = (read.cumsum().reshape(read.shape) - 1)[places.rows, places.positions]
+        logits_each = max(1, len(as_named) * self.model.readout.width)
         at_once = max(1, _LOGITS_AT_ONCE // logits_each)
         results: list[ArrayLike] = []
         for start in range(0, len(edits), at_once):
-            finals = self._passes.finals(edits[start : start + at_once], read)
+            finals = self._passes.finals(edits[start : start + at_once], read)[:, as_named]
             with np.errstate(over="ignore", invalid="ignore"):
                 logits = self.model.network.unembed(finals)
             if not np.isfinite(logits).all():
@@ -156,37 +177,61 @@ class Recording:
             results += map(metric, logits)
         return np.array(results)
 
-    @cached_property
+    @property
     def logits(self) -> Array:
         """[inputs, positions, outputs]. `model.readout.values` says what each column stands for."""
-        present = self._inputs.mask(None, self._longest)
-        logits = np.zeros((*present.shape, self.model.readout.width), np.float32)
-        logits[present] = self.logits_at(present)
-        logits.flags.writeable = False
-        return logits
+        self._warn_of_broken_assumptions([self])
+        return self._logits
 
     @property
     def outputs(self) -> list[list[Value]]:
-        """As `run_batch` gives them. It warns if an intervention breaks a compiled model's assumption."""
-        guards = self.model.circuit.guards if self.model.circuit and not self.model.guardian else ()
-        for guard in guards if self._edits else ():
-            if self._breaks(guard):
-                warnings.warn(
-                    f"The intervention breaks an assumption of the compiled model: {guard.assumption}. "
-                    "The outputs are what the weights give, and may not be the program's.",
-                    RaspAnchorWarning,
-                    stacklevel=2,
-                )
-        decoded = self.model.readout.decode(self.logits).tolist()
+        """As `run_batch` gives them."""
+        self._warn_of_broken_assumptions([self])
+        decoded = self.model.readout.decode(self._logits).tolist()
         return [row[:length] for row, length in zip(decoded, self.lengths.tolist(), strict=True)]
 
-    def _breaks(self, guard: Guard) -> bool:
-        stream = self.with_bos(sites.residual(guard.stage))
+    @cached_property
+    def _logits(self) -> Array:
+        present = self._inputs.mask(None, self._longest)
+        logits = np.zeros((*present.shape, self.model.readout.width), np.float32)
+        logits[present] = self._measure([self._edits], None, np.asarray)[0]
+        logits.flags.writeable = False
+        return logits
+
+    @staticmethod
+    def _warn_of_broken_assumptions(runs: Sequence["Recording"]) -> None:
+        """One warning, at the caller of a public member, however many of its alternatives break one."""
+        breaking = [number for number, run in enumerate(runs) if run._broken_guard]
+        if not breaking:
+            return
+        guard = runs[breaking[0]]._broken_guard
+        assert guard
+        subject = "The intervention breaks"
+        if len(runs) > 1:
+            subject = f"{len(breaking)} of {len(runs)} alternatives, the first at index {breaking[0]}, break"
+        warnings.warn(
+            f"{subject} an assumption of the compiled model: {guard.assumption}. "
+            "The logits and outputs are what the weights give, and may not be the program's.",
+            RaspAnchorWarning,
+            stacklevel=3,
+        )
+
+    @cached_property
+    def _broken_guard(self) -> Guard | None:
+        if not self._edits or not self._guards:
+            return None
+        wanted = {sites.residual(guard.stage) for guard in self._guards}
+        wanted |= {_scores_of(guard) for guard in self._guards if guard.kind == "width"}
+        activations = self._passes.record(wanted, self._edits)
+        return next((guard for guard in self._guards if self._breaks(guard, activations)), None)
+
+    def _breaks(self, guard: Guard, activations: Mapping[Site, Array]) -> bool:
+        stream = activations[sites.residual(guard.stage)]
         for rows, length in self._inputs.batches(stream.shape[0] * stream.shape[1]):
             end = self._bos + length
             readings = [probe.read(stream[rows, :end]).T for probe in guard.probes]
             if guard.kind == "width":
-                scores = self.with_bos(sites.scores(guard.stage // 2, guard.head))[rows, 1:end, :end]
+                scores = activations[_scores_of(guard)][rows, 1:end, :end]
                 breaking = too_wide(guard, readings, scores.transpose(1, 2, 0))
             else:
                 breaking = broken(guard, readings)
@@ -203,14 +248,7 @@ class Recording:
             raise RaspAnchorError(
                 f"{site!r} is not a site. Make one with ra.sites, as in ra.sites.head(0, 1)."
             )
-        network = self.model.network
-        if not network.has(site):
-            heads = [network.head_count(layer) for layer in range(network.blocks)]
-            neurons = [network.neuron_count(layer) for layer in range(network.blocks)]
-            raise RaspAnchorError(
-                f"The model has no {site}. By layer, its heads number {heads} and its neurons {neurons}."
-            )
-        return site, None
+        return self.model.network.find(site), None
 
     def _edit(self, intervention: Intervention) -> Edit:
         if not isinstance(intervention, Intervention):
@@ -223,13 +261,13 @@ class Recording:
         width = len(columns) if columns else width
         at = self._inputs.mask(intervention.at, self._longest)
 
-        values = self._values(intervention, at)
+        values = self._values(intervention, site)
         if not callable(values):
             values = fitted(values, (len(self), *axes, width), intervention.site)
         basis = None if intervention.subspace is None else orthonormal(intervention.subspace, width)
         return Edit(site, values, at, intervention.to is UNSET, basis, columns)
 
-    def _values(self, intervention: Intervention, at: Any) -> Any:
+    def _values(self, intervention: Intervention, place: Site) -> Any:
         """What the intervention puts or adds, as numbers or a function."""
         site, values = intervention.site, intervention.to
         variable = None
@@ -239,18 +277,14 @@ class Recording:
         if values is UNSET:
             return intervention.add
         if isinstance(values, Recording):
-            _check_source(values, self, at)
-            return values[site]
-        if variable and not callable(values) and not isinstance(values, np.ndarray):
-            return variables.written(variable, values)
+            places = self._inputs.places(intervention.at, self._longest)
+            is_pattern = place.kind == "attn.pattern"
+            return patch_from(values[site], values.lengths, self.lengths, places, is_pattern)
+        if variable and not callable(values):
+            return variables.written(variable, values, self.lengths)
         return values
 
 
-def _check_source(source: Recording, base: Recording, at: Any) -> None:
-    """A patch goes from a position to the same position, which must exist."""
-    paired = len(source) in (1, len(base)) and source.lengths.max() == base.lengths.max()
-    if not paired or (at & (np.arange(at.shape[1]) >= source.lengths[:, None])).any():
-        raise RaspAnchorError(
-            "The recording to patch from differs from the run in the number or the lengths of its inputs. "
-            "Give one source for each input, as long as it, or pass an array."
-        )
+def _scores_of(guard: Guard) -> Site:
+    """Those of the head that a `width` guard watches."""
+    return sites.scores(guard.stage // 2, guard.head)

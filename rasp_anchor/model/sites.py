@@ -1,6 +1,7 @@
 """The places in a forward pass that can be recorded or changed, public as `ra.sites`.
 
-Layers, heads and positions count from 0. In every array, the positions are the second axis from the end:
+Layers, heads and positions count from 0, and -1 is the last. In every array, the positions are the second
+axis from the end:
 
     resid_pre, resid_mid, resid_post, mlp   [inputs, positions, d_model]
     neurons                                 [inputs, positions, d_mlp]
@@ -11,12 +12,13 @@ Without an `index`, a site of attention stands for all the heads of its layer, a
 """
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 __all__ = ["head", "keys", "mlp", "neurons", "pattern", "resid_mid", "resid_post", "resid_pre", "values"]
 
 # In the order in which a layer computes them.
 Kind = Literal[
+    "resid_pre",
     "attn.k",
     "attn.v",
     "attn.scores",
@@ -27,7 +29,6 @@ Kind = Literal[
     "mlp_out",
     "resid_post",
 ]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ class Site:
     """One place in the forward pass. The functions below make them."""
 
     kind: Kind
-    layer: int  # the embeddings are the `resid_post` of layer -1
+    layer: int  # a negative layer or index counts from the end, until `Network.find` resolves it
     index: int | None = None  # one head of the layer
 
     @property
     def name(self) -> str:
         """What `Model.stages` calls the array that holds this site."""
-        return "embed" if self.layer < 0 else f"{block(self.layer)}{self.kind}"
+        return "embed" if self == resid_pre(0) else f"{block(self.layer)}{self.kind}"
 
     @property
     def whole(self) -> "Site":
@@ -55,7 +56,7 @@ class Site:
     @property
     def stage(self) -> int:
         """The last stage of the residual stream that is computed no later than this site."""
-        if self.in_attention:
+        if self.in_attention or self.kind == "resid_pre":
             return 2 * self.layer
         if self.kind == "resid_post":
             return 2 * self.layer + 2
@@ -104,7 +105,8 @@ def mlp(layer: int) -> Site:
 
 def resid_pre(layer: int) -> Site:
     """The residual stream as it enters `layer`. For layer 0, that is the embeddings."""
-    return resid_post(layer - 1)
+    # One place has one site, and between two layers that is the end of the earlier one.
+    return resid_post(layer - 1) if layer > 0 else Site("resid_pre", layer)
 
 
 def resid_mid(layer: int) -> Site:

@@ -30,7 +30,7 @@ class TraceStep:
 
     @property
     def layer(self) -> int:
-        return sites.residual(self.stage).layer
+        return (self.stage - 1) // 2  # -1 for the embedding
 
     @property
     def title(self) -> str:

@@ -1,5 +1,9 @@
 """The engine takes short cuts. Each is checked against whole passes with plain hooks."""
 
+import warnings
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -25,45 +29,138 @@ IDENTITY = ra.load_program("identity").compile()
 TOKENS = [43, 33, 13, 3, 20, 89, 44, 24, 56]
 
 
-def ragged(model, seed):
+def ragged(model, seed, lengths=(4, 6, 4, 3, 6)):
     rng = np.random.default_rng(seed)
-    return [list(rng.choice(model.vocab, length)) for length in (4, 6, 4, 3, 6)]
+    return [list(rng.choice(model.vocab, length)) for length in lengths]
 
 
 def by_hand(model, tokens, changes):
-    """Logits after `changes`: (site, position, values for that position)."""
+    """Logits from one plain pass. A change is a site, and a function that changes its array in place."""
     bos = int(model.architecture.bos)
 
     def hook(whole):
-        def change(array):
-            for site, position, values in changes:
+        def change_in_turn(array):
+            for site, change in changes:
                 if site.whole == whole:
                     heads = () if site.index is None else (site.index,)
-                    array[0, *heads, ..., bos + position % len(tokens), :] = values
+                    change(array[0, *heads, ..., bos:, :])
 
-        return change
+        return change_in_turn
 
-    hooks = {site.whole: hook(site.whole) for site, _, _ in changes}
+    hooks = {site.whole: hook(site.whole) for site, _ in changes}
     return model.network.unembed(model.network.forward(model.encode_batch([tokens]), None, hooks))[0, bos:]
 
 
-places = st.tuples(st.sampled_from(SITES), st.sampled_from([0, 1, 2, -1]))
+def put(position, values):
+    def change(array):
+        array[..., position, :] = values
+
+    return change
 
 
-@settings(max_examples=60)
-@given(st.sampled_from(MODELS), st.lists(st.lists(places, max_size=2), min_size=1, max_size=3))
-def test_patches_equal_whole_passes(model, alternatives):
+def carry_forward(array):
+    """Reads one position, which an earlier change may have patched, and writes another."""
+    array[..., -1, :] = array[..., 1, :]
+
+
+def from_the_end(site):
+    """The same site of a model with two layers of two heads, by negative numbers."""
+    return replace(site, layer=site.layer - 2, index=site.index and site.index - 2)
+
+
+changes = st.tuples(
+    st.sampled_from(SITES),
+    st.sampled_from([0, 1, 2, -1, -2]),
+    st.sampled_from(["recording", "array", "function"]),
+    st.sampled_from([lambda site: site, from_the_end]),
+)
+
+
+@settings(max_examples=120)
+@given(
+    model=st.sampled_from(MODELS),
+    alternatives=st.lists(st.lists(changes, max_size=3), min_size=1, max_size=3),
+    read=st.lists(st.sampled_from([0, 1, 2, -1]), min_size=1, max_size=3),
+    source_lengths=st.lists(st.integers(3, 6), min_size=5, max_size=5),
+)
+def test_interventions_equal_whole_passes(model, alternatives, read, source_lengths):
     inputs = ragged(model, 0)
-    base, source = ra.record(model, inputs), ra.record(model, ragged(model, 1))
-    patches = [[ra.Intervention(site, source, at=at) for site, at in chosen] for chosen in alternatives]
-    at_the_end = base.try_each(patches)
-    for number, chosen in enumerate(alternatives):
-        everywhere = base.intervene(*patches[number]).logits
+    base, source = ra.record(model, inputs), ra.record(model, ragged(model, 1, source_lengths))
+
+    def both_ways(site, at, kind, spelt):
+        """The intervention, and for each input the same change by hand."""
+        if kind == "function":
+            return ra.Intervention(spelt(site), carry_forward), [(site, carry_forward)] * len(inputs)
+        if kind == "recording":
+            values = [source[site][row][..., at % length, :] for row, length in enumerate(source_lengths)]
+            return ra.Intervention(spelt(site), source, at=at), [(site, put(at, each)) for each in values]
+        buffer = np.ones(base[site].shape[-1], np.float32)
+        intervention = ra.Intervention(spelt(site), buffer, at=at)
+        buffer[:] = 7
+        return intervention, [(site, put(at, 1))] * len(inputs)
+
+    made = [[both_ways(*change) for change in chosen] for chosen in alternatives]
+    interventions = [[intervention for intervention, _ in chosen] for chosen in made]
+    together = base.try_each(interventions, read).reshape(len(made), len(inputs), len(read), -1)
+    for number, chosen in enumerate(made):
+        changed = base.intervene(*interventions[number])
+        alone = changed.logits_at(read).reshape(together[number].shape)
         for row, tokens in enumerate(inputs):
-            changes = [(site, at, source[site][row][..., at % len(tokens), :]) for site, at in chosen]
-            expected = by_hand(model, tokens, changes)
-            np.testing.assert_allclose(everywhere[row, : len(tokens)], expected, atol=1e-4)
-            np.testing.assert_allclose(at_the_end[number, row], expected[-1], atol=1e-4)
+            expected = by_hand(model, tokens, [by_row[row] for _, by_row in chosen])
+            np.testing.assert_allclose(changed.logits[row, : len(tokens)], expected, atol=1e-4)
+            np.testing.assert_allclose(alone[row], expected[read], atol=1e-4)
+            np.testing.assert_allclose(together[number, row], expected[read], atol=1e-4)
+
+
+PREVIOUS = ra.compile(ra.shift(rasp.tokens, default=0).named("previous"), range(4), max_len=5, causal=True)
+
+
+@given(st.lists(st.lists(st.integers(0, 3), min_size=3, max_size=3), min_size=2, max_size=2))
+def test_a_variable_takes_its_values_in_any_container(values):
+    run = ra.record(PREVIOUS, [[1, 2, 3], [3, 2, 1]])
+    for container in (list, np.array, partial(np.array, dtype=float)):
+        assert run.intervene(ra.Intervention("previous", container(values))).outputs == values
+        assert run.intervene(ra.Intervention("previous", container(values[0]))).outputs == [values[0]] * 2
+    assert run.intervene(ra.Intervention("previous", np.int64(2))).outputs == [[2] * 3] * 2
+
+
+def test_a_variable_takes_its_recorded_columns():
+    run = ra.record(PREVIOUS, [[1, 2, 3], [3, 2, 1]])
+    assert run.intervene(ra.Intervention("previous", run.resampled("previous"))).outputs == run.outputs[::-1]
+    assert run.intervene(ra.Intervention("previous", run["previous"][0])).outputs == [[0, 1, 2]] * 2
+    with pytest.raises(ra.RaspAnchorError, match="values of previous, or its columns"):
+        ra.record(PREVIOUS, [[1, 2, 3, 0]]).intervene(ra.Intervention("previous", np.eye(4)[1]))
+    with pytest.raises(ra.RaspAnchorError, match="a list of 3"):
+        run.intervene(ra.Intervention("previous", np.array([1, 2])))
+
+
+def test_a_pair_of_unequal_lengths_is_the_same_alone_and_in_a_batch():
+    for others in ([], [[0] * 5]):
+        base, source = (
+            ra.record(PREVIOUS, [[1, 1, 1], *others]),
+            ra.record(PREVIOUS, [[0, 1, 2, 3, 0], *others]),
+        )
+        assert base.intervene(ra.Intervention(S.head(0, 0), source, at=-1)).outputs[0] == [0, 1, 3]
+        for site, at in ((S.head(0, 0), [2, -1]), (S.pattern(0, 0), -1)):
+            with pytest.raises(ra.RaspAnchorError, match="no single counterpart"):
+                base.intervene(ra.Intervention(site, source, at=at))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda run, change: run.intervene(change).outputs,
+        lambda run, change: run.intervene(change).logits,
+        lambda run, change: run.intervene(change).logits_at(-1),
+        lambda run, change: run.try_each([[], [change]]),
+    ],
+)
+def test_every_way_to_the_logits_tells_of_a_broken_assumption(read):
+    run = ra.record(IDENTITY, [TOKENS])
+    with pytest.warns(RaspAnchorWarning, match="assumption"):
+        read(run, ra.Intervention("after_anchor", True, at=6))
+    with warnings.catch_warnings(action="error"):
+        read(run, ra.Intervention("after_anchor", False))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -141,8 +238,6 @@ def test_a_variable_is_set_by_name():
     moved = run.intervene(ra.Intervention("after_anchor", [place == 6 for place in range(9)]))
     assert moved.outputs == [[None] * 6 + [44] * 3]
     assert run.outputs == [IDENTITY.run(TOKENS)]
-    with pytest.warns(RaspAnchorWarning, match="assumption"):
-        _ = run.intervene(ra.Intervention("after_anchor", True, at=6)).outputs
 
 
 def test_a_number_is_set_by_name():
@@ -160,7 +255,8 @@ def test_a_number_is_set_by_name():
     ("change", "words"),
     [
         (lambda: ra.Intervention(S.head(0, 3), 0), "has no L0H3"),
-        (lambda: ra.Intervention(S.head(-1, 0), 0), "has no"),
+        (lambda: ra.Intervention(S.head(-3, 0), 0), "has no"),
+        (lambda: ra.Intervention(S.resid_post(-3), 0), "has no"),
         (lambda: ra.Intervention(S.head(0, 0), 0, at=9), "count from 0"),
         (lambda: ra.Intervention(S.head(0, 0), 0, at=[[1], []]), "Cannot read"),
         (lambda: ra.Intervention(S.head(0, 0), np.zeros((4, 4))), "broadcasts"),

@@ -1,6 +1,8 @@
 """The Haiku networks against the NumPy forward pass, and the pieces of the training step."""
 
 import jax
+from typing import get_args
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -98,7 +100,8 @@ MODELS = {
 @pytest.mark.parametrize("kind", MODELS)
 def test_haiku_and_numpy_agree_at_every_site(kind):
     model = MODELS[kind]()
-    every = [sites.Site(kind, layer) for layer in range(model.network.blocks) for kind in sites.KINDS]
+    kinds = [kind for kind in get_args(sites.Kind) if kind != "resid_pre"]
+    every = [sites.Site(kind, layer) for layer in range(model.network.blocks) for kind in kinds]
     every = [site for site in [sites.resid_pre(0), *every] if model.network.has(site)]
     ids, positions = drawn_for(model)
     forward, params = as_haiku(model)
