@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.files.catalogue import catalogue, load_program, names_program_file
+from rasp_anchor.files.catalogue import catalogue, load_program, program_file
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model, load
@@ -32,7 +32,7 @@ def resolve(
     Args:
         name: any of the forms that this module lists.
         parameters: keyword arguments for a program.
-        bos: for a checkpoint, a token to put before every input, as in `load_pretrained`.
+        bos: for a checkpoint, a token to put before every input, as in `load_pretrained`, or "none".
     """
     name = os.fspath(name)
     if names_model(name):
@@ -54,16 +54,16 @@ def resolve_model(name: str | os.PathLike[str], *, bos: Value = None) -> Model:
         is_checkpoint = _may_be_on_the_hub(name)
         name = _HUB_ALIASES.get(name, name) if is_checkpoint else name
     if is_checkpoint:
-        return load_pretrained(name, bos=bos)
+        return load_pretrained(name, bos=False if bos == "none" else bos)
     _refuse_bos(name, bos)
     return load(name)
 
 
 def names_model(name: str) -> bool:
     """Whether `resolve` takes `name` for a model. It reads no file and asks no server."""
-    if names_program_file(name):
+    if program_file(name):
         return False
-    if name.endswith(".safetensors") or _is_file(name):
+    if name.lower().endswith(".safetensors") or _is_file(name):
         return True
     if name in catalogue():  # write ./identity for a folder of that name
         return False
@@ -72,7 +72,7 @@ def names_model(name: str) -> bool:
 
 def _may_be_on_the_hub(name: str) -> bool:
     """A name reaches the hub only if it has an owner, so that a misspelt program never does."""
-    if name.endswith(".safetensors") or _is_file(name):
+    if name.lower().endswith(".safetensors") or _is_file(name):
         return False
     return "/" in name or name in _HUB_ALIASES
 

@@ -1,6 +1,5 @@
 """Every kind of name gives its program or model, and a checkpoint can be given a start token."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +7,6 @@ import pytest
 from interop.models import inputs_for, random_model
 
 import rasp_anchor as ra
-from rasp_anchor.interop.pretrained import text_ids
-from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.names import resolve, resolve_model
 
 
@@ -51,21 +48,11 @@ def test_a_name_that_does_not_fit(name, options, message):
 
 @pytest.mark.parametrize("bos", ["<bos>", 0, "0"])
 def test_a_start_token_is_put_first_and_hidden(saved, bos):
-    plain, started = ra.load_pretrained("identity"), ra.load_pretrained("identity", bos=bos)
+    plain, started = ra.load_pretrained("identity", bos=False), ra.load_pretrained("identity", bos=bos)
     assert started.max_len == plain.max_len - 1 == saved.max_len
     for tokens in inputs_for(saved, 5):
         assert started.run(tokens) == list(map(str, saved.run(tokens)))
         expected = plain.stages(["<bos>", *tokens])["logits"]
         np.testing.assert_array_equal(started.stages(tokens)["logits"], expected)
-    assert text_ids(started, "b a") == started.encode("ba")
     started.save("started.safetensors")
     assert ra.load("started.safetensors").run("ab") == started.run("ab")
-
-
-def test_a_configured_start_token_that_the_inputs_lack_earns_a_warning(saved):
-    with pytest.warns(match="--bos '<bos>'"):
-        warn_if_start_token_is_missing(ra.load_pretrained("identity"), [["<bos>", "a"], ["a"]])
-    with warnings.catch_warnings(action="error"):
-        warn_if_start_token_is_missing(ra.load_pretrained("identity"), [["<bos>", "a"]])
-        warn_if_start_token_is_missing(ra.load_pretrained("identity", bos=0), [["a"]])
-        warn_if_start_token_is_missing(saved, [["a"]])

@@ -283,7 +283,7 @@ class _Checker:
     ) -> Difference | None:
         """Read each labelled variable where it is written, earliest first, and compare with the program."""
         with np.errstate(all="ignore"):
-            stages = self.model.stages(tokens, positions=ids)
+            stages = self.model.unchecked_stages(tokens, ids)
         by_name = {origin.name: (origin, results[key]) for key, origin in origins(self.expr).items()}
         variables = self.model.circuit.variables if self.model.circuit else ()
         for variable in sorted(variables, key=lambda variable: variable.written):

@@ -10,8 +10,9 @@ from rich.console import Console
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
-from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN, parse_vocab
-from rasp_anchor.interop.pretrained import tokenizer_of
+from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN
+from rasp_anchor.files.text_settings import parse_vocab
+from rasp_anchor.interop.tokenizer import tokenizer_of
 from rasp_anchor.model.model import Model
 from rasp_anchor.names import names_model, resolve, resolve_model
 from rasp_anchor.tasks.program import Program
@@ -27,7 +28,9 @@ Parameters = Annotated[
 Layout = Annotated[str | None, typer.Option(help="readable or compact. Default: the program's own.")]
 Bos = Annotated[
     str | None,
-    typer.Option("--bos", metavar="TOKEN", help="For a checkpoint: put this token or id before every input."),
+    typer.Option(
+        "--bos", metavar="TOKEN", help="For a checkpoint: the token or id to put before every input, or none."
+    ),
 ]
 ModelOption = Annotated[
     str | None,

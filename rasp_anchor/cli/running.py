@@ -29,8 +29,7 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
 from rasp_anchor.files.reading import parse_tokens, read_lines, read_sequences
 from rasp_anchor.files.results import check_file
-from rasp_anchor.interop.pretrained import text_inputs, tokenizer_of
-from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
+from rasp_anchor.interop.tokenizer import text_inputs, tokenizer_of
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
@@ -107,7 +106,7 @@ def explain(
 ) -> None:
     """Write one offline page that steps through a model on an input or a prompt (by default, its example)."""
     parameters = with_settings(parameters, vocab, max_len, causal)
-    check_file(out, force=force, is_repeat=is_explain_page, kind="an explain page")
+    check_file(out, force=force, is_repeat=is_explain_page, kind="an unedited explain page")
     source: Program | None
     if names_model(program):
         model, _ = open_model(program, parameters, layout, bos)
@@ -154,7 +153,7 @@ def _has_response(words: list[str]) -> bool:
 
 
 def _inputs(model: Model, words: list[str], file: str | None) -> tuple[Model, list[list[Value]]]:
-    """The input that was typed, or those of a file, and the model to run them on (see `text_inputs`)."""
+    """The input that was typed, or those of a file, and the model to run them on."""
     for word in words:  # the parser lets unknown options through as tokens, so that -3 can be one
         if re.match("--[a-z]", word) and word not in model.vocab:
             raise RaspAnchorError(f"No such option: {word}. --help lists the options.")
@@ -162,15 +161,14 @@ def _inputs(model: Model, words: list[str], file: str | None) -> tuple[Model, li
         raise RaspAnchorError("Got both tokens and --inputs. Give one or the other.")
 
     if tokenizer_of(model) and file is None:
-        model, sequences = text_inputs(model, [" ".join(words)])
+        sequences = text_inputs(model, [" ".join(words)])
     elif file is None:
         sequences = [parse_tokens(words, model.vocabulary)]
     elif tokenizer_of(model):
-        model, sequences = text_inputs(model, read_lines(file))
+        sequences = text_inputs(model, read_lines(file))
     else:
         sequences = read_sequences(file, model.vocabulary, model.max_len)
-    warn_if_start_token_is_missing(model, sequences)
-    return model, sequences
+    return model.for_inputs(sequences), sequences
 
 
 def _positions(

@@ -1,6 +1,8 @@
 """The files of a checkpoint, from a folder or the Hugging Face hub, and the tensors in them."""
 
 import json
+import re
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from rasp_anchor.model.architecture import Array
 
 _WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"  # lists the shards of a model that is saved in several files
+# Older releases of transformers saved these, though the config fixes them: causal masks and rotary rates.
+_BUFFERS = re.compile(r".*\.(attn\.bias|masked_bias|rotary_emb\.inv_freq)")
 
 
 class NotCachedError(RaspAnchorError):
@@ -106,6 +110,7 @@ class StoredTensors:
     def __init__(self, paths: Iterable[Path]) -> None:
         import_extra("ml_dtypes", "hub")  # teaches NumPy bfloat16
         self._places = {}
+        self._read: set[str] = set()
         for path in paths:
             with safetensors.safe_open(path, "numpy") as file:
                 for stored_name in file.keys():  # noqa: SIM118 (not a dict)
@@ -117,5 +122,18 @@ class StoredTensors:
 
     def __getitem__(self, name: str) -> Array:
         path, stored_name = self._places[name]
+        self._read.add(name)
         with safetensors.safe_open(path, "numpy") as file:
             return np.asarray(file.get_tensor(stored_name), np.float32)
+
+    def check_all_read(self, checkpoint: str, config: Config) -> None:
+        """Raise if a weight was left over: the model that we built would not be the one that was saved."""
+        unread = [name for name in self._places if name not in self._read and not _BUFFERS.fullmatch(name)]
+        if not unread:
+            return
+        listed = textwrap.shorten(", ".join(unread), 200)
+        saved_as = " or ".join(config.get("architectures") or [config["model_type"]])
+        raise RaspAnchorError(
+            f"{checkpoint} ({saved_as}) has weights that we know no place for: {listed}. Without them it "
+            "would give other answers. If it does not use them, save it again without them."
+        )

@@ -106,7 +106,7 @@ def sliding_window(config: Config) -> int | None:
 
 
 def biased_layers(config: Config) -> set[str]:
-    """The linear layers that have a bias in a Llama-family class. It ignores any other bias in the file."""
+    """The linear layers that have a bias in a Llama-family class."""
     if config["model_type"] == "qwen2":
         return {"q_proj", "k_proj", "v_proj"}
     layers = set()

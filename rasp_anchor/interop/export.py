@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.results import result_folder
+from rasp_anchor.interop.conventions import GROUND_TRUTH
 from rasp_anchor.interop.huggingface import norm_comes_after, to_huggingface
 from rasp_anchor.interop.instructions import BIDIRECTIONAL_SINCE, LoadingInstructions
 from rasp_anchor.interop.lens_export import to_native
@@ -31,7 +32,7 @@ _FILES = (
     "model.safetensors",
     "tokenizer.json",
     "tokenizer_config.json",
-    "ground_truth.json",
+    GROUND_TRUTH,
     "README.md",
 )
 
@@ -89,7 +90,7 @@ def _files_of(model: Model, to: str) -> tuple[dict[str, str | bytes], LoadingIns
     configs = _versioned(converted.config) if needs_new_transformers else {"config.json": converted.config}
     files |= {name: json.dumps(config, indent=2) for name, config in configs.items()}
     files["model.safetensors"] = _weights_file(converted)
-    files["ground_truth.json"] = json.dumps(_ground_truth(model, lexicon, output_ids))
+    files[GROUND_TRUTH] = json.dumps(_ground_truth(model, lexicon, output_ids))
     instructions = LoadingInstructions(model, lexicon, converted, to, is_native)
     files["README.md"] = instructions.readme()
     return files, instructions

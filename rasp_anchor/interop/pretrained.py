@@ -3,24 +3,24 @@
 import json
 import os
 import warnings
-from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any
 
 import safetensors
 
-from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, import_extra
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.interop.checkpoint_files import CheckpointFiles, NotCachedError
 from rasp_anchor.interop.configs import Config, complete
-from rasp_anchor.interop.conventions import NEEDS_POSITION_IDS
+from rasp_anchor.interop.conventions import GROUND_TRUTH, NEEDS_POSITION_IDS
 from rasp_anchor.interop.families import reader_for
 from rasp_anchor.interop.memory import require_room
-from rasp_anchor.interop.start_token import configured_start, with_start_token
+from rasp_anchor.interop.start_token import with_start_token
+from rasp_anchor.interop.tokenizer import TOKENIZER, framing_of, pieces_of
 from rasp_anchor.language.values import Value, Vocabulary
+from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
 
-_TOKENIZER = "tokenizer"  # its JSON is kept in `model.info`, and so survives `with_weights` and `save`
 # What a file that was cut short, or a config with values of the wrong kind, makes the readers raise.
 _DAMAGE = (
     safetensors.SafetensorError,
@@ -41,73 +41,54 @@ def load_pretrained(name: str | os.PathLike[str], *, bos: Value = None) -> Model
     Args:
         name: a folder that `save_pretrained` wrote, or a hub name such as "openai-community/gpt2".
         bos: a token, or its id, to put before every input. As with a compiled model's BOS, you then neither
-            give it nor get an output for it, and `max_len` is one less. By default nothing is put there.
+            give it nor get an output for it, and `max_len` is one less. False puts nothing there. The
+            default is what the tokenizer puts there. An input that begins with the token never gets another.
     """
     files = CheckpointFiles(str(name))
     try:
         config = _read_config(files)
         reader = reader_for(config)
         require_room(files.name, reader.parameters, "Choose a smaller model")
-        weights = reader.weights(files.tensors(config))
+        tensors = files.tensors(config)
+        weights = reader.weights(tensors)
+        tensors.check_all_read(files.name, config)
         tokenizer = _read_tokenizer(files)
+        tokens = pieces_of(tokenizer, len(weights["W_E"]))
+        weights, tokens, readout = _as_exported(files, weights, tokens)
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise RaspAnchorError(
             f"The checkpoint {files.name} is damaged or incomplete ({cause}). Download or save it again."
         ) from error
 
-    tokens = _tokens(tokenizer, len(weights["W_E"]))
-    info: dict[str, Any] = {"pretrained": files.name, **configured_start(config, len(tokens))}
+    info: dict[str, Any] = {"pretrained": files.name}
     if tokenizer is not None:
-        info[_TOKENIZER] = tokenizer
-    model = Model(weights, reader.architecture, Vocabulary(tokens), Readout(tokens), info=info)
-    return model if bos is None else with_start_token(model, bos)
+        info[TOKENIZER] = tokenizer
+    model = Model(weights, reader.architecture, Vocabulary(tokens), readout, info=info)
+    return with_start_token(model, bos, framing_of(tokenizer).before if tokenizer else None, config)
 
 
-def tokenizer_of(model: Model) -> Any:
-    """The `tokenizers.Tokenizer` of a model that reads text, or None."""
-    return _parse_tokenizer(model.info[_TOKENIZER]) if _TOKENIZER in model.info else None
+def _as_exported(
+    files: CheckpointFiles, weights: dict[str, Array], tokens: tuple[Value, ...]
+) -> tuple[dict[str, Array], tuple[Value, ...], Readout]:
+    """The weights, the tokens that inputs may hold, and the readout.
 
-
-def encode_text(model: Model, text: str) -> Any:
-    """The `tokenizers.Encoding` of a text. Its ids are places in `model.vocab`; see also `text_ids`."""
-    # A model loaded with `bos=` has its start token already, so the tokenizer must not add a second.
-    tokenizer = tokenizer_of(model)
-    try:
-        encoding = tokenizer.encode(text, add_special_tokens=not model.architecture.bos)
-    except Exception as error:  # the library raises nothing narrower
-        raise RaspAnchorError(
-            f"The tokenizer cannot read {text[:60]!r} ({error}). Give text that is made of its tokens."
-        ) from error
-    for token, (start, stop) in zip(encoding.ids, encoding.offsets, strict=True):
-        if token >= len(model.vocabulary):
-            raise RaspAnchorError(
-                f"The model has no token for {text[start:stop]!r}. Give text that it can read."
-            )
-    return encoding
-
-
-def text_ids(model: Model, text: str) -> list[int]:
-    """The ids that the network takes for a text: BOS first, if the model has one."""
-    places: list[int] = encode_text(model, text).ids
-    if not model.architecture.bos:
-        return places
-    return [0, *(place + 1 for place in places)]
-
-
-def text_inputs(model: Model, texts: Sequence[str]) -> tuple[Model, list[list[Value]]]:
-    """The tokens of each text, and the model to run them on.
-
-    If the tokenizer puts a start token first, that is the model with this token as its BOS, so that there is
-    one output for each token of the text.
+    In most checkpoints every id is both a token and an output. One of our own exports also has ids that are
+    only outputs, whose embeddings are zeros, and may have a logit that is a number.
     """
-    first = encode_text(model, texts[0])
-    if first.special_tokens_mask[:1] == [1] and sum(first.special_tokens_mask) == 1:
-        model = with_start_token(model, first.ids[0])
-    sequences = []
-    for text in texts:
-        sequences.append([model.vocab[place] for place in encode_text(model, text).ids])
-    return model, sequences
+    truth: dict[str, Any] = {}
+    with suppress(NotCachedError):
+        path = files.find(GROUND_TRUTH)
+        truth = json.loads(path.read_bytes()) if path else {}
+    if "number_logit" not in truth:
+        return weights, tokens, Readout(tokens)
+    inputs = 1 + max(token["id"] for token in truth["tokens"])
+    weights = weights | {"W_E": weights["W_E"][:inputs]}
+    if truth["number_logit"] is None:
+        return weights, tokens[:inputs], Readout(tokens)
+    others = [output["logit"] for output in truth["outputs"]]
+    weights["W_U"] = weights["W_U"].take([truth["number_logit"], *others], axis=1)
+    return weights, tokens[:inputs], Readout(tuple(tokens[logit] for logit in others), numerical=True)
 
 
 def _read_config(files: CheckpointFiles) -> Config:
@@ -121,11 +102,10 @@ def _read_config(files: CheckpointFiles) -> Config:
             "ra.from_transformer_lens and save that, or export it again with --to huggingface."
         )
     if stored.get(NEEDS_POSITION_IDS):
-        message = (
+        raise RaspAnchorError(
             f"{files.name} was exported from a model whose task assigns position IDs. As a checkpoint it "
-            "counts positions, so its answers are not that model's. Use the model file that it came from."
+            "would count positions, and give other answers. Use the model file that it came from."
         )
-        warnings.warn(message, RaspAnchorWarning, stacklevel=3)
     return complete(stored, files.name)
 
 
@@ -140,22 +120,3 @@ def _read_tokenizer(files: CheckpointFiles) -> str | None:
     message = f"{files.name} has no tokenizer.json{where}, so it takes token ids in place of text."
     warnings.warn(message, RaspAnchorWarning, stacklevel=3)
     return None
-
-
-@lru_cache(maxsize=2)
-def _parse_tokenizer(description: str) -> Any:
-    tokenizers = import_extra("tokenizers", "hub")
-    try:
-        tokenizer = tokenizers.Tokenizer.from_str(description)
-    except Exception as error:  # the library raises nothing narrower
-        raise RaspAnchorError(f"tokenizer.json is damaged ({error}). Download or save it again.") from error
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
-
-
-def _tokens(tokenizer: str | None, count: int) -> tuple[Value, ...]:
-    """A different token for each id. An id stands for itself if it has no piece of its own."""
-    ids = _parse_tokenizer(tokenizer).get_vocab() if tokenizer else {}
-    pieces = {index: piece for piece, index in ids.items()}
-    return tuple(pieces.get(index, index) for index in range(count))

@@ -1,9 +1,11 @@
 """`Model`: a compiled, trained or pretrained transformer."""
 
+import copy
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rasp_anchor.display import Drawable
-from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.language.interpreter import PositionIds
-from rasp_anchor.language.values import Ints, Value, Vocabulary, show
+from rasp_anchor.language.values import Ints, Value, Vocabulary, identity, show
 from rasp_anchor.model import sites, storage
 from rasp_anchor.model.architecture import Architecture, Array, Weights, check_weights
 from rasp_anchor.model.circuit import Circuit
@@ -23,6 +25,10 @@ from rasp_anchor.model.sites import Site
 from rasp_anchor.model.sparse.runtime import DenseRuntime, SparseRuntime, runtime
 
 _GUARDED = "guarded."  # in a file, the prefix of the compiled weights behind an edited model's guards
+EDITED = "edited"  # in `info`, if the weights are no longer those that were compiled
+# Keys of `info`, for a checkpoint whose start token is also one of its ordinary tokens.
+START = "bos"  # the token that it puts before every input, or None if it has been settled that there is none
+NEEDED_START = "needs_bos"  # the token that inputs must begin with, until the user says otherwise
 
 
 class Model(Drawable):
@@ -88,13 +94,56 @@ class Model(Drawable):
             ) from error
         model = Model(copies, self.architecture, self.vocabulary, self.readout, self.circuit, self.info)
         compiled = self.guardian or self
-        if self.circuit and self.circuit.guards and not _same(copies, compiled.network.weights):
-            model.guardian = compiled
+        if self.circuit and not _same(copies, compiled.network.weights):
+            model.info[EDITED] = True
+            model.guardian = compiled if self.circuit.guards else None
         return model
+
+    def with_info(self, changes: Mapping[str, Any]) -> "Model":
+        """The same model, with these entries in its `info`."""
+        changed = copy.copy(self)
+        changed.info = self.info | dict(changes)
+        return changed
+
+    def for_inputs(self, inputs: Sequence[Sequence[Value]]) -> "Model":
+        """The form of this model under which these inputs have their start token exactly once.
+
+        That is the model itself, unless it is a checkpoint whose start token the inputs may already hold.
+        """
+        is_needed = self.info.get(START) is None
+        start = self.info.get(NEEDED_START if is_needed else START)
+        if start is None:
+            return self
+        try:
+            has_it = [identity(tokens[0]) == identity(start) for tokens in inputs]
+        except (TypeError, LookupError):  # `rows_by_length` says what is wrong with such inputs
+            return self
+        if all(has_it):
+            return self._without_bos
+        if is_needed:
+            raise RaspAnchorError(
+                f"The config of {self.info['pretrained']} names the start token {start}, which an input "
+                f"lacks. If the model was trained with it, add --bos {start} (in Python, bos={start}). "
+                "If it was not, add --bos none (bos=False)."
+            )
+        if any(has_it):
+            raise RaspAnchorError(
+                f"Some inputs begin with the start token {start!r}, and some do not. Leave it out of all."
+            )
+        return self
+
+    @cached_property
+    def _without_bos(self) -> "Model":
+        """The checkpoint as it was saved, for inputs that bring their own start token."""
+        bos = self.architecture.bos
+        weights = self.weights | {"W_E": self.weights["W_E"][bos:]}
+        architecture = replace(self.architecture, bos=False, max_len=self.max_len + bos)
+        info = self.info | {START: None, NEEDED_START: None}
+        return Model(weights, architecture, self.vocabulary, self.readout, info=info)
 
     def encode(self, tokens: Sequence[Value]) -> list[int]:
         """Token ids, BOS first."""
-        ids: list[int] = self.encode_batch([tokens])[0].tolist()
+        ids: list[int] = self.for_inputs([tokens]).encode_batch([tokens])[0].tolist()
         return ids
 
     def encode_batch(self, sequences: Sequence[Sequence[Value]] | Ints) -> Ints:
@@ -150,6 +199,8 @@ class Model(Drawable):
         self, sequences: Sequence[Sequence[Value]], positions: Sequence[PositionIds] | None = None
     ) -> tuple[list[list[Value]], dict[int, str]]:
         """Outputs, and by row the reason why some mean nothing: their input breaks an assumption."""
+        if (model := self.for_inputs(sequences)) is not self:
+            return model.attempt(sequences, positions)
         groups = self.rows_by_length(sequences, positions)
         if len(groups) == 1:
             return self._attempt_alike(sequences, positions)
@@ -207,8 +258,19 @@ class Model(Drawable):
     def stages(self, tokens: Sequence[Value], *, positions: PositionIds | None = None) -> dict[str, Array]:
         """The residual streams, attention and neurons on one input, BOS included, and `logits`.
 
-        `ra.record` does the same for many inputs, and can change them too.
+        `ra.record` does the same for many inputs, and can change them too. It warns if the input breaks an
+        assumption of a compiled model.
         """
+        if self.circuit and self.circuit.guards:
+            _, refusals = self.attempt([tokens], None if positions is None else [positions])
+            for reason in refusals.values():
+                warnings.warn(
+                    f"These logits are not the program's: {reason}", RaspAnchorWarning, stacklevel=2
+                )
+        return self.for_inputs([tokens]).unchecked_stages(tokens, positions)
+
+    def unchecked_stages(self, tokens: Sequence[Value], positions: PositionIds | None) -> dict[str, Array]:
+        """`stages`, for a caller that sees to the assumptions and the start token itself."""
         network = self.network
         names = {"embed": sites.resid_pre(0)}
         for layer in range(network.blocks):
@@ -244,7 +306,7 @@ class Model(Drawable):
         storage.write(path, self.weights | {_GUARDED + name: guarded[name] for name in guarded}, description)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_runtime"}
+        return {name: value for name, value in vars(self).items() if name not in ("_runtime", "_without_bos")}
 
     def __repr__(self) -> str:
         kind = "Model" if self.circuit is None else f"{self.circuit.layout} Model"

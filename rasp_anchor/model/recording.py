@@ -41,6 +41,7 @@ def record(
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(f"Cannot record a {type(model).__name__}. Give a model, such as ra.load(path).")
+    model = model.for_inputs(inputs)
     encoded = Encoded.of(model, inputs, positions)
     guards = model.circuit.guards if model.circuit else ()
     if guards:

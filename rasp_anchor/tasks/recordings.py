@@ -10,7 +10,7 @@ from rasp_anchor.tasks.examples import Examples, by_length
 
 
 def record_examples(model: Model, examples: Examples) -> Recording:
-    """Its arrays are padded as `examples` is. A compiled model's assumptions are not checked."""
+    """Its arrays are padded as `examples` is. A compiled model's assumptions are left to `refusals_on`."""
     count, longest = examples.tokens.shape
     width = model.architecture.bos + longest
     tables = len(model.architecture.position_ids)
@@ -23,3 +23,11 @@ def record_examples(model: Model, examples: Examples) -> Recording:
         if alike_positions is not None:
             positions[rows, :, :end] = alike_positions
     return Recording(model, Encoded(ids, examples.lengths, positions if tables else None))
+
+
+def refusals_on(model: Model, examples: Examples) -> dict[int, str]:
+    """By row, why a compiled model's `run` would refuse that example."""
+    if not model.circuit or not model.circuit.guards:
+        return {}
+    positions = examples.position_ids() if model.architecture.position_ids else None
+    return model.attempt(examples.inputs(), positions)[1]

@@ -203,3 +203,10 @@ def test_each_recipe_gives_its_own_algorithm(recipe, line):
     task = ra.load_program("identity")
     found = ra.decompile(ra.train(task, recipe, 0).model, task)
     assert found.explained and line in found.statements
+
+
+def test_inputs_that_a_compiled_model_refuses_are_never_explained():
+    model = ra.load_program("identity", keys=(4, 9), length=5).compile()
+    inputs = np.random.default_rng(0).integers(3, 10, size=(300, 5)).tolist()  # some have two anchors
+    with pytest.raises(ra.RaspAnchorError, match=r"refuses \d+ of the \d+ inputs"):
+        ra.decompile(model, inputs)

@@ -105,7 +105,7 @@ def test_a_written_code_is_not_enough_without_reading():
     task = ra.load_program("identity")
     run = judge(
         replace(task, rivals={}),
-        ra.load(Path(__file__).parents[1] / "released/fixtures/models/trained-rival.safetensors"),
+        ra.load(Path(__file__).parents[1] / "released/fixtures/1d60209/models/trained-rival.safetensors"),
     )
     assert run.verdict == "unexplained" and "after_anchor" not in found(run) and not run.mixed
 

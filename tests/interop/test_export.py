@@ -17,7 +17,7 @@ from tracr.rasp import rasp
 import rasp_anchor as ra
 from rasp_anchor.interop import memory
 from rasp_anchor.interop.lexicon import Lexicon
-from rasp_anchor.interop.pretrained import encode_text
+from rasp_anchor.interop.tokenizer import encode_text, text_inputs
 from rasp_anchor.language.values import show
 
 
@@ -33,8 +33,8 @@ def test_the_top_logit_spells_the_answer(name, layout, cli):
     ]
     assert "LayerNorm is neutralised" in notes[0] and notes[0] in Path("out/README.md").read_text()
     program, exported = ra.load_program(name), ra.load_pretrained("out")
-    ids = encode_text(exported, " ".join(map(show, program.example))).ids
-    words = [exported.vocab[index] for index in logits_of(exported, [ids])[0, 1:].argmax(axis=1)]
+    [tokens] = text_inputs(exported, [" ".join(map(show, program.example))])
+    words = exported.run(tokens)
     assert words == list(map(show, program.compile().run(program.example)))
     with pytest.raises(ra.RaspAnchorError, match="no token for 'nonsense'"):
         encode_text(exported, "nonsense")
@@ -45,8 +45,10 @@ def test_a_number_is_the_logit_of_its_own_token(tmp_path):
     mean = rasp.numerical(rasp.Aggregate(so_far, rasp.numerical(rasp.tokens + 0), default=0))
     model = ra.compile(mean, vocab=range(5), max_len=4)
     assert "<number>" in ra.export(model, tmp_path, to="huggingface")["notes"][1]
-    logits = logits_of(ra.load_pretrained(tmp_path), [model.encode([4, 1, 1])])
-    assert logits[0, 1:, truth_of(tmp_path)["number_logit"]] == pytest.approx([4, 2.5, 2], abs=1e-5)
+    number = truth_of(tmp_path)["number_logit"]
+    (tmp_path / "ground_truth.json").unlink()  # so that it is read as any other library would
+    logits = logits_of(ra.load_pretrained(tmp_path, bos=False), [model.encode([4, 1, 1])])
+    assert logits[0, 1:, number] == pytest.approx([4, 2.5, 2], abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_soft_attention_and_real_norms_keep_their_logits(settings, tmp_path):
         model.encode_batch(inputs_for(model)),
         [row["logit"] for row in truth_of(tmp_path)["outputs"]],
     )
-    logits = logits_of(ra.load_pretrained(tmp_path), ids)
+    logits = logits_of(ra.load_pretrained(tmp_path, bos=False), ids)
     np.testing.assert_allclose(logits[..., columns], logits_of(model, ids), atol=1e-4)
     assert set(logits.argmax(axis=-1).flat) <= set(columns)
 
@@ -139,7 +141,7 @@ def test_nothing_is_replaced_unasked_and_other_files_stay(cli):
 def test_centring_the_unembedding_keeps_the_probabilities(settings, tmp_path):
     model = random_model(**settings)
     ra.export(model, tmp_path, to="huggingface")
-    exported, ids = ra.load_pretrained(tmp_path), model.encode_batch(inputs_for(model))
+    exported, ids = ra.load_pretrained(tmp_path, bos=False), model.encode_batch(inputs_for(model))
     matrix = exported.weights["W_U"]
     centred = exported.with_weights(exported.weights | {"W_U": matrix - matrix.mean(axis=1, keepdims=True)})
     columns = [row["logit"] for row in truth_of(tmp_path)["outputs"]]

@@ -10,10 +10,12 @@ import pytest
 from huggingface_hub import errors
 from interop.models import random_model
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer, processors
+from tracr.rasp import rasp
 
 import rasp_anchor as ra
+from rasp_anchor.analysis.function_vectors.prompts import Prompter
 from rasp_anchor.interop.configs import complete, sliding_window
-from rasp_anchor.interop.pretrained import encode_text
 
 
 @pytest.fixture
@@ -68,15 +70,83 @@ def test_a_missing_file(folder, name):
         ra.load_pretrained(folder)
 
 
-def test_without_a_tokenizer_ids_are_the_tokens(folder):
+def logits(model, tokens):
+    return ra.record(model, [tokens]).logits[0]
+
+
+def test_the_tokenizer_s_start_token_is_there_exactly_once(folder):
+    expected = logits(random_model(), ["b", "a", "e"])
+    for bos in (None, "<bos>", 0):
+        model = ra.load_pretrained(folder, bos=bos)
+        outputs = [model.readout.values.index(word) for word in ("a", "c", "7")]
+        np.testing.assert_allclose(logits(model, ["b", "a", "e"])[:, outputs], expected, atol=1e-4)
+        np.testing.assert_allclose(logits(model, ["<bos>", "b", "a", "e"])[1:, outputs], expected, atol=1e-4)
+        assert model.run(["<bos>", "b", "a"])[1:] == model.run(["b", "a"])
+        assert model.encode(["<bos>", "b"]) == [0, 2]
+    with pytest.raises(ra.RaspAnchorError, match="Some inputs begin with the start token"):
+        model.run_batch([["<bos>", "a"], ["a"]])
+    assert ra.load_pretrained(folder, bos=False).encode(["b"]) == [2]
+
+
+@pytest.mark.filterwarnings("ignore:.*no tokenizer.json")
+def test_without_a_tokenizer_the_user_settles_the_start_token(folder, cli):
+    expected = ra.load_pretrained(folder).run(["b", "a"])
+    expected = [ra.load_pretrained(folder).readout.values.index(word) for word in expected]
     (folder / "tokenizer.json").unlink()
-    with pytest.warns(match="no tokenizer.json"):
-        assert ra.load_pretrained(folder).vocab == tuple(range(7))
+    assert cli("run", folder, 0, 2, 1, "--json").json["outputs"][0][1:] == expected
+    assert cli("run", folder, 2, 1, "--bos", 0, "--json").json["outputs"] == [expected]
+    assert cli("run", folder, 2, 1, "--bos", "none").status == 0
+    for command in (["run", folder, 2, 1], ["explain", folder, 2, 1], ["scan", folder, "--text", "2 1 3"]):
+        refused = cli(*command)
+        assert refused.status == 2 and "--bos 0" in refused.err and "--bos none" in refused.err
+    with pytest.raises(ra.RaspAnchorError, match="bos=False"):
+        ra.record(ra.load_pretrained(folder), [[0, 2], [2, 1]])
 
 
-def test_the_tokenizer_survives_saving(folder):
+def test_the_tokenizer_survives_saving(folder, cli):
     ra.load_pretrained(folder).save(folder / "ours.safetensors")
-    assert encode_text(ra.load(folder / "ours.safetensors"), "b a").ids == [0, 2, 1]
+    assert cli("run", folder / "ours.safetensors", "b a", "--json").json["inputs"] == [["b", "a"]]
+
+
+def test_an_end_token_never_follows_a_prompt(tmp_path, cli):
+    words = [f"w{number}" for number in range(12)]
+    ra.export(random_model(vocab=["Q:", "A:", "<end>", *words], max_len=40), tmp_path, to="huggingface")
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    special = [("<bos>", 0), ("<end>", 3)]
+    tokenizer.post_processor = processors.TemplateProcessing("<bos> $A <end>", special_tokens=special)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    pairs = list(zip(words, words[1:] + words[:1], strict=True))
+    prompter = Prompter(ra.load_pretrained(tmp_path), {"next": pairs}, shots=1, seed=0)
+    assert prompter.zero_shot(pairs[:1]).inputs() == [["Q:", "w0", "A:"]]
+    assert cli("run", tmp_path, "w0 w1", "--json").json["inputs"] == [["w0", "w1"]]
+
+
+@pytest.mark.parametrize("name", ["score.weight", "transformer.h.2.ln_1.weight", "lm_head.bias"])
+def test_no_weight_is_ignored(folder, name):
+    tensors = load_file(folder / "model.safetensors") | {"transformer.h.0.attn.bias": np.tri(7)}
+    save_file(tensors, folder / "model.safetensors")
+    ra.load_pretrained(folder)  # a saved causal mask is no weight
+    save_file(tensors | {name: np.ones(3)}, folder / "model.safetensors")
+    with pytest.raises(ra.RaspAnchorError, match=f"no place for: {name.removeprefix('transformer.')}"):
+        ra.load_pretrained(folder)
+
+
+def test_what_is_typed_means_the_input_token(tmp_path, cli):
+    doubled = rasp.Map(lambda digit: 2 * int(digit), rasp.tokens)
+    ra.export(ra.compile(doubled, vocab="01234", max_len=3, causal=True), tmp_path / "hf", to="huggingface")
+    assert cli("run", tmp_path / "hf", 2, 4, 1).out.split() == ["4", "8", "2"]
+    assert cli("run", tmp_path / "hf", 2, 8).status == 2  # 8 is only an output
+    tokenizer = Tokenizer.from_file(str(tmp_path / "hf/tokenizer.json"))
+    assert tokenizer.encode("2 8").tokens == ["<bos>", "2", "<unk>"]
+    with pytest.raises(ra.RaspAnchorError, match="Unknown token"):
+        ra.load_pretrained(tmp_path / "hf").run(["2", "8"])
+
+
+def test_an_exported_number_is_read_as_one(tmp_path):
+    everywhere = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.TRUE)
+    share = rasp.numerical(rasp.Aggregate(everywhere, rasp.numerical(rasp.tokens == "a"), default=0))
+    ra.export(ra.compile(share, vocab="ab", max_len=4, causal=True), tmp_path, to="huggingface")
+    assert ra.load_pretrained(tmp_path).run(list("abba")) == pytest.approx([1, 1 / 2, 1 / 3, 1 / 2], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +182,9 @@ def test_tied_weights_may_be_stored_under_either_name(folder):
     tensors = load_file(folder / "model.safetensors")
     del tensors["transformer.wte.weight"]
     save_file(tensors, folder / "model.safetensors")
-    np.testing.assert_array_equal(ra.load_pretrained(folder).weights["W_E"], tensors["lm_head.weight"])
+    np.testing.assert_array_equal(
+        ra.load_pretrained(folder).weights["W_E"][1:], tensors["lm_head.weight"][:6]
+    )
 
 
 def test_aliases_nulls_and_a_named_weights_file(folder):
@@ -160,7 +232,7 @@ def test_a_sharded_model_loads_from_the_cache_alone(folder, download, has_tokeni
         np.testing.assert_array_equal(ra.load_pretrained("someone/model").weights["W_U"], expected)
 
 
-def test_an_export_that_needs_position_ids_says_so(tmp_path):
+def test_an_export_that_needs_position_ids_is_refused(tmp_path):
     ra.export(random_model(position_ids=(4,)), tmp_path, to="huggingface")
-    with pytest.warns(match="assigns position IDs"):
+    with pytest.raises(ra.RaspAnchorError, match="assigns position IDs"):
         ra.load_pretrained(tmp_path)

@@ -8,7 +8,7 @@ import pytest
 from interop.models import logits_of
 
 import rasp_anchor as ra
-from rasp_anchor.interop.pretrained import tokenizer_of
+from rasp_anchor.interop.tokenizer import tokenizer_of
 
 pytestmark = pytest.mark.integration
 
@@ -60,7 +60,7 @@ def test_tiny_random_checkpoints_in_shards(tmp_path, kind, settings, dtype):
     reference = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
 
     with pytest.warns(match="no tokenizer.json"):
-        model = ra.load_pretrained(tmp_path)
+        model = ra.load_pretrained(tmp_path, bos=False)
     ids = torch.randint(50, (3, model.max_len))
     np.testing.assert_allclose(logits_of(model, ids), reference(ids).logits.detach(), atol=2e-4)
 
@@ -126,7 +126,7 @@ def random_config(rng):
 @pytest.mark.parametrize("seed", range(60))
 def test_configs_drawn_at_random(tmp_path, seed):
     import torch
-    from safetensors.torch import load_file, save_file, save_model
+    from safetensors.torch import save_model
     from transformers import AutoConfig, AutoModelForCausalLM
 
     rng = random.Random(seed)
@@ -139,13 +139,8 @@ def test_configs_drawn_at_random(tmp_path, seed):
     for parameter in made.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     save_model(made, tmp_path / file)
-    tensors = load_file(tmp_path / file)
-    for name, weight in list(tensors.items()):
-        if name.endswith("_proj.weight"):  # a bias that the class may not have
-            tensors.setdefault(name.replace("weight", "bias"), torch.randn(len(weight)))
-    save_file({name: tensor.clone() for name, tensor in tensors.items()}, tmp_path / file)
 
-    reference, model = AutoModelForCausalLM.from_pretrained(tmp_path), ra.load_pretrained(tmp_path)
+    reference, model = AutoModelForCausalLM.from_pretrained(tmp_path), ra.load_pretrained(tmp_path, bos=False)
     # With `is_causal: null`, transformers turns bidirectional on an input that exactly fills a window.
     length = min(model.max_len, 40) - (config.get("is_causal", True) is None)
     ids = torch.randint(50, (2, length))

@@ -115,7 +115,7 @@ def test_tables_are_forgotten_beyond_their_budget():
 
 
 def refused_by_definition(model, guard, tokens):
-    stages = model.stages(tokens)
+    stages = model.unchecked_stages(tokens, None)
     readings = [probe.read(stages[sites.residual(guard.stage).name])[1:] for probe in guard.probes]
     if guard.kind == "value":
         return readings[0].any()

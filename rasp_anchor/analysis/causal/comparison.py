@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -19,10 +19,10 @@ from rasp_anchor.analysis.causal.samples import Samples, sized_for
 from rasp_anchor.analysis.causal.trained import Recipes, choose_recipes, choose_seeds, train_with_checkpoints
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.files.datasets import load_data
-from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.recipe import recipes_of, stored_settings
+from rasp_anchor.tasks.recipe import recipes_of, with_defaults
+from rasp_anchor.tasks.recordings import refusals_on
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.plan import load_trainable
 
@@ -73,8 +73,7 @@ def compare(
     numbers = choose_seeds(seeds)
     experiment = prepare(task, split, samples, sample_seed, pairs, given.values())
 
-    tokens = task.vocabulary.tokens
-    judged = {name: in_tokens_of(model, tokens, experiment.data.outputs) for name, model in given.items()}
+    judged = {name: _suited(experiment, name, model) for name, model in given.items()}
     runs = [_given(experiment, name, model, limits) for name, model in judged.items()]
     checkpoints = {}
     for name, recipe in chosen.items():
@@ -113,7 +112,7 @@ def compare(
         example=experiment.watched[:1].inputs()[0],
         answer=label_of(experiment, on_watched.answers[experiment.example_target][0]),
         thresholds=limits,
-        recipes={name: stored_settings(recipe) for name, recipe in chosen.items()},
+        recipes={name: asdict(recipe) for name, recipe in chosen.items()},
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
@@ -169,11 +168,25 @@ def _models(models: Model | Mapping[str, Model]) -> Mapping[str, Model]:
     return given
 
 
+def _suited(experiment: Experiment, name: str, model: Model) -> Model:
+    """A given model in the task's tokens. Raises if it refuses inputs that the task's own program takes."""
+    sample = experiment.samples.choosing
+    model = in_tokens_of(model, sample.vocabulary.tokens, experiment.data.outputs)
+    if refused := refusals_on(model, sample):
+        also_refused = refusals_on(experiment.hypotheses[0].compiled, sample)
+        if rows := sorted(refused.keys() - also_refused.keys()):
+            raise RaspAnchorError(
+                f"The compiled model {name!r} refuses {len(rows):,} of {len(sample):,} inputs of this task, "
+                f"so it cannot be judged on it. {refused[rows[0]]}"
+            )
+    return model.for_inputs(sample.inputs())
+
+
 def _given(experiment: Experiment, name: str, model: Model, thresholds: Thresholds) -> Judgement:
     task = experiment.data.task
     known = recipes_of(task).items() if isinstance(task, Task | PromptTask) else ()
-    recipe = next((label for label, own in known if stored_settings(own) == model.info.get("recipe")), None)
-    warn_if_start_token_is_missing(model, experiment.samples.choosing.inputs())
+    trained_with = with_defaults(model.info["recipe"]) if "recipe" in model.info else None
+    recipe = next((label for label, own in known if asdict(own) == trained_with), None)
     return replace(
         judge(experiment, model, thresholds), model=name, recipe=recipe, seed=model.info.get("seed")
     )

@@ -15,7 +15,6 @@ from rasp_anchor.analysis.causal.records import PatchingMap
 from rasp_anchor.analysis.causal.samples import sized_for
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.datasets import load_data
-from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Floats
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.interventions import Intervention
@@ -38,7 +37,7 @@ def map_of_task(model: Model, task: Task | PromptTask, count: int | None) -> Pat
     model = in_tokens_of(model, task.vocabulary.tokens, data.outputs)
     rng = np.random.default_rng(0)
     sample = data.draw(rng, max(_DRAWN, 2 * (count or 0)), "train")
-    warn_if_start_token_is_missing(model, sample[:10].inputs())
+    model = model.for_inputs(sample.inputs())
     count = count or affordable_pairs(model, int(sample.lengths.max()))
     return _or_refusal(model, minimal_pairs(edited_pairs(sample, rng), count), count)
 
@@ -46,11 +45,13 @@ def map_of_task(model: Model, task: Task | PromptTask, count: int | None) -> Pat
 def map_of_pairs(model: Model, given: InputPairs, count: int | None, program: Program | None) -> PatchingMap:
     """The map over these pairs, read at their last position. `program` assigns any position IDs."""
     bases, sources = bases_and_sources(given)
-    warn_if_start_token_is_missing(model, bases)
+    model = model.for_inputs([*bases, *sources])
     tokens = pad(model.vocabulary, bases)
     positions = None
     if program and program.assign_positions and model.architecture.position_ids:
         positions = stack([np.array([program.assign_positions(base)]) for base in bases])
+    elif model.circuit and not model.architecture.position_ids:
+        model.run_batch([*bases, *sources])  # raises if one of them breaks an assumption
     unlabelled = np.where(last_positions(tokens), 0, PAD)
     examples = Examples(model.vocabulary, (None,), tokens, unlabelled, positions)
     return _or_refusal(model, Pairs.given(examples, sources), count or len(bases))

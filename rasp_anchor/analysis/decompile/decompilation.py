@@ -10,7 +10,7 @@ from rasp_anchor.analysis.causal.comparison import SAMPLES
 from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.records import Evidence
 from rasp_anchor.analysis.decompile.columns import Attention
-from rasp_anchor.analysis.decompile.inputs import Inputs, Source, gather, tokens_in
+from rasp_anchor.analysis.decompile.inputs import Inputs, InputSource, gather, tokens_in
 from rasp_anchor.analysis.decompile.observation import Observation
 from rasp_anchor.analysis.decompile.pool import Pool
 from rasp_anchor.analysis.decompile.program_file import program_file
@@ -19,10 +19,10 @@ from rasp_anchor.analysis.decompile.search import Claims, Search
 from rasp_anchor.analysis.decompile.source import ANSWER, Listing
 from rasp_anchor.analysis.decompile.trial import THRESHOLDS, Outcome, Trial, built
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.interop.start_token import warn_if_start_token_is_missing
 from rasp_anchor.language.origin import Expr
-from rasp_anchor.language.values import Value
+from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.recordings import refusals_on
 from rasp_anchor.training.plan import load_trainable
 from rasp_anchor.training.progress import progress_bar
 
@@ -49,7 +49,7 @@ class _Tested:
 
 def decompile(
     model: Model,
-    inputs: Source | str,
+    inputs: InputSource | str,
     *,
     scored: Expr | None = None,
     budget: float = BUDGET,
@@ -72,9 +72,12 @@ def decompile(
     _check(model, budget, seed)
     source = load_trainable(inputs, {}) if isinstance(inputs, str) else inputs
     started = time.process_time()
-    model = _stripped(model, tokens_in(source))
+    model = _in_tokens(model, tokens_in(source))
     sample = gather(model, source, scored, seed)
-    warn_if_start_token_is_missing(model, sample.search[:100].inputs())
+    _check_not_refused(model, sample)
+    model = model.for_inputs(sample.search.inputs() + sample.test.inputs())
+    # The search must not see the labels that a compiled model has.
+    model = Model(model.weights, model.architecture, model.vocabulary, model.readout, info=model.info)
 
     with progress_bar("decompile" if progress else None, 3) as show:
         clock = _Clock(budget, show)
@@ -130,8 +133,24 @@ def _check(model: Model, budget: float, seed: int) -> None:
         raise RaspAnchorError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
 
 
-def _stripped(model: Model, tokens: Sequence[Value]) -> Model:
-    """The model in the inputs' tokens, and without the labels that a compiled one has."""
+def _check_not_refused(model: Model, sample: Inputs) -> None:
+    """On an input that breaks an assumption, a compiled model has no answer for a program to agree with."""
+    refused = [
+        (examples, row, reason)
+        for examples in (sample.search, sample.test)
+        for row, reason in refusals_on(model, examples).items()
+    ]
+    if refused:
+        examples, row, reason = refused[0]
+        first = " ".join(map(show, examples[row : row + 1].inputs()[0]))
+        raise RaspAnchorError(
+            f"The model refuses {len(refused):,} of the {len(sample.search) + len(sample.test):,} inputs. "
+            f"Decompile it on inputs that it can run. One that it cannot is {first}: {reason}"
+        )
+
+
+def _in_tokens(model: Model, tokens: Sequence[Value]) -> Model:
+    """The model in the inputs' tokens. Raises unless a program can spell them, and its outputs."""
     for token in (*tokens, *model.readout.values):
         try:
             ast.literal_eval(repr(token))
@@ -142,7 +161,7 @@ def _stripped(model: Model, tokens: Sequence[Value]) -> Model:
     if not set(tokens) <= set(model.vocab):
         numerals = [int(piece) for piece in model.vocab if isinstance(piece, str) and piece.isdecimal()]
         model = in_tokens_of(model, tokens, numerals if any(type(token) is int for token in tokens) else ())
-    return Model(model.weights, model.architecture, model.vocabulary, model.readout, info=model.info)
+    return model
 
 
 class _Clock:

@@ -9,6 +9,8 @@ from rasp_anchor.analysis.decompile.records import Decompilation
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
 
+DISCOVERED = "discovered"  # the folder, within a comparison's, that has a numbered one for each program
+
 
 def discover(
     comparison: Comparison, task: Task | PromptTask, *, progress: bool = False
@@ -20,7 +22,7 @@ def discover(
             found = decompile(comparison.models[run.name], task, seed=comparison.seed, progress=progress)
             alike[found.statements, found.explained].append(replace(found, model=run.name))
     groups = sorted(alike.values(), key=lambda group: (not group[0].explained, -len(group)))
-    return [(_summary(group, f"discovered/{number}"), group[0]) for number, group in enumerate(groups, 1)]
+    return [(_summary(group, f"{DISCOVERED}/{number}"), group[0]) for number, group in enumerate(groups, 1)]
 
 
 def _summary(group: list[Decompilation], folder: str) -> Discovery:

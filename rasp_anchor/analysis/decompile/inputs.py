@@ -22,7 +22,7 @@ from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.splits import RANDOM
 from rasp_anchor.tasks.task import Task
 
-Source = Task | PromptTask | TokenLists
+InputSource = Task | PromptTask | TokenLists
 Scoring = Callable[[Ints, Ints | None], Bools]  # from tokens and position IDs to the scored positions
 
 _DRAWN = 8000
@@ -42,7 +42,7 @@ class Inputs:
     test: Examples  # none of them is among the search's
 
 
-def tokens_in(source: Source) -> tuple[Value, ...]:
+def tokens_in(source: InputSource) -> tuple[Value, ...]:
     if isinstance(source, Task | PromptTask):
         return source.vocabulary.tokens
     if isinstance(source, Program):
@@ -57,7 +57,7 @@ def tokens_in(source: Source) -> tuple[Value, ...]:
         ) from error
 
 
-def gather(model: Model, source: Source, scored: Expr | None, seed: int) -> Inputs:
+def gather(model: Model, source: InputSource, scored: Expr | None, seed: int) -> Inputs:
     if scored is not None and not isinstance(scored, rasp.SOp):
         raise RaspAnchorError(
             f"`scored` is a {type(scored).__name__}. Give a RASP expression that is true where the output "
@@ -100,6 +100,7 @@ def trimmed(examples: Examples) -> Examples:
 def _of_lists(model: Model, inputs: TokenLists) -> tuple[Program, Ints]:
     if model.architecture.position_ids:
         raise RaspAnchorError("This model's task assigns position IDs. Give that task in place of the lists.")
+    model = model.for_inputs(list(inputs))
     model.rows_by_length(list(inputs))  # it refuses an input that is too long
     occurring = tokens_in(inputs)
     model.vocabulary.indices([occurring])  # and this a token that the model lacks

@@ -9,7 +9,7 @@ import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.files.reading import parse_tokens
-from rasp_anchor.interop.pretrained import encode_text, tokenizer_of
+from rasp_anchor.interop.tokenizer import encode_text, tokenizer_of
 from rasp_anchor.language.values import Vocabulary, identity, show
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions, stack
@@ -53,6 +53,8 @@ class Prompter:
                 "shorter pairs."
             )
         self.shots = most
+        # A prompt begins with a pair, so this raises if the checkpoint's start token is still in doubt.
+        model.for_inputs(self.zero_shot([split.test[0] for split in self.splits.values()]).inputs())
 
     def zero_shot(self, queries: Sequence[Pair]) -> Examples:
         return self._examples([self._format.prompt([], query) for query in queries])
@@ -122,7 +124,7 @@ class _Text:
     def prompt(self, shown: Sequence[Pair], query: Pair) -> _Query:
         text = "".join(f"Q: {word}\nA: {label}\n\n" for word, label in shown) + f"Q: {query[0]}\nA:"
         *spaces, answer = self._opening(query[1])
-        return _Query((*encode_text(self._model, text).ids, *spaces), answer)
+        return _Query((*encode_text(self._model, text), *spaces), answer)
 
     def can_score(self, pair: Pair) -> bool:
         self.prompt([pair], pair)  # raises unless the model can read the pair

@@ -6,7 +6,7 @@ import numpy as np
 
 from rasp_anchor.analysis.scan.heads import Sample
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.interop.pretrained import text_ids, tokenizer_of
+from rasp_anchor.interop.tokenizer import text_inputs, tokenizer_of
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.model import Model
@@ -34,18 +34,19 @@ _ANCHOR_PROMPTS, _ANCHOR_SHOTS = 8, 4
 
 def text_samples(model: Model, texts: Sequence[str]) -> list[Sample]:
     tokenizer = tokenizer_of(model)
+    inputs = [_after_bos(model, tokens) for tokens in text_inputs(model, texts)]
     limit = min(model.max_len, _LONGEST_TEXT)
-    bos = int(model.architecture.bos)
     samples = []
-    for number, text in enumerate(texts, 1):
-        ids = text_ids(model, text)
-        if len(ids) > limit + bos:
+    for number, tokens in enumerate(inputs, 1):
+        if len(tokens) > limit:
             raise RaspAnchorError(
-                f"Text {number} has {len(ids)} tokens, and a scan of this model takes at most {limit}. "
+                f"Text {number} has {len(tokens)} tokens, and a scan of this model takes at most {limit}. "
                 "Split it into shorter lines."
             )
-        pieces = [tokenizer.decode([token - bos], skip_special_tokens=False) for token in ids[bos:]]
-        samples.append(Sample(ids, ["BOS"] * bos + pieces))
+        places = map(model.vocabulary.index, tokens)
+        pieces = [tokenizer.decode([place], skip_special_tokens=False) for place in places]
+        ids = model.encode_batch([tokens])[0].tolist() if tokens else []
+        samples.append(Sample(ids, ["BOS"] * model.architecture.bos + pieces))
     return samples
 
 
@@ -60,11 +61,12 @@ def anchor_samples(model: Model, rng: np.random.Generator) -> list[Sample]:
             up_to_key = text + " ".join(map(str, row[: place + 2]))
             prompt = text + " ".join(map(str, row)) + " ="
             text = f"{prompt} {row[place + 1]}\n"
-        encoded = tokenizer_of(model).encode(prompt)
-        if len(encoded.ids) <= model.max_len and max(encoded.ids) < len(model.vocabulary):
+        encoded = tokenizer_of(model).encode(prompt, add_special_tokens=False)
+        if len(encoded.ids) < model.max_len and max(encoded.ids) < len(model.vocabulary):
             [sample] = text_samples(model, [prompt])
             key = encoded.char_to_token(len(up_to_key) - 2)  # the first of its two digits
-            samples.append(Sample(sample.ids, sample.labels, key=model.architecture.bos + key))
+            start_tokens = len(sample.ids) - len(encoded.ids) if model.causal else model.architecture.bos
+            samples.append(Sample(sample.ids, sample.labels, key=start_tokens + key))
     return samples
 
 
@@ -97,9 +99,18 @@ def drawn_samples(
 
 
 def _sample(model: Model, tokens: Sequence[Value], positions: PositionIds | None) -> Sample:
-    ids, labels = model.encode(tokens), ["BOS"] * model.architecture.bos + list(map(show, tokens))
+    tokens = _after_bos(model, tokens)
+    ids = model.encode_batch([tokens])[0].tolist()
+    labels = ["BOS"] * model.architecture.bos + list(map(show, tokens))
     if not model.architecture.position_ids:
         return Sample(ids, labels)
     if positions is None:
         raise RaspAnchorError("This model's task assigns position IDs. Name the task with --task.")
     return Sample(ids, labels, model.encode_positions([positions], len(tokens)))
+
+
+def _after_bos(model: Model, tokens: Sequence[Value]) -> Sequence[Value]:
+    """The input without the start token, if it holds one that the model adds too."""
+    suited = model.for_inputs([tokens])
+    holds_bos = model.architecture.bos and not suited.architecture.bos
+    return tokens[1:] if holds_bos else tokens
