@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Literal
 
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.fingerprint import fingerprint
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints, Value
@@ -17,6 +18,14 @@ from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.scoring import AccuracyRule
 
 Side = Literal["train", "test"]
+# A task's fields that decide no example. Of its splits, only the one in use does.
+_NOT_DATA = {"name", "description", "example", "layout", "recipes", "rivals", "splits", "vocab"}
+
+
+def fingerprint_of(task: Program, split_rules: Sequence[Expr | None] = ()) -> str:
+    """Of the code that draws and labels examples. Take it before any is drawn, which may fill a cache."""
+    parts = [getattr(task, field.name) for field in fields(task) if field.name not in _NOT_DATA]
+    return fingerprint(parts, task.vocabulary.given, split_rules)
 
 
 class TaskData(ABC):
@@ -24,6 +33,7 @@ class TaskData(ABC):
 
     task: Program
     split: str  # its name
+    fingerprint: str  # see `fingerprint_of`
     outputs: tuple[Value, ...]  # a network's outputs. The `values` of all examples start with these
     longest: int  # the most tokens in a training example
     accuracy_rule: AccuracyRule  # what the task's test accuracy counts

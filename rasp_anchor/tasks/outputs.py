@@ -7,6 +7,7 @@ import numpy as np
 from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.blocks import NONE_REMEDY
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.interpreter import PositionIds, interpret
 from rasp_anchor.language.origin import Expr, operands, origins
@@ -75,9 +76,10 @@ def failure(
     ids = None if positions is None else positions[row, :, : len(given)].tolist()
     culprit, error = _first_to_raise(expr, given, program.causal, ids)
     cause = f"{type(error).__name__}: {error}" if error else "an error"
+    remedy = NONE_REMEDY if "None" in cause else "Fix it, or keep the sampler from drawing such inputs."
     return RaspAnchorError(
         f"{what} fails on the input {' '.join(map(show, given))}: {origins(expr)[id(culprit)]} raises "
-        f"{cause.rstrip('.')}. Fix it, or keep the sampler from drawing such inputs."
+        f"{cause.rstrip('.!')}. {remedy}"
     )
 
 

@@ -9,7 +9,7 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Bools, Ints, Value, show
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions
-from rasp_anchor.tasks.labelling import Side, TaskData
+from rasp_anchor.tasks.labelling import Side, TaskData, fingerprint_of
 from rasp_anchor.tasks.outputs import failure, outputs_of, tokens_of
 from rasp_anchor.tasks.prompts import END, SEPARATOR, Prompt, PromptTask
 
@@ -25,6 +25,7 @@ class PromptData(TaskData):
     def __init__(self, task: PromptTask) -> None:
         self.task = task
         self.split = LENGTH
+        self.fingerprint = fingerprint_of(task)
         self.outputs = (*task.vocabulary.tokens, END)
         self.longest = task.prompt_of_size(task.train_size).length
         self.accuracy_rule = "exact match"

@@ -19,9 +19,6 @@ _MAY_BE_ZERO = {
     "first_rate",
     "growth",
 }
-# Runs are stored under a hash of their settings. These came after the first release, and count only where
-# they are set, so that the runs which it stored are still found.
-ADDED_SETTINGS = ("shared_positions", "tied_layers", "even_starts", "growth", "first_rate", "cosine")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,10 +149,9 @@ class Recipe:
         return replace(self, **settings)
 
 
-def stored_settings(recipe: Recipe) -> dict[str, Any]:
-    """The recipe as files record it."""
-    settings = asdict(recipe)
-    return {name: value for name, value in settings.items() if value or name not in ADDED_SETTINGS}
+def with_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from a file, which lacks those that were added to `Recipe` after it was written."""
+    return asdict(Recipe()) | dict(stored)
 
 
 def _checked(name: str, kind: Any, value: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Bools, Ints, Value, is_number
 from rasp_anchor.tasks.examples import PAD, Examples, count_tokens, last_positions, pad, stack
-from rasp_anchor.tasks.labelling import Side, TaskData
+from rasp_anchor.tasks.labelling import Side, TaskData, fingerprint_of
 from rasp_anchor.tasks.outputs import failure, outputs_of
 from rasp_anchor.tasks.splits import RANDOM, SplitFinder, SplitRules
 from rasp_anchor.tasks.task import Task
@@ -31,6 +31,7 @@ class SampledData(TaskData):
         self.accuracy_rule = "last position" if task.every_position else "scored positions"
         self._outcomes = list(task.outcomes) or [(1.0, task.expr)]
         self._sides = SplitRules(task, split, find)
+        self.fingerprint = fingerprint_of(task, list(self._sides.rules.values()))
 
         survey = self._sample(np.random.default_rng(0), _SURVEY)
         self.longest = survey.shape[1]

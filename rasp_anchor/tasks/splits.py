@@ -23,11 +23,11 @@ class SplitRules:
 
     def __init__(self, task: Task, name: str, find: SplitFinder | None) -> None:
         self._task = task
-        self._rules = {part: _rule(task, part, find) for part in parts_of(task, name)}
+        self.rules = {part: _rule(task, part, find) for part in parts_of(task, name)}
 
     def is_test(self, tokens: Ints, positions: Ints | None) -> Bools:
         held_out = np.zeros(len(tokens), bool)
-        for name, rule in self._rules.items():
+        for name, rule in self.rules.items():
             if rule is None:
                 held_out |= _hash(tokens) % _RANDOM_ONE_IN == 0
                 continue

@@ -30,6 +30,7 @@ _FINGERPRINTED = 2000  # examples in each sample that the fingerprint covers
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingData:
     name: str
+    program: str = ""  # a fingerprint of the code that draws and labels the examples
     vocabulary: Vocabulary
     outputs: tuple[Value, ...]  # the training labels are indices into these
     max_len: int
@@ -80,7 +81,8 @@ class TrainingData:
     def fingerprint(self) -> str:
         """Changes with the data, as far as samples from the start and the end of training show.
 
-        Stored runs are recognised by it, so the same data must always give the same bytes here.
+        That catches what `program` cannot see, such as a change in a library. Stored runs are recognised by
+        both, so the same data must always give the same bytes here.
         """
         values = [list(map(repr, values)) for values in (self.vocabulary.tokens, self.outputs)]
         facts = values, self.max_len, self.causal, self.position_ids, list(self.tests)
@@ -140,6 +142,7 @@ def training_data(task: Task | PromptTask, split: str | None = None) -> Training
 
     return TrainingData(
         name=task.name or "the task",
+        program=data.fingerprint,
         vocabulary=task.vocabulary,
         outputs=data.outputs,
         max_len=task.max_len,

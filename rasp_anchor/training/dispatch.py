@@ -127,6 +127,8 @@ def _train_group(orders: Sequence[Order]) -> list[Finished]:
     runs = []
     for order in orders:
         training = order.training()
+        # Bytecode and caches may differ between processes, so the fingerprint that counts is the sender's.
+        training.settings["program"] = order.settings["program"]
         if training.settings != order.settings:
             raise RaspAnchorError(
                 f"{training.data.name} is not what it was when the command began. Leave its file alone "

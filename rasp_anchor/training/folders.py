@@ -9,9 +9,10 @@ from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.files.results import ResultFolder, result_folder
+from rasp_anchor.language.fingerprint import is_certain
 from rasp_anchor.model.model import load
 from rasp_anchor.model.storage import to_json
-from rasp_anchor.training.resume import differences, load_snapshot
+from rasp_anchor.training.resume import differences, load_snapshot, warn_of_doubt
 from rasp_anchor.training.run import Run
 
 RunRecord = dict[str, Any]  # what `result.json` holds
@@ -58,8 +59,11 @@ class RunFolder:
                 if not self._force:
                     raise
                 self._claimed.remove(STATE)
-        record = stored_record(self._claimed.path, self._settings)
+        record = _stored_record(self._claimed.path, self._settings)
         if record is None or (record["has_model"] and not self._model_is_whole()):
+            return None
+        if not is_certain(record["settings"].get("program")):
+            warn_of_doubt(self._claimed.path)
             return None
         return record
 
@@ -94,7 +98,7 @@ class RunFolder:
         return is_this_run
 
 
-def stored_record(path: Path, settings: dict[str, Any]) -> RunRecord | None:
+def _stored_record(path: Path, settings: dict[str, Any]) -> RunRecord | None:
     """The record in the folder `path`, if it is that of this run, whatever the state of the other files."""
     try:
         return _read_record(path, settings)

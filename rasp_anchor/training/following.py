@@ -17,6 +17,7 @@ from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.language.evaluate import Evaluation, evaluate_all
+from rasp_anchor.language.fingerprint import fingerprint
 from rasp_anchor.language.origin import Expr, operands, origins, walk
 from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model import sites
@@ -63,6 +64,7 @@ class FollowedProgram:
             )
         self._task = task
         self._expr = expr
+        self.program = fingerprint(expr)
         self._recipe = recipe
         self._steps = _assign_heads(expr, recipe)
         every_head = [

@@ -17,7 +17,7 @@ from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.bundles import REST, Bundles
 from rasp_anchor.training.feed import CHUNK, PackedBatch
-from rasp_anchor.training.jit_cache import KeptJit
+from rasp_anchor.training.jit_cache import keep_compiled_steps
 from rasp_anchor.training.networks.config import NetworkConfig, config_of_recipe
 from rasp_anchor.training.networks.functional import HaikuNetwork
 from rasp_anchor.training.networks.layers import Wanted, at_wanted
@@ -76,10 +76,11 @@ class TrainingLoop:
 
         options = COMPILER_OPTIONS.get(jax.default_backend(), {})
         for_each_seed = jax.vmap(self._steps, in_axes=(0, 0, None, None, None, None))
-        self._start = KeptJit(lambda bundles: jax.tree.leaves(first_state(bundles)), f"start {traced}", {})
-        self._advance = KeptJit(self._steps, f"steps {traced}", options)
-        self._advance_together = KeptJit(for_each_seed, f"steps of several seeds {traced}", options)
-        self._predict = KeptJit(self._logits, f"logits {traced}", options)
+        keep_compiled_steps()
+        self._start = jax.jit(lambda bundles: jax.tree.leaves(first_state(bundles)))
+        self._advance = jax.jit(self._steps, compiler_options=options)
+        self._advance_together = jax.jit(for_each_seed, compiler_options=options)
+        self._predict = jax.jit(self._logits, compiler_options=options)
 
     def start(self, weights: Mapping[str, Array]) -> State:
         moments = self._start(self._bundles.gather(weights))

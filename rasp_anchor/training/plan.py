@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.catalogue import load_for_data
+from rasp_anchor.files.catalogue import load_for_data, program_file
 from rasp_anchor.files.reading import read_text
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe, find_recipe, recipes_of
@@ -24,6 +24,7 @@ class Job:
     """One run of a sweep, in a form that can be sent to another process."""
 
     source: str  # a catalogue name, or a file by its whole path
+    source_text: bytes | None  # of that file, when the sweep began
     parameters: dict[str, Any]
     split: str | None
     recipe: Recipe
@@ -38,7 +39,17 @@ class Job:
         return load_trainable(self.source, self.parameters)
 
     def training(self) -> Training:
-        return Training(self.task(), self.recipe, self.seed, self.split)
+        training = Training(self.task(), self.recipe, self.seed, self.split)
+        if _text_of(self.source) != self.source_text and training.settings != self.settings:
+            raise RaspAnchorError(
+                f"{self.source} is not what it was when the command began. Leave it alone during a sweep."
+            )
+        return training
+
+
+def _text_of(source: str) -> bytes | None:
+    file = program_file(source)
+    return Path(file).read_bytes() if file else None
 
 
 def load_trainable(name: str, parameters: Mapping[str, Any]) -> Task | PromptTask:
@@ -94,8 +105,7 @@ def _jobs(file: dict[str, Any], folder: Path) -> Iterator[Job]:
 
     for entry in _named("tasks", file["tasks"]):
         _only("key of a task:", entry, ("name", "split", "parameters"))
-        is_file = re.search(r"\.py(:|$)", entry["name"])
-        source = str(folder / entry["name"]) if is_file else entry["name"]
+        source = str(folder / entry["name"]) if program_file(entry["name"]) else entry["name"]
         parameters = _parameters(entry)
         split = _text(entry, "split")
         task = load_trainable(source, parameters)
@@ -106,6 +116,7 @@ def _jobs(file: dict[str, Any], folder: Path) -> Iterator[Job]:
                 training = Training(task, recipe, seed, split)
                 yield Job(
                     source=source,
+                    source_text=_text_of(source),
                     parameters=parameters,
                     split=split,
                     recipe=recipe,

@@ -1,14 +1,17 @@
 """A run part of the way through, and the file that lets it go on after a kill."""
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.language.fingerprint import is_certain
 from rasp_anchor.model import storage
 from rasp_anchor.model.architecture import Array
+from rasp_anchor.tasks.recipe import with_defaults
 from rasp_anchor.training.feed import CHUNK
 
 FilePath = str | os.PathLike[str]
@@ -56,7 +59,8 @@ def save_snapshot(path: FilePath, snapshot: Snapshot, settings: dict[str, Any]) 
 
 def load_snapshot(
     path: FilePath, settings: dict[str, Any], remedy: str = "Delete it to start again"
-) -> Snapshot:
+) -> Snapshot | None:
+    """None if it may be another program's. Raises if it is damaged, or is surely another run's."""
     try:
         arrays, description = storage.read(path)
         saved = description["settings"]
@@ -64,6 +68,8 @@ def load_snapshot(
         raise RaspAnchorError(f"{path} is damaged or is not a saved training run. {remedy}.") from error
     if changed := differences(saved, settings):
         raise RaspAnchorError(f"{path} holds a run with other settings ({changed}). {remedy}.")
+    if not is_certain(saved.get("program")):
+        return None
 
     def group(name: str | int) -> dict[str, Array]:
         prefix = f"{name}/"
@@ -82,5 +88,25 @@ def load_snapshot(
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
     """What has changed between two sets of settings, in words. It is empty if nothing has."""
-    changed = [name for name in old | new if old.get(name) != new.get(name)]
-    return "; ".join(f"{name} was {old.get(name)} and is now {new.get(name)}" for name in changed)
+    old = {"program": new.get("program")} | with_defaults(old)  # a run need not have recorded its program
+    new = with_defaults(new)
+    changes = []
+    for name in old | new:
+        if old.get(name) == new.get(name):
+            continue
+        is_digest = name in ("program", "data")
+        changes.append(
+            f"its {name} has changed"
+            if is_digest
+            else f"{name} was {old.get(name)} and is now {new.get(name)}"
+        )
+    return "; ".join(changes)
+
+
+def warn_of_doubt(path: FilePath) -> None:
+    """Say why a stored run with the same settings is of no use."""
+    warnings.warn(
+        f"The run in {path} cannot be shown to be of this very program, so it is trained again.",
+        RaspAnchorWarning,
+        stacklevel=1,
+    )

@@ -15,12 +15,11 @@ from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.readout import Readout
 from rasp_anchor.tasks.examples import PAD, Examples
-from rasp_anchor.tasks.recipe import stored_settings
 from rasp_anchor.tasks.scoring import Score, score, score_model
 from rasp_anchor.training.feed import CHUNK, Feed, PackedBatch, pack
 from rasp_anchor.training.initial import initial_weights, learning_rates
 from rasp_anchor.training.progress import progress_bar
-from rasp_anchor.training.resume import FilePath, Snapshot, load_snapshot, save_snapshot
+from rasp_anchor.training.resume import FilePath, Snapshot, load_snapshot, save_snapshot, warn_of_doubt
 from rasp_anchor.training.run import Run
 
 if TYPE_CHECKING:
@@ -48,10 +47,12 @@ class ActiveRun:
         self.loop = loop_for(self.recipe, training.architecture, *sizes)
         steps = self.recipe.steps
         self._curve_steps = {math.ceil(steps * (point + 1) / _CURVE_POINTS) for point in range(_CURVE_POINTS)}
+        stored = None
         if resume is not None and Path(resume).exists():
-            self.now = load_snapshot(resume, training.settings)
-        else:
-            self.now = self._first_snapshot()
+            stored = load_snapshot(resume, training.settings)
+            if stored is None:
+                warn_of_doubt(resume)
+        self.now = stored or self._first_snapshot()
         self._saved = self.now
 
     @property
@@ -159,7 +160,7 @@ class ActiveRun:
             return score(predict, self._data.outputs, examples, self._data.accuracy_rule)
 
     def _model(self, weights: Mapping[str, Array], step: int) -> Model:
-        recipe = stored_settings(self.recipe)
+        recipe = asdict(self.recipe)
         info = {"task": self._data.name, "recipe": recipe, "seed": self.training.seed, "step": step}
         architecture = self.training.architecture
         if self._data.counted:  # without IDs, a model counts from 0

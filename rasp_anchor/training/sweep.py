@@ -1,21 +1,24 @@
 """Running a sweep's jobs, each in its own folder, and gathering their results in one table."""
 
 import csv
-import io
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.ledger import SWEEP, Source
 from rasp_anchor.files.results import ResultFolder, result_folder
-from rasp_anchor.files.rows import csv_text
-from rasp_anchor.tasks.recipe import ADDED_SETTINGS, Recipe
+from rasp_anchor.files.rows import csv_text, unescape
+from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.dispatch import Finished, Order, Workers, train_all
-from rasp_anchor.training.folders import STATE, RunRecord, run_folder, stored_record
+from rasp_anchor.training.folders import RESULT, STATE, RunRecord, run_folder
 from rasp_anchor.training.plan import Job
 from rasp_anchor.training.progress import progress_bar
+from rasp_anchor.training.resume import differences
 
 TABLE = "results.csv"
 PLOTS = "plots.png"
@@ -24,7 +27,7 @@ _RUNS = "runs"
 _COLUMNS = (
     *("task", "recipe", "seed", "status", "test_accuracy", "test_loss", "train_accuracy", "train_loss"),
     *("diverged_at", "parameters", "seconds", "folder"),
-    *(field.name for field in fields(Recipe) if field.name not in ADDED_SETTINGS),
+    *(field.name for field in fields(Recipe)),
 )
 
 
@@ -32,7 +35,8 @@ _COLUMNS = (
 def sweep_folder(jobs: Sequence[Job], out: Path, force: bool) -> Iterator[ResultFolder]:
     """Lock the sweep's folder. It may hold an earlier sweep that this one only adds to."""
     names = [TABLE, PLOTS, VERDICTS]
-    with result_folder(out, names, force=force, is_repeat=lambda _: _only_grows(out, jobs)) as folder:
+    only_grows = partial(_only_grows, jobs)
+    with result_folder(out, names, force=force, source=Source(SWEEP), is_repeat=only_grows) as folder:
         yield folder
 
 
@@ -74,10 +78,9 @@ def train_sweep(
 
 
 def results_table(runs: Iterable[tuple[Job, RunRecord]]) -> str:
-    """The text of `results.csv`. A setting that the first release lacked has a column if a run sets it."""
+    """The text of `results.csv`."""
     rows = [_cells(job, record) for job, record in runs]
-    columns = [*_COLUMNS, *(name for name in ADDED_SETTINGS if any(row[name] for row in rows))]
-    return csv_text(columns, [["" if row[name] is None else row[name] for name in columns] for row in rows])
+    return csv_text(_COLUMNS, [["" if row[name] is None else row[name] for name in _COLUMNS] for row in rows])
 
 
 def _finished_runs(out: Path, jobs: Mapping[str, Job], force: bool) -> dict[str, RunRecord]:
@@ -111,22 +114,14 @@ def _cells(job: Job, record: RunRecord) -> dict[str, Any]:
     }
 
 
-def _only_grows(out: Path, jobs: Sequence[Job]) -> bool:
-    """Whether the files in `out` are an earlier sweep's, of whose table this one would keep every line."""
+def _only_grows(jobs: Sequence[Job], out: Path) -> bool:
+    """Raise unless this sweep has every run that the earlier table in `out` lists."""
     table = out / TABLE
-    if not (out / _RUNS).is_dir():
-        return False
     if not table.exists():
         return True
-    stored = []
-    for job in jobs:
-        if record := stored_record(out / _RUNS / job.name, job.settings):
-            stored.append((job, record))
-    try:
-        loses_nothing = _findings(table.read_text("utf-8")) <= _findings(results_table(stored))
-    except (OSError, ValueError, csv.Error):
-        loses_nothing = False
-    if not loses_nothing:
+    with table.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    if not all(any(_lists(row, job, out) for job in jobs) for row in rows):
         raise RaspAnchorError(
             f"{table} holds results that this sweep would not write again. Choose another --out, or add "
             "--force to replace the table and the plot; every run's own folder is kept."
@@ -134,12 +129,14 @@ def _only_grows(out: Path, jobs: Sequence[Job]) -> bool:
     return True
 
 
-def _findings(table: str) -> set[frozenset[tuple[str, str]]]:
-    """A table's lines without the seconds, which change when a damaged run is trained again.
-
-    An added setting counts only where it is set, since its column comes and goes.
-    """
-    unset = {(name, str(getattr(Recipe(), name))) for name in ADDED_SETTINGS}
-    header, *rows = csv.reader(io.StringIO(table))
-    lines = (set(zip(header, row, strict=True)) - unset for row in rows)
-    return {frozenset(cell for cell in line if cell[0] != "seconds") for line in lines}
+def _lists(row: Mapping[str, str], job: Job, out: Path) -> bool:
+    """Whether a line of the table is the job's. A run that did not record its program has another name."""
+    labels = [unescape(row.get(column) or "") for column in ("task", "recipe", "seed")]
+    if labels != [job.task_label, job.recipe_label, str(job.seed)]:
+        return False
+    if row.get("folder") == f"{_RUNS}/{job.name}":
+        return True
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((out / row["folder"] / RESULT).read_bytes())
+        return not differences(stored["settings"], job.settings)
+    return False

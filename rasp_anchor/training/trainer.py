@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -17,7 +17,7 @@ from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.recipe import RECIPES, Recipe, find_recipe, stored_settings
+from rasp_anchor.tasks.recipe import RECIPES, Recipe, find_recipe
 from rasp_anchor.tasks.sampled_data import HELD_OUT
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.data import TrainingData, training_data, with_room_to_generalise
@@ -127,13 +127,15 @@ class Training:
         settings = {
             "trainer": TRAINER_VERSION,
             "task": self.data.name,
+            "program": self.data.program,
             "data": self.data.fingerprint,
             "seed": self.seed,
-            **stored_settings(self.recipe),
+            **asdict(self.recipe),
             "checkpoints": self.checkpoints,
             "start": [zlib.crc32(weights[name].tobytes()) for name in sorted(weights)],
         }
         if self.followed:
+            settings["program"] = f"{self.data.program} following {self.followed.program}"
             settings["follow"] = self.followed.fingerprint
         return settings
 

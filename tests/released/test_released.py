@@ -35,6 +35,7 @@ def agree(released, now, tolerance):
     return type(released) is type(now) and released == now
 
 
+@pytest.mark.filterwarnings("ignore:.*so it is trained again")  # a run that records no digest of its program
 @pytest.mark.parametrize("name", PROBES)
 def test_the_release_s_answer_still_holds(name, tmp_path, monkeypatch):
     monkeypatch.chdir(copy_of_fixtures(PROBES[name], tmp_path))

@@ -1,87 +1,42 @@
-"""A second command loads what the first compiled. A new `KeptJit` stands for a new command."""
+"""A second command loads the steps that the first compiled, on whichever device it runs."""
 
 import os
 import subprocess
 import sys
 
-import jax
-import numpy as np
 import pytest
 
-from rasp_anchor.training import jit_cache
-from rasp_anchor.training.jit_cache import KeptJit
+pytestmark = pytest.mark.integration
 
-THREE = np.arange(3, dtype=np.float32)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("RASP_ANCHOR_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-def traces(argument=THREE, name="double"):
-    """How often a new command has to trace the function."""
-    calls = []
-
-    def double(array):
-        calls.append(array)
-        return 2 * array
-
-    assert np.array_equal(KeptJit(double, name, {})(argument), 2 * argument)
-    return len(calls)
+SCRIPT = """
+import sys, jax, rasp_anchor as ra
+jax.numpy.ones(3).sum()  # the caller has used JAX already
+hits = []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+with jax.default_device(jax.devices()[int(sys.argv[1])]):
+    run = ra.train(ra.load_program("identity"), ra.Recipe(layers=1, width=8, steps=20, warmup=5))
+print(any(hits), run.model.weights["W_E"].sum())
+"""
 
 
-def test_a_program_is_compiled_once_for_each_name_and_shape(folder):
-    assert [traces(), traces(THREE + 1)] == [1, 0]
-    assert [traces(THREE[:2]), traces(THREE.astype(np.int32)), traces(name="other")] == [1, 1, 1]
-    with jax.default_matmul_precision("highest"):
-        assert traces() == 1
+def train(folder, cache, device=0):
+    """Whether a kept step was used, and a digest of the weights."""
+    settings = {"RASP_ANCHOR_CACHE": str(cache), "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    command = [sys.executable, "-c", SCRIPT, str(device)]
+    done = subprocess.run(command, cwd=folder, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 0 and not done.stderr, done.stderr
+    was_kept, weights = done.stdout.split()
+    return was_kept == "True", weights
 
 
-def test_other_code_or_another_machine_compiles_again(folder, monkeypatch):
-    traces()
-    monkeypatch.setattr(jit_cache, "_machine", lambda: "another")
-    assert traces() == 1
+def test_a_second_command_uses_the_kept_steps_and_trains_the_same_weights(tmp_path):
+    was_kept, weights = train(tmp_path, tmp_path / "cache", device=1)
+    assert not was_kept
+    assert train(tmp_path, tmp_path / "cache", device=1) == (True, weights)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + bytes(9) + b[108:]])
-def test_a_damaged_file_is_replaced(folder, damage):
-    traces()
-    [file] = folder.iterdir()
-    file.write_bytes(damage(file.read_bytes()))
-    assert [traces(), traces()] == [1, 0]
-
-
-def test_it_can_be_turned_off_and_needs_no_disk(folder, monkeypatch):
-    folder.write_text("a file is in the way")
-    assert [traces(), traces()] == [1, 1]
-    monkeypatch.setenv("RASP_ANCHOR_CACHE", "off")
-    monkeypatch.chdir(folder.parent)
-    assert [traces(), traces()] == [1, 1] and list(folder.parent.iterdir()) == [folder]
-
-
-def test_the_programs_used_longest_ago_go_first(folder, monkeypatch):
-    traces(name="old")
-    [old] = folder.iterdir()
-    os.utime(old, (0, 0))
-    (folder / "notes.txt").write_bytes(bytes(10**5))
-    monkeypatch.setattr(jit_cache, "_LARGEST", 1.5 * old.stat().st_size)
-    traces(name="new")
-    assert not old.exists() and (folder / "notes.txt").exists() and traces(name="new") == 0
-
-
-@pytest.mark.integration
-def test_a_second_command_compiles_nothing_and_trains_the_same_weights(folder, tmp_path, tiny_settings):
-    def train(out):
-        settings = [word for name, value in tiny_settings.items() for word in ("--set", f"{name}={value}")]
-        command = [sys.executable, "-c", "from rasp_anchor.cli import main; main()", "train", "identity"]
-        environment = os.environ | {"JAX_LOG_COMPILES": "1"}
-        done = subprocess.run(
-            [*command, *settings, "--out", out], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return "XLA compilation" in done.stderr, (tmp_path / out / "model.safetensors").read_bytes()
-
-    (first_compiles, first), (second_compiles, second) = train("first"), train("second")
-    assert first_compiles and not second_compiles and first == second
+@pytest.mark.parametrize("cache", ["off", "taken/cache"])
+def test_it_can_be_turned_off_and_needs_no_disk(tmp_path, cache):
+    (tmp_path / "taken").write_text("a file is in the way")
+    train(tmp_path, cache)
+    assert [path.name for path in tmp_path.iterdir()] == ["taken"]

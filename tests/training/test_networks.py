@@ -1,8 +1,8 @@
 """The Haiku networks against the NumPy forward pass, and the pieces of the training step."""
 
-import jax
 from typing import get_args
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given

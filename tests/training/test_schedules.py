@@ -11,7 +11,6 @@ import rasp_anchor as ra
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.encoding import with_even_starts, with_random_starts
 from rasp_anchor.tasks.examples import PAD
-from rasp_anchor.tasks.recipe import ADDED_SETTINGS, stored_settings
 from rasp_anchor.training.feed import Feed
 from rasp_anchor.training.initial import learning_rates
 from rasp_anchor.training.trainer import Training
@@ -107,9 +106,3 @@ def test_the_rate_stays_between_its_ends(cosine, cooldown, warmup):
     rates = learning_rates(recipe, np.arange(101.0))
     assert rates.min() >= 0.1 - 1e-6 and rates.max() <= 1 + 1e-6 and rates[-1] == pytest.approx(0.1)
     assert (np.diff(rates[warmup:]) <= 1e-6).all()
-
-
-def test_added_settings_are_stored_only_where_they_are_set():
-    assert not set(ADDED_SETTINGS) & set(stored_settings(ra.Recipe()))
-    recipe = ra.Recipe(growth=0.5, cosine=True)
-    assert ra.Recipe(**stored_settings(recipe)) == recipe

@@ -111,10 +111,9 @@ def test_a_task_that_cannot_be_judged_is_still_trained(cli, plan):
     assert "1 of 1 runs have no verdict. The task and one of its rivals" in done.err
 
 
-def test_seeds_may_be_trained_together_and_added_settings_get_a_column(cli, plan):
+def test_seeds_may_be_trained_together_and_a_varied_setting_has_a_column(cli, plan):
     runs = cli(*plan('tasks = "identity"\nseeds = 3'), "--workers", 1, "--together", 3).json["runs"]
     assert [run["seed"] for run in runs] == [0, 1, 2] and len(set(models("sweeps/plan").values())) == 3
-    assert "cosine" not in table()[0]
     assert cli(*plan('tasks = "identity"\nseeds = 3', cosine=[False, True]), "--workers", 1).status == 0
     assert [row["cosine"] for row in table()] == ["False"] * 3 + ["True"] * 3
 

@@ -63,7 +63,7 @@ def test_a_state_file_serves_only_its_own_settings(identity, tiny, tmp_path):
     before = state.read_bytes()
     with pytest.raises(ra.RaspAnchorError, match=r"rate was 0\.01 and is now 0\.02"):
         ra.train(identity, replace(tiny, rate=0.02), resume=state)
-    with pytest.raises(ra.RaspAnchorError, match="data was"):
+    with pytest.raises(ra.RaspAnchorError, match="data has changed"):
         ra.train(identity, tiny, split="random", resume=state)
     assert state.read_bytes() == before
     state.write_bytes(before[:-9])
