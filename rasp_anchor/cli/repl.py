@@ -15,7 +15,8 @@ from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import Causal, MaxLen, Vocab
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.results import check_file
-from rasp_anchor.files.text_programs import parse_vocab, text_program
+from rasp_anchor.files.text_programs import text_program
+from rasp_anchor.files.text_settings import Settings, parse_vocab, settings_in, spell_vocab
 from rasp_anchor.language.text.session import Session
 from rasp_anchor.language.text.source import Source, TextError
 from rasp_anchor.language.text.syntax import Node, parse
@@ -49,7 +50,7 @@ class Repl:
         self.history: list[str] = []
         self.has_failed = False
         self.unfinished = ""
-        self._saved: set[Path] = set()
+        self._saved: dict[Path, bytes] = {}  # what was written to each file
 
     def take(self, line: str, *, may_end: bool) -> None:
         """Read one line. With `may_end`, a statement that lacks only its semicolon is complete."""
@@ -180,18 +181,22 @@ class Repl:
 
     def _save(self, file: str, name: str = "") -> None:
         path = Path(file).expanduser()
-        if path.suffix not in (".rasp", ".safetensors", ".html"):
+        suffix = path.suffix.lower()
+        if suffix not in (".rasp", ".safetensors", ".html"):
             raise RaspAnchorError(f"Cannot tell what {file} is. End it in .rasp, .safetensors or .html.")
-        if path.exists() and path not in self._saved and not is_explain_page(path):
+        is_as_saved = path.is_file() and path.read_bytes() == self._saved.get(path)
+        if path.exists() and not is_as_saved and not is_explain_page(path):
             raise RaspAnchorError(f"{file} exists already. Choose another name.")
         check_file(path, force=True)
-        if path.suffix == ".rasp":
-            write_atomically(path, "".join(statement + "\n" for statement in self.history))
+        if suffix == ".rasp":
+            vocab = spell_vocab(self.vocab) if self.vocab else ""
+            settings = Settings(vocab=vocab, max_len=self.max_len or 0, causal=self.causal, output=name)
+            write_atomically(path, settings.line() + "".join(statement + "\n" for statement in self.history))
         else:
             program, model = self._compiled(name)
-            is_page = path.suffix == ".html"
+            is_page = suffix == ".html"
             (explain_model(model, program, self.session.example or [], None) if is_page else model).save(path)
-        self._saved.add(path)
+        self._saved[path] = path.read_bytes()
         print(f"  Wrote {file}")
 
 
@@ -236,9 +241,13 @@ def repl(
     causal: Causal = False,
 ) -> None:
     """Type RASP, and see each definition on a running example."""
-    loop = Repl(None if vocab is None else parse_vocab(vocab), max_len, causal)
-    if file:
-        loop.run(parse(Source.read(file)))
+    source = Source.read(file) if file else Source("typed.rasp", "")
+    settings = settings_in(source)
+    tokens = settings.tokens() if vocab is None else parse_vocab(vocab)
+    loop = Repl(tokens, max_len or settings.max_len or None, causal or settings.causal)
+    if vocab is None and settings.input:
+        loop.session.example = settings.example()
+    loop.run(parse(source))
     if sys.stdin.isatty():
         with _line_history():
             _converse(loop)

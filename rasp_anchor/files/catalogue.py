@@ -18,8 +18,7 @@ from typing import Any
 from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.text_programs import text_program
-from rasp_anchor.language.text.session import Session
+from rasp_anchor.files.text_programs import file_program
 from rasp_anchor.language.text.source import Source
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.storage import from_json, to_json
@@ -29,7 +28,7 @@ from rasp_anchor.tasks.task import Task
 
 Factory = Callable[..., Program]
 
-_PROGRAM_FILE = re.compile(r"(.*\.(?:py|rasp))(?::([^:]*))?", re.DOTALL)
+_PROGRAM_FILE = re.compile(r"(.*\.(?:py|rasp))(?::([^:]*))?", re.DOTALL | re.IGNORECASE)
 _SETTINGS = ("vocab", "max_len", "causal")  # what a .rasp file takes, and a plain `Program` lets one change
 
 
@@ -50,15 +49,15 @@ def catalogue() -> Mapping[str, Factory]:
     return factories
 
 
-def names_program_file(name: str) -> bool:
-    """Whether `name` has the form `file.py` or `file.rasp`, with or without `:member`."""
-    return _PROGRAM_FILE.fullmatch(name) is not None
+def program_file(name: str) -> str | None:
+    """The file, if `name` has the form `file.py` or `file.rasp`, with or without `:member`."""
+    found = _PROGRAM_FILE.fullmatch(name)
+    return found[1] if found else None
 
 
 def names_text_file(name: str) -> bool:
     """Whether `name` has the form `file.rasp` or `file.rasp:name`."""
-    found = _PROGRAM_FILE.fullmatch(name)
-    return found is not None and found[1].endswith(".rasp")
+    return (program_file(name) or "").lower().endswith(".rasp")
 
 
 def load_program(name: str, /, **parameters: Any) -> Program:
@@ -73,12 +72,10 @@ def load_program(name: str, /, **parameters: Any) -> Program:
     in_file = _PROGRAM_FILE.fullmatch(name)
     path, member = in_file.groups("") if in_file else (name, "")
     source: Any
-    if path.endswith(".rasp"):
-        session = Session()
-        session.run(Source.read(path))
-        source = partial(text_program, session, member)
+    if names_text_file(name):
+        source = partial(file_program, Source.read(path), member)
         label = Path(path).name
-    elif path.endswith(".py"):
+    elif in_file:
         source = _from_file(Path(path), member)
         label = member or Path(path).stem
     elif name in catalogue():
@@ -175,7 +172,7 @@ def _call(users_code: Callable[[], Any], path: str) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         lines_in_file = [frame.lineno for frame in frames if frame.filename == path]
         place = f"{path}:{lines_in_file[-1]}" if lines_in_file else path
-        remedy = "Fix the file" if path.endswith(".py") else "Check its parameters"
+        remedy = "Fix the file" if program_file(path) else "Check its parameters"
         raise RaspAnchorError(f"{place} raised {type(error).__name__}: {error}. {remedy}.") from error
 
 

@@ -40,12 +40,12 @@ def read_json(path: FilePath) -> Any:
 def parse_tokens(words: Sequence[str], vocabulary: Vocabulary) -> list[Value]:
     """The input that command-line `words` spell: one token each, or all of them in one.
 
-    Where every token is one character, `hello` is five tokens.
+    Where every token is one character, `hello` is five tokens. Spaces, if there are any, are the separators.
     """
     speller = Speller(vocabulary)
     if all(map(speller.knows, words)):
         return [speller.spelt(word) for word in words]
-    letters = "".join(words).replace(" ", "")
+    letters = " ".join(words).strip()
     if has_only_letters(vocabulary) and set(letters) <= set(vocabulary.tokens):
         return list(letters)
     return speller.sequence(" ".join(words))

@@ -7,6 +7,11 @@ from rasp_anchor.language.limits import Misuse
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value
 
+NONE_REMEDY = (
+    "ra.shift, ra.broadcast and rasp.Aggregate give None where they select nothing. "
+    "Give the one before it another value there, as in ra.shift(rasp.tokens, default=0)."
+)
+
 
 def shift(sop: Expr, steps: int = 1, default: Value = None) -> Expr:
     """At each position, the value of `sop` some positions earlier. It compiles to one attention head.

@@ -34,7 +34,7 @@ class Origin:
     @property
     def is_text(self) -> bool:
         """Whether it was written in `.rasp` text, whose author has no use for a remedy in Python."""
-        return self.file.endswith(".rasp")
+        return self.file.lower().endswith(".rasp")
 
 
 @dataclass(frozen=True)

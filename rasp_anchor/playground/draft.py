@@ -4,13 +4,13 @@ import base64
 import re
 import tempfile
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
-from rasp_anchor.files.reading import parse_tokens
-from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN, parse_vocab, text_program
+from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN, absent_tokens, text_program
+from rasp_anchor.files.text_settings import Settings, settings_in, without_settings
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.text.session import Session
 from rasp_anchor.language.text.source import Source, TextError
@@ -23,30 +23,40 @@ _FILE = "program.rasp"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Draft:
-    """The page's fields."""
+class Draft(Settings):
+    """The page's fields. An `output` that the text no longer defines stands for the last s-op."""
 
     text: str
-    input: str
-    vocab: str = ""  # as after --vocab. Empty: the input's tokens
     max_len: int = DEFAULT_MAX_LEN
-    causal: bool = False
-    output: str = ""  # the s-op to compile. Empty, or no longer defined: the last
 
     @classmethod
     def from_json(cls, record: Any) -> "Draft":
-        kinds = {field.name: field.type for field in fields(cls)}
-        is_record = isinstance(record, dict) and {"text", "input"} <= record.keys()
-        if not is_record or any(type(value) is not kinds.get(name) for name, value in record.items()):
-            raise RaspAnchorError(f"A draft has the fields {', '.join(kinds)}. Reload the page.")
+        if not cls.fits(record) or not {"text", "input"} <= record.keys():
+            names = ", ".join(field.name for field in fields(cls))
+            raise RaspAnchorError(f"A draft has the fields {names}. Reload the page.")
         return cls(**record)
+
+    def with_own_settings(self, path: str = _FILE) -> "Draft":
+        """If the text has a comment of settings, as a download has, they move from there into the fields."""
+        source = Source.of(self.text, path)
+        text = without_settings(source.text)
+        if text == source.text:
+            return self
+        settings = settings_in(source)
+        given = {name: value for name, value in asdict(settings).items() if value}
+        return replace(Draft(text=text, input=self.input), **given)
 
 
 def answer(draft: Draft, wanted: str) -> dict[str, Any]:
-    """The `view` to embed, the offline `page` or the `model` file; or else an `error` and its place."""
+    """The `view` to embed, the offline `page` or the `model` file; or else an `error` and its place.
+
+    If the text holds settings, the answer is only the `draft` that the page should show instead.
+    """
     result: dict[str, Any] = {}
     field = "text"  # the one to blame if the next step fails
     try:
+        if (settled := draft.with_own_settings()) != draft:
+            return {"draft": asdict(settled)}
         session = Session(may_load=False)
         session.run(Source.of(draft.text, _FILE))
         result["names"] = list(session.sops())
@@ -59,20 +69,19 @@ def answer(draft: Draft, wanted: str) -> dict[str, Any]:
         if not draft.input.strip():
             raise RaspAnchorError("The input is empty. Type some tokens.")
         field = "vocab"
-        words = draft.input.split()
-        own_tokens = sorted(set(words if len(words) > 1 else words[0]))
-        vocab = parse_vocab(draft.vocab) if draft.vocab.strip() else own_tokens
-        program = text_program(session, name, vocab=vocab, max_len=draft.max_len, causal=draft.causal)
+        vocab = draft.tokens()
         field = "input"
-        tokens = parse_tokens(words, program.vocabulary)
+        tokens = draft.example()
         if len(tokens) > draft.max_len:
             raise RaspAnchorError(f"The input has {len(tokens)} tokens. Shorten it, or raise the length.")
 
         field = "text"
+        program = text_program(session, name, vocab=vocab, max_len=draft.max_len, causal=draft.causal)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RaspAnchorWarning)
             model = program.compile(limits=LIMITS)
-        result["warnings"] = [str(each.message) for each in caught if each.category is RaspAnchorWarning]
+        of_compiler = [str(each.message) for each in caught if each.category is RaspAnchorWarning]
+        result["warnings"] = [*absent_tokens(session, program), *of_compiler]
         result["name"] = name
         if wanted == "model":
             return result | {"model": _as_base64(model)}

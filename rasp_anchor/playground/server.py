@@ -1,6 +1,9 @@
 """The playground's web server. It serves one page and compiles drafts, for this machine's browser only."""
 
 import json
+import os
+import re
+import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from http import HTTPStatus
@@ -15,6 +18,8 @@ from rasp_anchor.report.page import render
 
 USUAL_PORT = 8642  # the browser keeps the text by port, so the same one is tried each time
 _LOOPBACK = "127.0.0.1"
+# Any port will do, since a tunnel or a container may forward another to ours.
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
 _MOST_REQUEST_BYTES = 200_000
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
@@ -28,15 +33,18 @@ _HEADERS = {
 class Playground(ThreadingHTTPServer):
     """Listens on loopback from the moment it is made. Port 0 takes any that is free."""
 
+    # Elsewhere this only lets a restart take the port at once. On Windows it would let two servers share it.
+    allow_reuse_address = os.name != "nt"
+
     def __init__(self, port: int, opening: Draft | None = None, seconds: float = MOST_SECONDS) -> None:
         """The page starts with `opening`, or else with its last text or the first example."""
         self.worker: Worker | None = None
         super().__init__((_LOOPBACK, port), _Handler)
         self.worker = Worker(seconds)
         self.url = f"http://{_LOOPBACK}:{self.server_port}/"
-        self.hosts = {f"{host}:{self.server_port}" for host in (_LOOPBACK, "localhost")}
         examples = {title: asdict(draft) for title, draft in EXAMPLES.items()}
-        data = {"examples": list(examples.items()), "opening": opening and asdict(opening)}
+        data: dict[str, Any] = {"examples": list(examples.items()), "opening": opening and asdict(opening)}
+        data["launch"] = uuid.uuid4().hex  # by which a tab knows a reload from a new `play` command
         self.page = str(render("play.html", data=data, longest=LONGEST_INPUT)).encode()
 
     def server_close(self) -> None:
@@ -84,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Other sites can make a browser call loopback, even under their own name. That is refused."""
         host = self.headers.get("Host", "")
         origin = self.headers.get("Origin", f"http://{host}")  # a browser sends it with every POST
-        if host in self.server.hosts and origin == f"http://{host}":
+        if _LOOPBACK_HOST.fullmatch(host) and origin == f"http://{host}":
             return True
         self._refuse(HTTPStatus.FORBIDDEN, f"Open the playground at {self.server.url}")
         return False

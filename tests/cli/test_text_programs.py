@@ -7,7 +7,7 @@ import pytest
 
 import rasp_anchor as ra
 from rasp_anchor.files.catalogue import load_beside
-from rasp_anchor.files.text_programs import parse_vocab
+from rasp_anchor.files.text_settings import parse_vocab
 
 TEXT = """same = select(tokens, tokens, ==);
 size = selector_width(same);
@@ -123,3 +123,20 @@ def test_the_repl_goes_on_after_an_error_and_keeps_nothing_of_it(repl):
 def test_the_repl_replaces_no_file(repl, file):
     done = repl(f":save {file}\n", file)
     assert "exists already" in done.err and Path(file).read_text() == TEXT
+
+
+def test_typed_spaces_are_the_separators(cli):
+    Path("h.RASP").write_text("same = tokens;")
+    assert cli("run", "h.RASP", "1092", "--vocab", "0..9").out.split() == ["1", "0", "9", "2"]
+    for words in (["10", "9", "2"], ["10 9 2"]):
+        assert "Unknown token '10'" in cli("run", "h.RASP", *words, "--vocab", "0..9").err
+
+
+def test_a_file_keeps_its_settings_in_a_comment(cli):
+    settings = '# rasp-anchor {"input": "10 9 2", "max_len": 4, "causal": true, "output": "size"}\n'
+    Path("p.rasp").write_text(settings + "size = length; other = indices;")
+    assert ra.load_program("p.rasp").example == ["10", "9", "2"]
+    assert cli("run", "p.rasp", 9, 10).out.split() == ["1", "2"]
+    assert cli("run", "p.rasp", "ab", "--vocab", "ab", "-p", "causal=False").out.split() == ["2", "2"]
+    Path("p.rasp").write_text(settings.replace("true", '"yes"') + "size = length;")
+    assert "p.rasp:1: Cannot read these settings" in cli("run", "p.rasp", 9).err

@@ -348,3 +348,12 @@ def test_a_vast_vocabulary_is_refused_before_it_is_read(vocab):
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()
+
+
+def test_comparing_an_empty_shift_suggests_a_default():
+    same = rasp.SelectorWidth(rasp.Select(ra.shift(rasp.tokens), rasp.tokens, rasp.Comparison.EQ))
+    with pytest.warns(match="default="), pytest.raises(ra.RaspAnchorError, match="default="):
+        ra.compile(same, vocab="ab", max_len=2).run("ab")
+    task = ra.Task(expr=same, vocab=range(9), max_len=2, sampler=lambda rng, n: rng.integers(9, size=(n, 2)))
+    with pytest.raises(ra.RaspAnchorError, match="default="):
+        ra.train(task)

@@ -87,7 +87,6 @@ def test_meanings(text, expected):
         ("def f(a) {\n b = a;\n}", 3, "}", "no return"),
         ("length = 3;", 1, "length", "reserved"),
         ("a = tokens + 1;", 1, "tokens + 1", "tokens_int"),
-        ('a = 1 if tokens == "a" else "b";', 1, '1 if tokens == "a" else "b"', "mix strings"),
         ("a = full_s and tokens;", 1, "full_s and tokens", "only to a selector"),
         ("a = indicator(1);", 1, "indicator(1)", "takes an s-op"),
         ("\na = shift(tokens, 1);", 2, "shift(tokens, 1)", "shift(seq, n, filler)"),
@@ -289,3 +288,50 @@ def test_damaged_text_is_read_or_refused_at_a_place(case, edits):
     except TextError as error:
         assert 0 <= error.span.start <= error.span.stop <= len(text)
         assert str(error).endswith("^")
+
+
+def run_text(text, *inputs):
+    vocab = sorted(set("".join(inputs)))
+    model = ra.compile(ra.from_rasp(text)["y"], vocab=vocab, max_len=max(map(len, inputs)))
+    return model.run_batch(list(map(list, inputs)))
+
+
+@settings(max_examples=8)
+@given(st.text("012", min_size=1, max_size=5))
+def test_the_library_takes_an_s_op_as_its_second_argument(word):
+    mirrored = "back = aggregate(select(indices, length - 1 - indices, ==), tokens);"
+    same = sum(a == b for a, b in zip(word, word[::-1], strict=True))
+    assert run_text(mirrored + "y = count(tokens, back);", word) == [[same] * len(word)]
+    assert run_text(mirrored + "y = contains(tokens, back);", word) == [[same > 0] * len(word)]
+    arriving = [[k for k, n in enumerate(word) if k + int(n) == q] for q in range(len(word))]
+    means = [sum(sources) / len(sources) if sources else -1 for sources in arriving]
+    assert run_text("y = shift(indices, tokens_int, -1);", word)[0] == pytest.approx(means, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs"),
+    [
+        ('y = length if "x" in tokens else "-";', [[2, 2], ["-", "-"]]),
+        ('y = [0, "none"][indicator(not ("x" in tokens))];', [[0, 0], ["none", "none"]]),
+        ('z = average(indices) if "x" in tokens else "-"; y = shift(z, 1, "?");', [["?", 0.5], ["?", "-"]]),
+        ('z = length if "x" in tokens else tokens; y = z == 2;', [[True, True], [False, False]]),
+        ("y = load_from_location(tokens, indices + 1) == 0;", [[False, True], [False, True]]),
+    ],
+)
+def test_an_s_op_may_be_numbers_on_some_inputs_and_text_on_others(text, outputs):
+    assert run_text(text, "ax", "aa") == outputs
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        *("tokens == 3", "count(tokens, 3)", "contains(tokens, 3)", "3 in tokens", "tokens == indices"),
+        *("tokens in [3, 4]", 'tokens in ["a", 4]', "tokens in {3: 1}", 'tokens_int == "3"'),
+        *("select(tokens, 3, !=)", "mark_first_instance(tokens, 3)", "load_from_location(tokens, 1) == 3"),
+    ],
+)
+def test_text_is_never_silently_unequal_to_a_number(test):
+    with pytest.raises(
+        ra.RaspAnchorError, match=r"text.rasp:1:.*cannot compare strings with numbers.*tokens_int"
+    ):
+        ra.from_rasp(f"y = {test};")

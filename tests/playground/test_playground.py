@@ -4,6 +4,7 @@ import http.client
 import json
 import threading
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +58,9 @@ def test_each_example_gives_its_answer(title):
         ({"text": "\n\nv = indices / 0;"}, "text", 3, "raises on every value"),
         ({"vocab": "0..99999"}, "text", None, "rasp-anchor compile"),
         ({"input": "1 x"}, "input", None, "Unknown token"),
+        ({"input": "10 9 2"}, "input", None, "Unknown token '10'"),
+        ({"text": "v = tokens == 3;"}, "text", 1, "tokens_int"),
+        ({"text": "v = tokens_asis == 3;"}, "text", 1, "tokens_int"),
         ({"input": "1" * 13}, "input", None, "13 tokens"),
         ({"max_len": 10**6}, "max_len", None, "1 to 64"),
     ],
@@ -65,6 +69,23 @@ def test_an_error_says_where_it_belongs(change, field, line, message):
     error = answer(replace(FIRST, **change), "view")["error"]
     assert (error["field"], error["line"]) == (field, line)
     assert message in error["message"]
+
+
+def test_a_constant_that_is_no_token_is_pointed_out():
+    text = (
+        'before = shift(tokens, 1, "-");\nv = (before == "-" or before == "x") or (tokens_int in [3, 1200]);'
+    )
+    assert [warning.split(" is")[0] for warning in answer(replace(FIRST, text=text), "view")["warnings"]] == [
+        'Line 2: "x"',
+        "Line 2: 1200",
+    ]
+
+
+@pytest.mark.parametrize("host", ["localhost:9000", "127.0.0.1", "[::1]:80"])
+def test_a_forwarded_port_is_served(server, host):
+    assert request(server, Host=host, Origin=f"http://{host}")[0] == 200
+    assert request(server, Host=host, Origin="http://localhost:1")[0] == 403
+    assert request(server, Host=host.replace(":", ".other.test:") + "x")[0] == 403
 
 
 def test_the_server_answers_only_its_own_page(server):
@@ -91,13 +112,13 @@ def test_a_slow_draft_is_ended_and_the_next_one_works(server, monkeypatch):
 @pytest.fixture
 def page(browser, server):
     faults = []
-    page = browser.new_page()
+    page = browser.new_context().new_page()
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
     page.goto(server.url)
     yield page
-    page.close()
+    page.context.close()
     assert not faults
 
 
@@ -159,3 +180,60 @@ def test_downloads(page, open_page, tmp_path):
         download.value.save_as(tmp_path / download.value.suggested_filename)
     assert ra.load(tmp_path / "key.safetensors").run(["3", "4"]) == ["-", "4"]
     assert open_page(tmp_path / "key.html").inner_text("#output") == OUTPUTS["Shift and broadcast"]
+
+
+@pytest.mark.integration
+def test_examples_and_other_tabs_never_replace_a_student_s_text(page, server):
+    mine, theirs = "mine = indices + 1;", "theirs = indices + 2;"
+    page.fill("[name=text]", mine)
+    page.select_option("#examples", label="Sort")
+    page.press("[name=text]", "x")
+    changed = page.input_value("[name=text]")
+    page.select_option("#examples", label="Reverse")
+    other_tab = page.context.new_page()
+    other_tab.goto(server.url)
+    other_tab.fill("[name=text]", theirs)
+
+    page.click("#restore")
+    assert page.input_value("[name=text]") == mine
+    for tab, text in (page, mine), (other_tab, theirs):
+        tab.reload()
+        assert tab.input_value("[name=text]") == text
+    assert page.locator("#texts option").count() == 3
+    page.select_option("#texts", index=2)
+    assert page.input_value("[name=text]") == changed
+
+
+@pytest.mark.integration
+def test_a_file_is_shown_whatever_the_browser_has_kept(browser):
+    with (
+        Playground(0, replace(FIRST, text="in_file = indices;")) as playground,
+        browser.new_context() as context,
+    ):
+        threading.Thread(target=playground.serve_forever, args=[0.05], daemon=True).start()
+        for _ in range(2):
+            page = context.new_page()
+            page.goto(playground.url)
+            assert page.input_value("[name=text]") == "in_file = indices;"
+            page.fill("[name=text]", "edited = indices;")
+            page.reload()
+            assert page.input_value("[name=text]") == "edited = indices;"
+        playground.shutdown()
+
+
+@pytest.mark.integration
+def test_the_downloaded_text_gives_the_page_s_answer(page, cli):
+    page.fill("[name=text]", "size = length;\nlast = indices;")
+    page.select_option("[name=output]", "size")
+    expect_output(page, "1 2 3 4 5 6")
+    with page.expect_download() as download:
+        page.click("#downloads [value=text]")
+    download.value.save_as("program.rasp")
+    assert cli("run", "program.rasp", 9, 9, 0).out.split() == ["1", "2", "3"]
+
+    page.select_option("#examples", label="Sort")
+    page.fill("[name=text]", Path("program.rasp").read_text())
+    expect_output(page, "1 2 3 4 5 6")
+    assert page.is_checked("[name=causal]")
+    page.fill("[name=text]", "size = ;")
+    page.wait_for_selector("#downloads [value=model]:disabled")

@@ -9,6 +9,7 @@ from tracr.rasp import rasp
 
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, fingerprint, numbered
 from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Ranked, Selection, View, dependencies
+from rasp_anchor.language.blocks import NONE_REMEDY
 from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import group_keys, group_rows, match, ranks
@@ -288,12 +289,12 @@ class Selections:
     def _forbid(self, raises: Clause, failure: str, origin: Origin) -> None:
         """Have `run` refuse an input that holds a key and a query on which the predicate raises."""
         sides = (raises.keys, raises.queries)
+        remedy = NONE_REMEDY if "None" in failure else "Use a predicate that handles such values."
         self.builder.checks.append(
             Check(
                 kind="pair",
                 assumption=f"{origin.name} does not raise",
-                message=f"{origin} raises here, as it does with {failure}. "
-                "Use a predicate that handles such values, or give the Aggregate before it a default.",
+                message=f"{origin} raises here, as it does with {failure}. {remedy}",
                 probes=tuple(numbered(view, np.arange(len(view.values))) for view in sides),
                 pairs=tuple((key, query) for query, key in np.argwhere(raises.table()).tolist()),
             )

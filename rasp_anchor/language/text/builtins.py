@@ -91,10 +91,10 @@ class Meanings:
         self.operations = operations
 
     def names(self) -> Mapping[str, Any]:
-        tokens = SOp(rasp.tokens, Kind.UNKNOWN)
+        tokens = SOp(rasp.tokens, Kind.UNKNOWN, cast=lambda token: token)
         names: dict[str, Any] = {"indices": self.operations.indices, "tokens_asis": tokens}
         for name, (cast, kind) in _CASTS.items():
-            names[name] = self.operations.mapped(cast, tokens, kind, name)
+            names[name] = self.operations.mapped(cast, tokens, kind, name, cast=cast)
         functions: dict[str, Callable[..., Any]] = {
             "aggregate": self._aggregate,
             "at_most": self._at_most,
@@ -147,7 +147,7 @@ class Meanings:
         expect(container, list | dict | str, "After `in` stands a list, a dict, a string or an s-op")
         members = container if isinstance(container, str) else _atoms(container, "The list after `in`")
         if isinstance(item, SOp):
-            return operations.mapped(lambda value: value in members, item, Kind.BOOL, "in")
+            return operations.member(item, members)
         return _in_python(lambda value, members: value in members, item, members)
 
     def index(self, container: Any, key: Any) -> Any:

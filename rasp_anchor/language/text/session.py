@@ -19,7 +19,7 @@ from rasp_anchor.language.tables import deep_calls
 from rasp_anchor.language.text.atoms import MOST_BITS, Atom
 from rasp_anchor.language.text.builtins import BuiltIn, Meanings, as_input, expect, sort_of, wrong_count
 from rasp_anchor.language.text.naming import Names
-from rasp_anchor.language.text.sops import Operations, Selector, SOp
+from rasp_anchor.language.text.sops import Operations, Selector, SOp, SoughtToken
 from rasp_anchor.language.text.source import Mistake, Source, Span, TextError
 from rasp_anchor.language.text.syntax import Node, parse
 
@@ -41,7 +41,7 @@ def from_rasp(text: str) -> dict[str, Expr]:
     Raises:
         RaspAnchorError: at the first statement that fails, with its line, a caret and the remedy.
     """
-    if not isinstance(text, str) or re.fullmatch(r"[^\s;#]+\.rasp(:\w+)?", text):
+    if not isinstance(text, str) or re.fullmatch(r"[^\s;#]+\.rasp(:\w+)?", text, re.IGNORECASE):
         raise RaspAnchorError(
             f"from_rasp takes a program's text, not {text!r}. Read the file first, or use ra.load_program."
         )
@@ -151,6 +151,11 @@ class Session:
             raise RaspAnchorError(f"{cause}. Name an s-op: {', '.join(sops) or 'it defines none'}.")
         return name, value.expr
 
+    def sought_tokens(self, expr: Expr) -> list[SoughtToken]:
+        """The constants that `expr` compares tokens with."""
+        used = set(map(id, walk(expr)))
+        return [sought for sought in self._meanings.operations.sought if id(sought.by) in used]
+
     def _placed(self, expr: Expr, word: str) -> Expr:
         """Record on a new expression where it was written."""
         self._expressions += 1
@@ -229,7 +234,9 @@ class Session:
     def _load(self, node: Node, scope: Scope) -> None:
         if not self.may_load:
             raise Mistake("load cannot read files here. Paste in the definitions that you need.")
-        name = node.children[0].text[1:-1].removesuffix(".rasp") + ".rasp"
+        name = node.children[0].text[1:-1]
+        if not name.lower().endswith(".rasp"):
+            name += ".rasp"
         beside = str(Path(node.span.source.path).parent / name)
         path = beside if os.path.isfile(beside) and not os.path.isfile(name) else name  # noqa: PTH113
         try:

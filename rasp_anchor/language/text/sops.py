@@ -25,6 +25,7 @@ from rasp_anchor.language.text.source import Mistake
 from rasp_anchor.language.values import Value
 
 _MOST_COUNTED = 4  # a mean of more different numbers than this is not taken as counts, which cost a head each
+_EQUALITIES = ("==", "!=", "in")
 _LINEAR = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
@@ -34,7 +35,7 @@ class Kind(Enum):
     BOOL = "bools"
     NUMBER = "numbers"
     STRING = "strings"
-    UNKNOWN = "values"
+    UNKNOWN = "values"  # of any sort, or of several
 
 
 _NUMERIC = (Kind.BOOL, Kind.NUMBER)
@@ -51,6 +52,17 @@ class SOp:
     is_distinct: bool = False  # no two positions have the same value
     integers: frozenset[int] | None = None  # all its values, if they are a few known whole numbers
     from_counts: Callable[[], "SOp"] | None = field(default=None, repr=False)  # the same mean, as counts
+    defaults: frozenset[Atom] = frozenset()  # of the aggregates that made it, whatever its `kind`
+    cast: Callable[[Value], Value] | None = None  # if its other values are tokens: how they are cast
+
+
+@dataclass(frozen=True, eq=False)
+class SoughtToken:
+    """A constant that tokens are compared with. Whether any can equal it depends on the vocabulary."""
+
+    constant: Atom
+    cast: Callable[[Value], Value]
+    by: Expr  # the comparison
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +98,13 @@ def kind_of(operand: Operand) -> Kind:
 
 def _common_kind(operands: Iterable[Operand]) -> Kind:
     kinds = set(map(kind_of, operands))
-    if Kind.STRING in kinds and kinds.intersection(_NUMERIC):
-        raise Mistake('An s-op cannot mix strings with numbers. Make all of them strings, such as "0".')
     if len(kinds) == 1:
         return kinds.pop()
-    return Kind.UNKNOWN if Kind.UNKNOWN in kinds else Kind.NUMBER
+    return Kind.NUMBER if kinds.issubset(_NUMERIC) else Kind.UNKNOWN
+
+
+def _defaults(*operands: Operand) -> frozenset[Atom]:
+    return frozenset().union(*(operand.defaults for operand in operands if isinstance(operand, SOp)))
 
 
 def _is_uniform(operand: Operand) -> bool:
@@ -142,10 +156,21 @@ def _arithmetic_kind(sign: str, a: Operand, b: Operand) -> Kind:
     return Kind.STRING
 
 
-def _check_order(sign: str, a: Operand, b: Operand) -> None:
+def _check_comparable(sign: str, a: Operand, b: Operand) -> None:
+    """A string has no order with a number, and never equals one. Such a test is a slip, not a question."""
     kinds = {kind_of(a), kind_of(b)}
-    if sign not in ("==", "!=") and Kind.STRING in kinds and kinds.intersection(_NUMERIC):
-        raise _needs_numbers(f"{sign} cannot compare strings with numbers")
+    if Kind.STRING not in kinds or not kinds.intersection(_NUMERIC):
+        return
+    if sign in _EQUALITIES and (_may_default_to(a, b) or _may_default_to(b, a)):
+        return
+    raise _needs_numbers(f"{sign} cannot compare strings with numbers")
+
+
+def _may_default_to(operand: Operand, other: Operand) -> bool:
+    """Whether one of its defaults may equal `other`, as the 0 of an aggregate of strings may."""
+    if not isinstance(other, SOp):
+        return other in _defaults(operand)
+    return any(isinstance(default, str) == (other.kind is Kind.STRING) for default in _defaults(operand))
 
 
 def _needs_numbers(cause: str) -> Mistake:
@@ -158,7 +183,15 @@ class Operations:
     def __init__(self, placed: Callable[[Expr, str], Expr]) -> None:
         self.placed = placed
         self.indices = SOp(rasp.indices, Kind.NUMBER, is_distinct=True)
+        self.sought: list[SoughtToken] = []
         self._length: SOp | None = None
+
+    def _note_sought(self, sign: str, a: Operand, b: Operand, comparison: Expr) -> None:
+        for sop, constant in (a, b), (b, a):
+            if not isinstance(sop, SOp) or isinstance(constant, SOp):
+                continue
+            if sign in _EQUALITIES and sop.cast and constant not in sop.defaults:
+                self.sought.append(SoughtToken(constant, sop.cast, comparison))
 
     def mapped(
         self, function: Callable[[Value], Value], sop: SOp, kind: Kind, word: str, **known: Any
@@ -211,8 +244,10 @@ class Operations:
         if sign in ("and", "or"):
             return self._combined(lambda x, y: bool(function(x, y)), a, b, Kind.BOOL, sign)
         if sign in COMPARISONS:
-            _check_order(sign, a, b)
-            return self._combined(function, a, b, Kind.BOOL, "test")
+            _check_comparable(sign, a, b)
+            test = self._combined(function, a, b, Kind.BOOL, "test")
+            self._note_sought(sign, a, b, test.expr)
+            return test
 
         kind = _arithmetic_kind(sign, a, b)
         by_atom = not isinstance(b, SOp)
@@ -247,7 +282,7 @@ class Operations:
     def ternary(self, condition: SOp, yes: Operand, no: Operand) -> SOp:
         """tracr's functions take two s-ops at most, so three need two steps."""
         kind = _common_kind([yes, no])
-        known = {"integers": _integers_of_any([yes, no])}
+        known = {"integers": _integers_of_any([yes, no]), "defaults": _defaults(yes, no)}
         if not isinstance(no, SOp):
             return self._combined(lambda holds, x: x if holds else no, condition, yes, kind, "if", **known)
         if not isinstance(yes, SOp):
@@ -260,6 +295,14 @@ class Operations:
         """`table[key]` at each position. `entries` are all that it holds."""
         kind = _common_kind(entries)
         return self.mapped(lambda key: table[key], keys, kind, "lookup", integers=_integers_of_any(entries))
+
+    def member(self, sop: SOp, members: Sequence[Atom] | str) -> SOp:
+        """`sop in members` at each position."""
+        test = self.mapped(lambda value: value in members, sop, Kind.BOOL, "in")
+        for member in members:
+            _check_comparable("in", sop, member)
+            self._note_sought("in", sop, member, test.expr)
+        return test
 
     def indicator(self, sop: SOp) -> SOp:
         return self.mapped(lambda x: int(bool(x)), sop, Kind.NUMBER, "indicator", integers=frozenset([0, 1]))
@@ -277,13 +320,15 @@ class Operations:
         return self.aggregate(self.select(self.indices, where, "=="), sop, default)
 
     def select(self, keys: Operand, queries: Operand, sign: str) -> Selector:
-        _check_order(sign, keys, queries)
+        _check_comparable(sign, keys, queries)
         comparison = rasp.Comparison(sign)
         expr = rasp.Select(self._as_sop(keys).expr, self._as_sop(queries).expr, comparison)
         has_only_atoms = not isinstance(keys, SOp) and not isinstance(queries, SOp)
+        expr = self.placed(expr, "select")
+        self._note_sought(sign, keys, queries, expr)
         is_by_index = keys is self.indices and queries is self.indices
         return Selector(
-            self.placed(expr, "select"),
+            expr,
             is_narrow=sign == "==" and _is_distinct(keys),
             is_uniform=_is_uniform(queries),
             selects_all=has_only_atoms and comparison(keys, queries),
@@ -333,11 +378,17 @@ class Operations:
                 is_real=source.is_real,
                 is_uniform=selector.is_uniform,
                 integers=_integers_of_any([source, default]) if copies else None,
+                defaults=source.defaults | {default},
+                cast=source.cast if copies else None,
             )
         from_counts = None
         if source.integers and source.integers != {0}:
             from_counts = cache(lambda: self._mean_from_counts(selector, source, default))
-        known = {"is_uniform": selector.is_uniform, "from_counts": from_counts}
+        known = {
+            "is_uniform": selector.is_uniform,
+            "from_counts": from_counts,
+            "defaults": source.defaults | {default},
+        }
         return self._sop(expr, Kind.NUMBER, is_real=True, **known)
 
     def _mean_from_counts(self, selector: Selector, source: SOp, default: Atom) -> SOp:

@@ -245,8 +245,9 @@ function parseTokens(text, { spellings, vocabSummary, architecture, hasOnlyLette
   const tokens = [];
   let rest = text.trim();
   if (!spellings.some((spelling) => /[[\]()]/.test(spelling))) rest = rest.replace(/^[[(]\s*|\s*[\])]$/g, "");
+  const isOneWord = !/\s/.test(rest); // otherwise the spaces are the separators
   while (rest) {
-    const endsThere = (length) => hasOnlyLetters || /^(?:[\s,;]|$)/.test(rest.slice(length));
+    const endsThere = (length) => (hasOnlyLetters && isOneWord) || /^(?:[\s,;]|$)/.test(rest.slice(length));
     const token = longestFirst.find((i) => rest.startsWith(spellings[i]) && endsThere(spellings[i].length));
     const [word] = rest.split(/[\s,;]/), number = numbers.indexOf(Number(word.replace("\u2212", "-"))); // 0.50 is 0.5
     if (token === undefined && word && number < 0) {

@@ -2,20 +2,10 @@
 // Sends the draft to the server as it is typed, and shows the step-through page that comes back.
 
 const find = (selector) => document.querySelector(selector);
-const { examples, opening } = JSON.parse(find("#data").textContent);
+const { examples, opening, launch } = JSON.parse(find("#data").textContent);
 const form = find("#draft"), fields = form.elements, errorNote = find("#error");
 const PAUSE = 80; // milliseconds without a key before compiling
-const state = { timer: 0, isBusy: false, isNewExample: false, good: null, output: "" };
-
-/** The browser may refuse storage, as in some private windows. The playground works without it. */
-function stored(key, value) {
-  try {
-    if (value !== undefined) localStorage.setItem(`rasp-anchor ${key}`, JSON.stringify(value));
-    return JSON.parse(localStorage.getItem(`rasp-anchor ${key}`));
-  } catch {
-    return null;
-  }
-}
+const state = { timer: 0, isBusy: false, isNewExample: false, hasWorked: false, output: "" };
 
 function readDraft() {
   const { text, input, vocab, max_len: length, causal } = fields;
@@ -23,18 +13,41 @@ function readDraft() {
   return { text: text.value, input: input.value, vocab: vocab.value, max_len: maxLen, causal: causal.checked, output: state.output };
 }
 
-function openDraft(draft) {
+function fillFields(draft) {
   for (const name of ["text", "input", "vocab", "max_len"]) fields[name].value = draft[name] ?? "";
   fields.causal.checked = draft.causal;
   state.output = draft.output ?? "";
-  find("#restore").hidden = !stored("own") || stored("own").text === draft.text;
-  edited();
 }
 
-/** Opens a draft over the current one. Text of the student's own is kept, to come back to. */
-function replaceDraft(draft, current) {
-  if (current?.text.trim() && !examples.some(([, example]) => example.text === current.text)) stored("own", current);
-  openDraft(draft);
+/** What was typed before stays on the shelf, and what is typed next becomes a text of its own. */
+function openDraft(draft) {
+  shelf.startAnother();
+  fillFields(draft);
+  changed();
+}
+
+const isExample = (text) => examples.some(([, example]) => example.text === text);
+
+/** Whether most lines are an example's, as when a student has only tried a change to one. */
+function isMostlyExample(text) {
+  const lines = text.split("\n").filter((line) => line.trim());
+  return examples.some(([, example]) => 2 * lines.filter((line) => example.text.includes(line)).length > lines.length);
+}
+
+function showShelf() {
+  const others = shelf.texts().filter(({ text }) => text !== fields.text.value);
+  const menu = find("#texts"), button = find("#restore");
+  menu.hidden = button.hidden = !others.length;
+  menu.replaceChildren(new Option("My texts…", ""), ...others.map((draft, index) => new Option(titleOf(draft), index)));
+  menu.onchange = () => openDraft(others[menu.value]);
+  // Back leads to a program of the student's own before a changed example, and to this tab's before another's.
+  const own = others.filter(({ text }) => !isMostlyExample(text));
+  button.onclick = () => openDraft(own.find(({ tab }) => tab === shelf.tab) ?? own[0] ?? others[0]);
+}
+
+function titleOf({ text, time }) {
+  const when = time ? new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "short" }) : "Earlier";
+  return `${when}: ${text.trim().split("\n")[0].slice(0, 40)}`;
 }
 
 function drawLines(error) {
@@ -106,7 +119,7 @@ async function compile() {
   if (state.isBusy) return;
   state.isBusy = true;
   const slow = setTimeout(() => showStatus("Compiling…", true), 600);
-  const { html, error, names, name, warnings = [] } = await ask("view", draft);
+  const { html, error, names, name, warnings = [], draft: settled } = await ask("view", draft);
   clearTimeout(slow);
   try {
     if (names) showNames(names);
@@ -114,16 +127,27 @@ async function compile() {
   } finally {
     state.isBusy = false;
   }
-  if (html) state.good = draft;
+  if (html) state.hasWorked = true;
   if (sent !== JSON.stringify(readDraft())) return compile();
+  if (settled) { // a downloaded text was pasted in, with its settings
+    fillFields(settled);
+    return edited();
+  }
   showError(error);
   Object.assign(find("#warnings"), { textContent: warnings.join(" "), hidden: !warnings.length });
-  showStatus(html ? `The transformer compiled from ${name}` : state.good ? "The last program that worked" : "Nothing has compiled yet.", !html);
-  for (const button of form.querySelectorAll("#downloads :not([value=text])")) button.disabled = !state.good;
+  showStatus(html ? `The transformer compiled from ${name}` : state.hasWorked ? "The last program that worked" : "Nothing has compiled yet.", !html);
+  for (const button of form.querySelectorAll("#downloads :not([value=text])")) button.disabled = !html;
 }
 
 function edited() {
-  stored("draft", readDraft());
+  const draft = readDraft();
+  if (draft.text.trim() && !isExample(draft.text)) shelf.put(draft);
+  changed();
+}
+
+function changed() {
+  shelf.rememberForReload({ draft: readDraft(), launch });
+  showShelf();
   showError(null);
   clearTimeout(state.timer);
   state.timer = setTimeout(compile, PAUSE);
@@ -135,12 +159,19 @@ function save(name, content) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
+/** The text, under a comment with the fields, which `run`, `play` and the other commands read. */
+function textWithSettings({ text, ...settings }) {
+  if (!fields.output.value) settings.output = ""; // it names an s-op that is gone
+  const given = Object.entries(settings).filter(([, value]) => value);
+  return `# rasp-anchor ${JSON.stringify(Object.fromEntries(given))}\n${text}`;
+}
+
 async function download(wanted) {
-  if (wanted === "text") return save("program.rasp", fields.text.value);
-  const { error, name, html, model } = await ask(wanted, state.good);
+  if (wanted === "text") return save("program.rasp", textWithSettings(readDraft()));
+  const { error, name, html, model } = await ask(wanted, readDraft());
   if (error) showError(error);
   else if (html) save(`${name}.html`, html);
-  else save(`${name}.safetensors`, Uint8Array.from(atob(model), (letter) => letter.charCodeAt(0)));
+  else if (model) save(`${name}.safetensors`, Uint8Array.from(atob(model), (letter) => letter.charCodeAt(0)));
 }
 
 form.onsubmit = (event) => event.preventDefault();
@@ -150,14 +181,15 @@ form.oninput = ({ target }) => {
 };
 fields.text.onkeydown = ({ key }) => { if (key === "Escape") errorNote.hidden = true; };
 for (const button of form.querySelectorAll("#downloads button")) button.onclick = () => download(button.value);
-find("#restore").onclick = () => replaceDraft(stored("own"), readDraft());
+addEventListener("storage", showShelf); // another tab has put a text there
 find("#examples").append(...examples.map(([title], index) => new Option(title, index)));
 find("#examples").onchange = ({ target }) => {
   state.isNewExample = true;
-  replaceDraft(examples[target.value][1], readDraft());
+  openDraft(examples[target.value][1]);
   target.value = "";
 };
 
-// A file on the command line opens once. After that, a reload brings back what was made of it.
-if (opening && JSON.stringify(opening) !== JSON.stringify(stored("opening"))) replaceDraft(stored("opening", opening) ?? opening, stored("draft"));
-else openDraft(stored("draft") ?? examples[0][1]);
+// A reload brings back what the tab showed. Otherwise a file on the command line comes first.
+const before = shelf.beforeReload();
+const isReload = before && (!opening || before.launch === launch);
+openDraft(isReload ? before.draft : opening ?? shelf.texts()[0] ?? examples[0][1]);
