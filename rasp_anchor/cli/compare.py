@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -14,7 +15,7 @@ from rich.console import Console
 from rasp_anchor.analysis.causal.comparison import SAMPLES, compare
 from rasp_anchor.analysis.causal.patching_map import map_of_pairs, map_of_task
 from rasp_anchor.analysis.causal.trained import choose_recipes
-from rasp_anchor.analysis.decompile.discovery import discover
+from rasp_anchor.analysis.decompile.discovery import DISCOVERED, discover
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.cli.common import (
     AsJson,
@@ -34,12 +35,15 @@ from rasp_anchor.cli.common import (
 )
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_beside, program_of
+from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.reading import read_lines, read_sequences
-from rasp_anchor.files.results import check_file, result_folder, same_command
-from rasp_anchor.interop.pretrained import text_inputs, tokenizer_of
+from rasp_anchor.files.results import check_file, check_folder, result_folder
+from rasp_anchor.interop.tokenizer import text_inputs, tokenizer_of
+from rasp_anchor.language.fingerprint import fingerprint
 from rasp_anchor.language.values import Value
 from rasp_anchor.names import names_model, resolve_model
 from rasp_anchor.report import comparison as views
+from rasp_anchor.report import decompilation as decompilation_views
 from rasp_anchor.report import patching_map as map_views
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
@@ -114,13 +118,19 @@ def compare_command(
         "--threshold": threshold or [],
     }
     command = command_line("compare", name, options)
-    out = out or free_folder(task.name, command, force)
+    given = {path: resolve_model(path, bos=bos) for path in model or []}
+    source = Source(command, fingerprint([each.weights for each in given.values()], given_pairs))
+    out = out or free_folder(task.name, views.FILES, source, force)
+    discovering = Source(f"{command} --discover")
 
     # Adding --discover to a command goes on from its folder, with the models that it has trained.
-    with result_folder(out, views.FILES, force=force, is_repeat=same_command(command)) as folder:
+    with result_folder(out, views.FILES, force=force, source=source) as folder:
+        if decompiles:
+            for program_folder in sorted(out.glob(f"{DISCOVERED}/*/")):
+                check_folder(program_folder, decompilation_views.FILES, force=force, source=discovering)
         comparison = compare(
             task,
-            {path: resolve_model(path, bos=bos) for path in model or []} or None,
+            given or None,
             recipes=recipes,
             seeds=seeds,
             split=split,
@@ -135,7 +145,7 @@ def compare_command(
         comparison = replace(comparison, command=command, discovered=[group for group, _ in groups])
         views.write(comparison, folder)
         for group, found in groups:
-            replace(found, command=f"{command} --discover").save(out / group.folder, force=force)
+            replace(found, command=discovering.command).save(out / group.folder, force=force)
     report = out / "report.html"
 
     def view(console: Console) -> None:
@@ -174,7 +184,7 @@ def patch_command(
         raise RaspAnchorError("The pairs come from a task or from a file. Give --task or --pairs, not both.")
     model, program = open_model(name, None if task and names_model(name) else parameters, layout, bos)
     if pairs and tokenizer_of(model):
-        model, inputs = text_inputs(model, read_lines(pairs))
+        inputs = text_inputs(model, read_lines(pairs))
         found = map_of_pairs(model, _in_twos(inputs, pairs), samples, None)
     elif pairs:
         inputs = read_sequences(pairs, model.vocabulary, model.max_len)
@@ -215,13 +225,15 @@ def model_options(
     }
 
 
-def free_folder(title: str, command: str, force: bool) -> Path:
-    """A folder under reports/ that holds no other command's result: beside earlier ones, never over them."""
+def free_folder(title: str, names: Collection[str], source: Source, force: bool) -> Path:
+    """A folder under reports/ in which nothing would be lost: beside other results, never over them."""
     stem = re.sub(r"[^\w-]+", "-", title)[:100]
     for number in count(1):
         folder = Path("reports", f"{stem}-{number}" if number > 1 else stem)
-        is_taken = any((folder / file).exists() for file in views.FILES)
-        if force or not is_taken or same_command(command)(folder):
+        if not folder.is_dir():
+            break
+        with suppress(RaspAnchorError):
+            check_folder(folder, names, force=force, source=source)
             break
     return folder
 
@@ -229,7 +241,7 @@ def free_folder(title: str, command: str, force: bool) -> Path:
 def _named_for_its_file(task: Task | PromptTask, name: str) -> Task | PromptTask:
     """In `mine.py:task`, the file says more than the variable."""
     file, _, variable = name.rpartition(":")
-    if file.endswith(".py") and task.name == variable:
+    if file.lower().endswith(".py") and task.name == variable:
         is_generic = variable in ("task", "program", "make_task")
         return replace(task, name=Path(file).stem if is_generic else f"{Path(file).stem}-{variable}")
     return task

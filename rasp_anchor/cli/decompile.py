@@ -10,7 +10,7 @@ from rich.console import Console
 from tracr.rasp import rasp
 
 from rasp_anchor.analysis.decompile.decompilation import BUDGET, decompile
-from rasp_anchor.analysis.decompile.inputs import Source
+from rasp_anchor.analysis.decompile.inputs import InputSource
 from rasp_anchor.cli.common import (
     AsJson,
     Bos,
@@ -25,8 +25,10 @@ from rasp_anchor.cli.common import (
 from rasp_anchor.cli.compare import command_line, free_folder, model_options
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
+from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.reading import parse_tokens, read_sequences
-from rasp_anchor.files.results import result_folder, same_command
+from rasp_anchor.files.results import result_folder
+from rasp_anchor.language.fingerprint import fingerprint
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
 from rasp_anchor.names import names_model
@@ -70,7 +72,7 @@ def decompile_command(
             "The inputs come from a task or from a file. Give --task or --inputs, not both."
         )
     model, program = open_model(name, None if task and names_model(name) else parameters, layout, bos)
-    source: Source
+    source: InputSource
     if inputs:
         source = read_sequences(inputs, model.vocabulary, model.max_len)
     else:
@@ -87,9 +89,11 @@ def decompile_command(
     command = command_line("decompile", name, options)
     path = Path(name)
     title = path.resolve().parent.name if path.name == "model.safetensors" else path.stem
-    out = out or free_folder(f"{title}-decompiled", command, force)
+    # A program is compiled afresh, and a task draws afresh, so only what was read from files counts.
+    made_from = Source(command, fingerprint(None if program else model.weights, source if inputs else None))
+    out = out or free_folder(f"{title}-decompiled", views.FILES, made_from, force)
 
-    with result_folder(out, views.FILES, force=force, is_repeat=same_command(command)) as folder:
+    with result_folder(out, views.FILES, force=force, source=made_from) as folder:
         found = decompile(model, source, scored=marker, budget=budget, seed=seed, progress=True)
         found = replace(found, model=name, command=command)
         views.write(found, folder)

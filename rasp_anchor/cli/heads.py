@@ -35,9 +35,10 @@ from rasp_anchor.cli.common import (
 from rasp_anchor.cli.compare import command_line, model_options
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_program, program_of
+from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.reading import parse_tokens, read_lines, read_pairs, read_sequences
 from rasp_anchor.files.results import check_file, result_folder
-from rasp_anchor.interop.pretrained import tokenizer_of
+from rasp_anchor.interop.tokenizer import tokenizer_of
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.training.progress import progress_bar
@@ -149,7 +150,8 @@ def vectors_command(
 
     parameters = with_settings(parameters, vocab, max_len, causal)
     shipped = importlib.import_module("rasp_anchor.programs.pair_lists")
-    with result_folder(out, _VECTOR_FILES, force=force) if out else nullcontext() as folder:
+    claim = result_folder(out, _VECTOR_FILES, force=force, source=Source(None)) if out else nullcontext()
+    with claim as folder:
         tasks = _read_tasks(pairs, shipped.pair_lists())
         formulas = {formula: parse_composition(formula, tasks) for formula in compose or []}
         model, _ = open_model(name, parameters, layout, bos)

@@ -32,7 +32,7 @@ from rasp_anchor.files.catalogue import catalogue, compile_program, load_program
 from rasp_anchor.files.results import check_file
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.values import show
-from rasp_anchor.model.model import load
+from rasp_anchor.model.model import EDITED, load
 from rasp_anchor.names import names_model
 from rasp_anchor.report.layers import describe_layers, show_layers
 from rasp_anchor.tasks.program import Program
@@ -142,7 +142,7 @@ def compile_command(
     if names_model(name):
         raise RaspAnchorError(f"{name} is already a model file. Give a catalogue name or a program's file.")
     if out:
-        check_file(out, force=force, is_repeat=_is_replaceable, kind="a compiled model")
+        check_file(out, force=force, is_repeat=_is_replaceable, kind="an unedited compiled model")
     model, program = compile_program(
         name, assignments(parameters), layout=layout, backend=backend, limits=_limits(limits)
     )
@@ -162,9 +162,12 @@ def compile_command(
 def _is_replaceable(path: Path) -> bool:
     """Whether writing over this file loses nothing that compiling again would not bring back."""
     try:
-        return path.stat().st_size == 0 or load(path).circuit is not None
+        if path.stat().st_size == 0:
+            return True
+        model = load(path)
     except (RaspAnchorError, OSError):
         return False
+    return model.circuit is not None and EDITED not in model.info
 
 
 def _limits(limits: list[str] | None) -> Limits:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.catalogue import catalogue, load_beside, names_program_file
+from rasp_anchor.files.catalogue import catalogue, load_beside, program_file
 from rasp_anchor.files.results import result_folder
 from rasp_anchor.files.rows import csv_text
 from rasp_anchor.language.origin import Expr
@@ -33,7 +33,7 @@ def load_data(task: Task | PromptTask, split: str | None = None) -> TaskData:
 
 
 def _find_split(task: Task | PromptTask, name: str) -> Expr | None:
-    if names_program_file(name):
+    if program_file(name):
         return load_beside(task, name).expr
     program = name.partition(":")[0]
     if program not in catalogue():

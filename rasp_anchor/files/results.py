@@ -6,14 +6,13 @@ A command claims its folder, and the names that it will write there, before it s
         result = the_long_work()
         folder.write({"report.html": page(result), "result.json": record(result)})
 
-The rule for `--force` is the same everywhere. A file under a claimed name is replaced unasked only if the
-command recognises it as its own earlier output; otherwise it takes `--force`. Files under other names are
-never touched, and a folder is never replaced.
+The rule for `--force` is the same everywhere. A file is replaced unasked only if the same command made it
+from the same data, and it has not been changed since; otherwise it takes `--force`. Files under other names
+are never touched, and a folder is never replaced.
 """
 
-import json
+import errno
 import os
-import re
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,14 +21,15 @@ from pathlib import Path
 
 from rasp_anchor.atomic import cannot_write, draft_of, write_together
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.files.ledger import LEDGER, Ledger, Source
 
 # Given the folder or file, says whether it holds this command's own earlier output. It may instead raise a
 # RaspAnchorError that says how the two differ.
 IsRepeat = Callable[[Path], bool]
 
 LOCK = ".rasp-anchor.lock"  # exists only while a command works in the folder, or after that was killed
-_EXHIBITS = ".rasp-anchor.exhibits"  # lists the figures and tables that were written
-_EXHIBIT_PATH = re.compile(r"(figures|tables)/[\w-]+\.(svg|pdf|csv|tex)")
+_NO_SYSTEM_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # what some network file systems answer
+_STALE_LOCK_SECONDS = 0.3  # the first try only clears the file of a process that has died
 
 
 @dataclass(frozen=True)
@@ -40,36 +40,32 @@ class ResultFolder:
     names: frozenset[str]
     keeps_content: bool  # whether a file that exists may only be written again with the same bytes
     force: bool = False
+    source: Source | None = None  # with one, the folder keeps a ledger
 
     def write(self, files: Mapping[str, str | bytes], exhibits: Mapping[str, bytes] | None = None) -> None:
         """Write files by name: all or none. They appear in order, so put the record of the result last.
 
         `exhibits` are figures and tables, by path. They take the place of those of the earlier result.
         """
-        contents = {}
-        earlier = self._earlier_exhibits()
-        if exhibits is not None:
-            for name, drawn in exhibits.items():
-                if name not in earlier and not self.force and _holds_file(self.path / name):
-                    raise _taken(self.path / name, "already exists")
-                contents[self.path / name] = drawn
-            contents[self.path / _EXHIBITS] = "\n".join(exhibits).encode()
+        contents = dict(exhibits or {})
         for name, content in files.items():
             path = self._claimed(name)
-            contents[path] = content.encode() if isinstance(content, str) else content
-            if self.keeps_content and path.is_file() and path.read_bytes() != contents[path]:
+            contents[name] = content.encode() if isinstance(content, str) else content
+            if self.keeps_content and path.is_file() and path.read_bytes() != contents[name]:
                 raise _taken(path, "exists and holds other data")
-        write_together(contents)
-        for name in earlier - exhibits.keys() if exhibits is not None else ():
-            (self.path / name).unlink(missing_ok=True)
+        if self.source is None:
+            write_together({self.path / name: content for name, content in contents.items()})
+            return
 
-    def _earlier_exhibits(self) -> set[str]:
-        """Those that a command wrote here. Any other file beside them is the user's."""
-        try:
-            listed = (self.path / _EXHIBITS).read_text("utf-8", "replace").splitlines()
-        except OSError:
-            return set()
-        return set(filter(_EXHIBIT_PATH.fullmatch, listed))
+        earlier = Ledger.read(self.path, self.names)
+        if not self.force:  # again, since the user may have edited a file while the command worked
+            _check_unchanged(self.path, contents, earlier)
+        stale = [name for name in earlier.digests if name not in contents]
+        contents = {LEDGER: Ledger.of(self.source, contents).as_json()} | contents
+        write_together({self.path / name: content for name, content in contents.items()})
+        for name in stale:
+            if earlier.is_unchanged(self.path, name):
+                (self.path / name).unlink()
 
     def remove(self, name: str) -> None:
         """Delete a claimed file, if it is there: a finished run's saved state, for example."""
@@ -87,6 +83,7 @@ def result_folder(
     names: Collection[str],
     *,
     force: bool = False,
+    source: Source | None = None,
     is_repeat: IsRepeat | None = None,
     reproducible: bool = False,
 ) -> Iterator[ResultFolder]:
@@ -96,16 +93,45 @@ def result_folder(
         path: the folder.
         names: the files that the command may write or remove there.
         force: replace those files, whoever wrote them.
+        source: what the result is made from. An earlier one from the same source is replaced, if unchanged.
         is_repeat: asked, with the lock held, if some of those files exist and `force` is not set. A command
             that resumes says here that the files are its own.
         reproducible: a repeat writes the same bytes. `write` then refuses to lose an edit to a file.
     """
     folder = Path(path)
     with _existing(folder), _locked(folder):
-        taken = [folder / name for name in names if _holds_file(folder / name)]
-        if taken and not force and not (is_repeat and is_repeat(folder)):
-            raise _taken(taken[0], "already exists")
-        yield ResultFolder(folder, frozenset(names), keeps_content=reproducible and not force, force=force)
+        check_folder(folder, names, force=force, source=source, is_repeat=is_repeat)
+        yield ResultFolder(folder, frozenset(names), reproducible and not force, force, source)
+
+
+def check_folder(
+    folder: Path,
+    names: Collection[str],
+    *,
+    force: bool = False,
+    source: Source | None = None,
+    is_repeat: IsRepeat | None = None,
+) -> None:
+    """Raise unless `result_folder` may take the folder with these arguments."""
+    taken = [name for name in names if _holds_file(folder / name)]
+    if force:
+        return
+    if source is not None:
+        earlier = Ledger.read(folder, names)
+        if taken and not source.repeats(earlier.source):
+            is_same_command = source.command is not None and source.command == earlier.source.command
+            cause = "was made from other inputs or another model" if is_same_command else "already exists"
+            raise _taken(folder / taken[0], cause)
+        _check_unchanged(folder, [*names, *earlier.digests], earlier)
+    has_passed = is_repeat is None and source is not None
+    if taken and not has_passed and not (is_repeat and is_repeat(folder)):
+        raise _taken(folder / taken[0], "already exists")
+
+
+def _check_unchanged(folder: Path, names: Collection[str], earlier: Ledger) -> None:
+    for name in names:
+        if _holds_file(folder / name) and not earlier.is_unchanged(folder, name):
+            raise _taken(folder / name, "has been edited" if name in earlier.digests else "already exists")
 
 
 def check_file(
@@ -120,17 +146,6 @@ def check_file(
     with _existing(file.parent):
         if _holds_file(file) and not force and not (is_repeat and is_repeat(file)):
             raise _taken(file, f"exists and is not {kind}" if kind else "already exists")
-
-
-def same_command(command: str | None, record: str = "result.json") -> IsRepeat:
-    """An `is_repeat` for folders whose JSON file `record` gives, under "command", what wrote them."""
-
-    def is_repeat(folder: Path) -> bool:
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            return command is not None and json.loads((folder / record).read_bytes())["command"] == command
-        return False
-
-    return is_repeat
 
 
 def _taken(path: Path, cause: str) -> RaspAnchorError:
@@ -188,12 +203,22 @@ def _make(level: Path) -> bool:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The system holds the lock for the process, so a killed command never blocks the next."""
+    """The system holds the lock for the process, so a killed command never blocks the next.
+
+    Where the system has no locks, a file that names the process stands in for one.
+    """
     import filelock  # late, because it loads asyncio, which `run` and `compile` need not wait for
 
-    lock = filelock.FileLock(folder / LOCK)
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / LOCK)
     try:
-        lock.acquire(blocking=False)
+        try:
+            lock.acquire(blocking=False)
+        except OSError as error:
+            if error.errno not in _NO_SYSTEM_LOCKS:
+                raise
+            (folder / LOCK).unlink(missing_ok=True)
+            lock = filelock.SoftFileLock(folder / f"{LOCK}.soft")
+            lock.acquire(timeout=_STALE_LOCK_SECONDS)
     except filelock.Timeout as error:
         raise RaspAnchorError(
             f"Another command is writing to {folder}. Wait until it ends, or choose another --out."

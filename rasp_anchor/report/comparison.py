@@ -13,7 +13,8 @@ from rich.text import Text
 
 from rasp_anchor import display
 from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, Judgement
-from rasp_anchor.files.results import ResultFolder, result_folder, same_command
+from rasp_anchor.files.ledger import Source
+from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.values import show
 from rasp_anchor.report import alignment, patching_map
 from rasp_anchor.report.cohorts import cohorts, formation_sentence, recipe_decides, weakest_share
@@ -48,7 +49,7 @@ def write(comparison: Comparison, folder: ResultFolder) -> None:
 
 @display.save.register
 def save(comparison: Comparison, folder: str | os.PathLike[str], force: bool) -> None:
-    with result_folder(folder, FILES, force=force, is_repeat=same_command(comparison.command)) as claimed:
+    with result_folder(folder, FILES, force=force, source=Source(comparison.command)) as claimed:
         write(comparison, claimed)
 
 

@@ -10,7 +10,8 @@ from rich.console import Console
 from rasp_anchor import display
 from rasp_anchor.analysis.decompile.program_file import INPUTS_FILE
 from rasp_anchor.analysis.decompile.records import Decompilation
-from rasp_anchor.files.results import ResultFolder, result_folder, same_command
+from rasp_anchor.files.ledger import Source
+from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.values import show
 from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.findings import Plot, Series, Table
@@ -62,7 +63,7 @@ def write(found: Decompilation, folder: ResultFolder) -> None:
 
 @display.save.register
 def save(found: Decompilation, folder: str | os.PathLike[str], force: bool) -> None:
-    with result_folder(folder, FILES, force=force, is_repeat=same_command(found.command)) as claimed:
+    with result_folder(folder, FILES, force=force, source=Source(found.command)) as claimed:
         write(found, claimed)
 
 

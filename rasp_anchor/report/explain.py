@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -34,6 +35,7 @@ from rasp_anchor.tasks.prompts import PromptTask
 
 MOST_WEIGHTS = 400_000  # that are not zero; each takes 11 bytes of the page
 _MOST_TOKENS_LISTED = 40
+_GENERATOR = '<meta name="generator" content="rasp-anchor explain{}">'
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +62,8 @@ def explain(
         positions: its position IDs, if the model reads them. By default, those that the program assigns.
     """
     if isinstance(subject, Model):
-        return explain_model(subject, None, () if tokens is None else tokens, positions)
+        tokens = () if tokens is None else tokens
+        return explain_model(subject.for_inputs([tokens]), None, tokens, positions)
     if not isinstance(subject, Program):
         raise RaspAnchorError(
             f"explain takes a program or a model, not a {type(subject).__name__}. "
@@ -131,7 +134,7 @@ def explain_model(
         most=MOST_WEIGHTS,
         data=data,
     )
-    return Explanation(str(html), is_live, plain_refusal(model, record))
+    return Explanation(_sealed(str(html)), is_live, plain_refusal(model, record))
 
 
 def _generated(
@@ -167,11 +170,21 @@ def script_data(model: Model) -> dict[str, Any]:
 
 
 def is_explain_page(path: Path) -> bool:
-    """Whether `explain` wrote the file, so that writing another there loses nothing."""
+    """Whether `explain` wrote the file and nobody has changed it, so that writing another loses nothing."""
     try:
-        return b'<meta name="generator" content="rasp-anchor explain">' in path.read_bytes()
-    except OSError:
+        page = path.read_bytes().decode()
+    except (OSError, UnicodeDecodeError):
         return False
+    found = re.search(_GENERATOR.format("( [0-9a-f]+)?"), page)
+    if found is None:
+        return False
+    has_no_checksum = found[1] is None  # as in a release's pages
+    return has_no_checksum or page == _sealed(page.replace(found[0], _GENERATOR.format(""), 1))
+
+
+def _sealed(page: str) -> str:
+    """The page with a checksum of itself."""
+    return page.replace(_GENERATOR.format(""), _GENERATOR.format(f" {zlib.crc32(page.encode()):x}"), 1)
 
 
 def _script_data(model: Model, spellings: list[str], is_live: bool) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def trace(model: Model, tokens: Sequence[Value], positions: PositionIds | None =
     last_shown_stage = last_sound_stage + 1 if crowded else last_sound_stage
     sound_variables = [variable for variable in variables_of(model) if variable.written <= last_sound_stage]
 
-    activations = model.stages(tokens, positions=positions)
+    activations = model.unchecked_stages(tokens, positions)
     records = []
     for step in steps_of(model):
         if step.stage <= last_shown_stage:
@@ -132,7 +132,7 @@ def _selections(
     """
     compiled = model.guardian or model  # assumptions are checked with the weights as they were compiled
     layer = sites.residual(guard.stage + 1).layer
-    scores = compiled.stages(tokens, positions=positions)[sites.scores(layer).name][guard.head]
+    scores = compiled.unchecked_stages(tokens, positions)[sites.scores(layer).name][guard.head]
     selected = [np.flatnonzero(row[1:] >= row[0]).tolist() for row in scores[1:]]
     return {"head": guard.head, "most": guard.most, "selected": selected}
 

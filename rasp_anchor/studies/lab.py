@@ -35,6 +35,7 @@ class Lab:
     force: bool = False  # train a run again if its saved state is damaged
     runs: dict[Any, list[Run]] = field(default_factory=dict)  # of the study's plan, by its keys
     log: list[dict[str, Any]] = field(default_factory=list)  # of the runs so far
+    pictures: dict[str, bytes] = field(default_factory=dict)  # by file name, to be written with the report
 
     @property
     def small(self) -> bool:

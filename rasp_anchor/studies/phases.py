@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rasp_anchor.analysis.run_verdicts import RunToJudge, RunVerdict, judge_runs
-from rasp_anchor.atomic import write_atomically
 from rasp_anchor.report.drawings import Picture
 from rasp_anchor.report.figures import saved
 from rasp_anchor.report.phase_map import Panel, phase_figure
@@ -82,7 +81,7 @@ def run(lab: Lab) -> Findings:
     title = f"Rate {middle.rate}\nscale {middle.embedding_scale}, decay {middle.decay}"
     panels.append(_panel(title, on_slice, "heads", "layers"))
     picture = Picture("Which algorithm the identity task ends in", partial(phase_figure, panels, OUTCOMES))
-    write_atomically(lab.folder / "map.png", saved(picture.draw(), "png"))
+    lab.pictures["map.png"] = saved(picture.draw(), "png")
     return Findings(
         summary=summary(outcomes),
         sections=[

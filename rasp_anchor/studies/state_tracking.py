@@ -11,7 +11,6 @@ import numpy as np
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, Signature, signature
 from rasp_anchor.analysis.state_tracking.states import States
-from rasp_anchor.atomic import write_atomically
 from rasp_anchor.files.catalogue import load_program, load_task
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.model import Model
@@ -247,7 +246,7 @@ def _pictures(
         "signatures.png": Picture("Signatures", partial(grids_figure, compiled | labelled(lab.seeds[:1]))),
     }
     for file, picture in pictures.items():
-        write_atomically(lab.folder / file, saved(picture.draw(), "png"))
+        lab.pictures[file] = saved(picture.draw(), "png")
     others = labelled(lab.seeds[1:])
     later = [Picture("Signatures of the other seeds", partial(grids_figure, others))] if others else []
     return [*pictures.values(), *later]

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, unknown
-from rasp_anchor.files.results import result_folder, same_command
+from rasp_anchor.files.ledger import Source
+from rasp_anchor.files.results import result_folder
 from rasp_anchor.report.exhibits import Exhibit, Exhibits
 from rasp_anchor.report.findings import Plot, Series, Table, over_training, picture
 from rasp_anchor.report.page import render
@@ -99,7 +100,7 @@ def reproduce(
     if scale.small:
         command += " --small"
 
-    with result_folder(folder, _OUTPUTS, force=force, is_repeat=same_command(command)) as claimed:
+    with result_folder(folder, _OUTPUTS, force=force, source=Source(command)) as claimed:
         lab = Lab(folder, range(count), scale, workers, force)
         if study.plan:
             lab.runs = lab.train_plan(study.plan(scale))
@@ -118,9 +119,7 @@ def reproduce(
         )
         if plots := _plots(findings):
             files["plot.png"] = picture(plots)
-        else:
-            claimed.remove("plot.png")  # that of a study which `force` replaces
-        claimed.write(files | {"result.json": text + "\n"}, exhibits.files)
+        claimed.write(files | {"result.json": text + "\n"}, exhibits.files | lab.pictures)
     return findings, json.loads(text)
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from rasp_anchor import RaspAnchorError, atomic
-from rasp_anchor.files.results import check_file, result_folder, same_command
+from rasp_anchor.files.ledger import LEDGER, Source
+from rasp_anchor.files.results import check_file, result_folder
 
 
 @pytest.fixture(autouse=True)
@@ -25,14 +26,14 @@ def write(files, **options):
 
 
 def test_only_the_same_command_or_force_replaces_a_file_and_other_files_stay():
-    write({"result.json": '{"command": "a"}', "page": "1"})
+    write({"result.json": "1", "page.html": "1"}, source=Source("a"))
     Path("out/notes").write_text("mine")
-    with pytest.raises(RaspAnchorError, match=r"page already exists.*--force"):
-        write({"page": "2"}, is_repeat=same_command("b"))
-    write({"page": "3"}, is_repeat=same_command("a"))
-    assert Path("out/page").read_text() == "3"
+    with pytest.raises(RaspAnchorError, match=r"page.html already exists.*--force"):
+        write({"page.html": "2"}, source=Source("b"))
+    write({"result.json": "2", "page.html": "3"}, source=Source("a"))
     write({"result.json": "4"}, force=True)
-    assert everything() == {"out": None, "out/result.json": "4", "out/page": "3", "out/notes": "mine"}
+    Path("out", LEDGER).unlink()
+    assert everything() == {"out": None, "out/result.json": "4", "out/page.html": "3", "out/notes": "mine"}
 
 
 def test_a_reproducible_result_never_loses_an_edit():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.causal.records import Formation
+from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import result_folder
 from rasp_anchor.report.cohorts import cohorts, formation_sentence, recipe_decides
 from rasp_anchor.report.comparison_exhibits import credit
@@ -82,10 +83,13 @@ def test_only_the_earlier_results_own_figures_are_replaced(tmp_path):
     (tmp_path / "figures").mkdir()
     (tmp_path / "figures/mine.svg").write_text("mine")
     for name in ("old", "new"):
-        with result_folder(tmp_path, []) as claimed:
+        with result_folder(tmp_path, [], source=Source("draw")) as claimed:
             claimed.write({}, {f"figures/{name}.svg": b"drawn"})
     assert {path.name for path in (tmp_path / "figures").iterdir()} == {"mine.svg", "new.svg"}
-    with pytest.raises(ra.RaspAnchorError, match="already exists"), result_folder(tmp_path, []) as claimed:
+    with (
+        pytest.raises(ra.RaspAnchorError, match="already exists"),
+        result_folder(tmp_path, [], source=Source("draw")) as claimed,
+    ):
         claimed.write({}, {"figures/mine.svg": b"drawn"})
     assert (tmp_path / "figures/mine.svg").read_text() == "mine"
 
