@@ -15,6 +15,7 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.limits import Limits, checked_limits
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.tables import deep_calls
+from rasp_anchor.model.architecture import is_plain
 from rasp_anchor.model.circuit import Circuit
 from rasp_anchor.model.model import Model
 
@@ -95,9 +96,9 @@ def _plain_circuit(model: Model) -> Circuit:
     if circuit is None or circuit.layout not in ("readable", "compact"):
         raise Unproved("the model was not compiled by the native back end. Check it with `verify`")
     require(circuit.error_bound is None, f"the model {_APPROXIMATE}")
-    form = architecture.bos, architecture.norm, architecture.activation, architecture.rotary_base
-    gated = any(name.endswith("W_gate") for name in weights)
-    require(form == (True, "none", "relu", None) and not gated, "the model is not a plain ReLU transformer")
+    require(architecture.bos and is_plain(weights, architecture), "the model is not a plain ReLU transformer")
+    is_read_as_compiled = model.readout.kind != "set" and model.readout.candidates is None
+    require(is_read_as_compiled, "the model answers with a set, or among candidates. Prove the compiled one")
     for name, array in weights.items():
         require(array.dtype == np.float32 and np.isfinite(array).all(), f"{name} is not all finite float32")
     return circuit

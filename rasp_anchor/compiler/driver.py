@@ -22,7 +22,7 @@ from rasp_anchor.language.origin import Expr, pick_of, walk
 from rasp_anchor.language.values import Value, Vocabulary
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.readout import NumberReadout, Readout
 
 _P = ParamSpec("_P")
 _TRACR_ARGUMENTS = ("max_seq_len", "compiler_bos", "compiler_pad", "mlp_exactness", "program")
@@ -121,7 +121,7 @@ def compile(
         max_len=setting.max_len, causal=setting.causal, position_ids=setting.position_ids
     )
     outputs = tuple(graph.output.values[code] for code in output_classes(plan))
-    readout = Readout(outputs, numerical=graph.number is not None)
+    readout = Readout(outputs) if graph.number is None else NumberReadout(outputs)
     model = Model(weights, architecture, vocabulary, readout, circuit)
 
     for warning in [*graph.warnings, refusal_warning(model, expr)]:

@@ -12,10 +12,10 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.origin import Expr, Origin, given_name, origins, walk
 from rasp_anchor.language.values import Vocabulary
-from rasp_anchor.model.architecture import Architecture, Array, Weights, count_blocks
+from rasp_anchor.model.architecture import Array, Weights, count_blocks
 from rasp_anchor.model.circuit import Circuit, Head, Variable
+from rasp_anchor.model.from_weights import from_weights
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
 
 _SHARE = "_selector_width_attn_output"  # ends the label of a count before its MLP
 _LABEL = re.compile(rf"(tokens|indices|.*?_\d+(?:{_SHARE})?)(?::(.*))?", re.DOTALL)
@@ -65,9 +65,11 @@ def from_tracr(tracr_model: Any) -> Model:
 def _convert(assembled: Any, vocabulary: Vocabulary, nodes: Mapping[str, tuple[Expr, Origin]]) -> Model:
     weights = _weights(assembled, vocabulary)
     outputs = getattr(assembled.output_encoder, "encoding_map", None)
-    readout = Readout((), numerical=True) if outputs is None else Readout(tuple(outputs))
-    architecture = Architecture(max_len=len(weights["W_pos"]) - 1, causal=assembled.model_config.causal)
-    return Model(weights, architecture, vocabulary, readout, _circuit(weights, _variables(assembled, nodes)))
+    readout = "number" if outputs is None else "top"
+    causal = assembled.model_config.causal
+    model = from_weights(weights, vocabulary.given, causal=causal, bos=True, outputs=outputs, readout=readout)
+    circuit = _circuit(weights, _variables(assembled, nodes))
+    return Model(model.weights, model.architecture, vocabulary, model.readout, circuit)
 
 
 def _weights(assembled: Any, vocabulary: Vocabulary) -> dict[str, Array]:

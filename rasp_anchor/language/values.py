@@ -63,6 +63,10 @@ def is_number(value: Value) -> bool:
     return isinstance(value, int | float)
 
 
+def is_set(value: Value) -> bool:
+    return isinstance(value, set | frozenset)
+
+
 def is_ordinary_number(value: Value) -> bool:
     """Whether this is a number that adds and compares as Python's own do. A subclass may do anything."""
     return _has_ordinary_arithmetic(type(value))  # type: ignore[arg-type]
@@ -97,11 +101,22 @@ def show(value: Value) -> str:
     """A value as text, the same in every process."""
     if isinstance(value, float):
         return repr(float(f"{value:.10g}"))
-    if isinstance(value, set | frozenset):
+    if is_set(value):
         return "{" + ", ".join(sorted(map(show, value))) + "}"
     text = str(value)
     holds_an_address = " at 0x" in text and not isinstance(value, str)
     return f"<{type(value).__name__}>" if holds_an_address else text
+
+
+def in_order(values: Iterable[Value]) -> tuple[Value, ...]:
+    """Numbers by size, then the rest by spelling."""
+
+    def rank(value: Value) -> tuple[int, float, str]:
+        if is_number(value):
+            return 0, value, repr(value)
+        return 1, 0, show(value) if is_set(value) else repr(value)  # a set's own order varies by process
+
+    return tuple(sorted(values, key=rank))
 
 
 def as_objects(values: Sequence[Value]) -> NDArray[np.object_]:

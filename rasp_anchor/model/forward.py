@@ -46,6 +46,8 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "silu": lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
+    "solu": lambda x: x * softmax(x),
+    "solu_ln": lambda x: x * softmax(x),
 }
 
 
@@ -172,6 +174,10 @@ class Network:
                 stream += self.weights[name][rows]
         return stream
 
+    def resumable(self, stage: int) -> int:
+        """The last stage up to this one whose residual stream is all that the rest of the pass reads."""
+        return stage - stage % 2 if self.architecture.parallel else stage
+
     def propagate(
         self,
         stream: Array,
@@ -186,18 +192,21 @@ class Network:
 
         With `past`, the stream continues the positions that it holds. With `wanted`, the last layer computes
         only that many positions, from the end: no later head could read the others. `z` saves the first
-        sublayer's attention, if its heads' outputs are known.
+        sublayer's attention, if its heads' outputs are known. `stage` must be one that `resumable` gives.
         """
         hooks = hooks or {}
         stream = _visit(hooks, sites.residual(stage), stream)
         for sublayer in range(stage, 2 * self.blocks if until is None else until):
             layer, is_mlp = divmod(sublayer, 2)
+            if not is_mlp:
+                block_input = stream
             readers = stream
             if wanted is not None and layer == self.blocks - 1:
                 readers = stream[:, -wanted:]
             norm = sites.block(layer) + ("ln2" if is_mlp else "ln1")
             if is_mlp and self.neuron_count(layer):
-                written = self._mlp(layer, self._before(norm, readers), hooks)
+                read = block_input[:, -readers.shape[1] :] if self.architecture.parallel else readers
+                written = self._mlp(layer, self._before(norm, read), hooks)
                 stream = self._after(norm, readers + written)
             elif not is_mlp and self.head_count(layer):
                 count = readers.shape[1]
@@ -224,16 +233,20 @@ class Network:
     def _normalise(self, norm: str, stream: Array) -> Array:
         if self.architecture.norm == "none":
             return stream
-        width = stream.shape[-1]
-        if self.architecture.norm == "layer":
-            stream = stream - _row_sums(stream) / width
-        variance = np.einsum("...i,...i->...", stream, stream)[..., None] / width
-        normalised: Array = stream / np.sqrt(variance + self.architecture.norm_epsilon)
+        normalised = self._standardise(stream, centres=self.architecture.norm == "layer")
         if norm + ".w" in self.weights:
             normalised *= self.weights[norm + ".w"]
         if norm + ".b" in self.weights:
             normalised += self.weights[norm + ".b"]
         return normalised
+
+    def _standardise(self, x: Array, *, centres: bool) -> Array:
+        width = x.shape[-1]
+        if centres:
+            x = x - _row_sums(x) / width
+        variance = np.einsum("...i,...i->...", x, x)[..., None] / width
+        standardised: Array = x / np.sqrt(variance + self.architecture.norm_epsilon)
+        return standardised
 
     def _attend(
         self, layer: int, x: Array, readers: int, hooks: Hooks, past: tuple[Array, Array] | None
@@ -243,8 +256,9 @@ class Network:
         start = past[0].shape[2] if past else 0
         first_reader = start + length - readers
 
-        queries = self._rotate(self._project(layer, "Q", x[:, -readers:]), first_reader)
-        keys = _visit(hooks, sites.keys(layer), self._rotate(self._project(layer, "K", x), start))
+        placed = x + self.weights["W_pos_qk"][start : start + length] if "W_pos_qk" in self.weights else x
+        queries = self._rotate(self._project(layer, "Q", placed[:, -readers:]), first_reader)
+        keys = _visit(hooks, sites.keys(layer), self._rotate(self._project(layer, "K", placed), start))
         values = _visit(hooks, sites.values(layer), self._project(layer, "V", x))
 
         scores = queries @ keys.swapaxes(2, 3)
@@ -253,6 +267,8 @@ class Network:
         scores /= np.float32(math.sqrt(queries.shape[3]))
         if self.architecture.causal:
             visible = np.tri(readers, start + length, first_reader, bool)
+            if window := self.architecture.window(layer):
+                visible &= ~np.tri(readers, start + length, first_reader - window, bool)
             scores += np.where(visible, np.float32(0), -np.inf)
         scores = _visit(hooks, sites.scores(layer), scores)
         pattern = _visit(hooks, sites.pattern(layer), softmax(scores))
@@ -276,6 +292,9 @@ class Network:
         bias = self._bias(layer, f"attn.b_{letter}")
         if bias is not None:
             by_head += bias[:, None]
+        gain = self.weights.get(f"{sites.block(layer)}attn.{letter.lower()}_norm.w")
+        if gain is not None:
+            by_head = self._standardise(by_head, centres=False) * gain
         return by_head.reshape(len(by_head), batch, length, -1).swapaxes(0, 1)
 
     def _rotate(self, x: Array, start: int) -> Array:
@@ -299,6 +318,8 @@ class Network:
             hidden = activate(linear("gate", x)) * linear("in", x)
         else:
             hidden = activate(linear("in", x))
+        if self.architecture.activation == "solu_ln":
+            hidden = self._standardise(hidden, centres=True)
         hidden = _visit(hooks, sites.neurons(layer), hidden)
         return _visit(hooks, sites.mlp(layer), linear("out", hidden))
 

@@ -24,6 +24,7 @@ def generate(
     """
     if not model.causal:
         raise RaspAnchorError("Only a causal model can generate. Compile or train it with causal=True.")
+    model.require_fixed_outputs("Generating")
     model = model.for_inputs([prompt])
     rows = model.encode_positions(None if positions is None else [positions], length)
     known = set(map(identity, model.vocab))

@@ -4,7 +4,7 @@ import copy
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,18 +13,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rasp_anchor.display import Drawable
-from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Ints, Value, Vocabulary, identity, show
 from rasp_anchor.model import sites, storage
-from rasp_anchor.model.architecture import Architecture, Array, Weights, check_weights
+from rasp_anchor.model.architecture import Architecture, Array, Weights, check_weights, rare_features
+from rasp_anchor.model.candidates import Candidates, OutputPlaces, checked_collection
 from rasp_anchor.model.circuit import Circuit
 from rasp_anchor.model.forward import Network
-from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.readout import READOUTS, CandidateRule, Readout
 from rasp_anchor.model.sites import Site
 from rasp_anchor.model.sparse.runtime import DenseRuntime, SparseRuntime, runtime
 
 _GUARDED = "guarded."  # in a file, the prefix of the compiled weights behind an edited model's guards
+_SINCE_VERSION_2 = ("parallel", "windows")  # fields of `Architecture`, stored only where they are set
 EDITED = "edited"  # in `info`, if the weights are no longer those that were compiled
 # Keys of `info`, for a checkpoint whose start token is also one of its ordinary tokens.
 START = "bos"  # the token that it puts before every input, or None if it has been settled that there is none
@@ -44,7 +46,11 @@ class Model(Drawable):
         info: Mapping[str, Any] | None = None,
     ) -> None:
         """Takes over the float32 arrays of `weights`. `info` is JSON that says where the model came from."""
-        check_weights(weights, architecture, len(vocabulary) + architecture.bos, readout.width)
+        sizes = {"ids": len(vocabulary) + architecture.bos, "outputs": readout.width}
+        rows = architecture.position_ids or (architecture.max_len,)
+        for axis, count in zip(("positions", "positions2"), rows, strict=False):
+            sizes[axis] = count + architecture.bos
+        check_weights(weights, sizes)
         for array in weights.values():
             array.flags.writeable = False  # the runtime would not notice an edit
         self.network = Network(dict(weights), architecture)
@@ -98,6 +104,66 @@ class Model(Drawable):
             model.info[EDITED] = True
             model.guardian = compiled if self.circuit.guards else None
         return model
+
+    def with_readout(
+        self, readout: str | None = None, *, candidates: Collection[Value] | CandidateRule | None = None
+    ) -> "Model":
+        """The same model, with its logits read in another way. What is not given stays as it is.
+
+        Args:
+            readout: "top" answers with the output of the top logit, and "set" with the frozenset of those
+                whose logit is above 0.
+            candidates: The only outputs that count: a list, a function from an input's tokens to a list, or
+                an S-op that gives one at each position. A list keeps just those logits. Otherwise, the
+                others are lowered to -1e9, and the top answer is None where there is no candidate.
+        """
+        if readout not in (None, "top", "set"):
+            raise unknown("readout", str(readout), ("top", "set"))
+        if self.readout.numerical:
+            raise RaspAnchorError("This model answers with a number, so it has no outputs to choose among.")
+        weights, values, rule = self.weights, self.readout.values, self.readout.candidates
+        if callable(candidates):
+            rule = candidates
+        elif candidates is not None:
+            kept = OutputPlaces(values, self.vocabulary).of(checked_collection(candidates))
+            if not kept:
+                raise RaspAnchorError("The model has a logit for none of the candidates. List its outputs.")
+            weights |= {name: weights[name][..., kept] for name in ("W_U", "b_U") if name in weights}
+            values = tuple(values[place] for place in kept)
+        reading = READOUTS[readout or self.readout.kind](values, rule)
+        model = Model(weights, self.architecture, self.vocabulary, reading, self.circuit, self.info)
+        if self.circuit:
+            model.info[EDITED] = True
+        if self.circuit and self.circuit.guards and rule is not None:  # its dense pass checks no guards
+            model.guardian = self.guardian or self
+        elif self.guardian:
+            model.guardian = self.guardian.with_readout(readout, candidates=candidates)
+        return model
+
+    @cached_property
+    def candidates(self) -> Candidates | None:
+        """Finds the logits that count on each input, if that depends on the input."""
+        rule = self.readout.candidates
+        return None if rule is None else Candidates(rule, self.readout.values, self.vocabulary, self.causal)
+
+    def require_top_token(self, purpose: str) -> None:
+        """Raise unless the answer is the top logit's output, on every input."""
+        if self.readout.numerical:
+            raise RaspAnchorError(
+                f"{purpose} needs a model that answers with tokens. This one gives numbers."
+            )
+        self.require_fixed_outputs(purpose)
+        if self.readout.kind == "set":
+            raise RaspAnchorError(
+                f'{purpose} needs the top token, and this model answers with a set. Use with_readout("top").'
+            )
+
+    def require_fixed_outputs(self, purpose: str) -> None:
+        """Raise if the model needs code of the user's to answer."""
+        if self.candidates:
+            raise RaspAnchorError(
+                f"{purpose} cannot take candidates that depend on the input. Use the model without them."
+            )
 
     def with_info(self, changes: Mapping[str, Any]) -> "Model":
         """The same model, with these entries in its `info`."""
@@ -171,6 +237,7 @@ class Model(Drawable):
 
     def decode(self, logits: ArrayLike) -> list[Value]:
         """The values of a [1 + length, d_out] array of logits, without BOS."""
+        self.require_fixed_outputs("`decode`")
         rows = np.asarray(logits)
         if rows.ndim != 2 or rows.shape[1] != self.readout.width:
             raise RaspAnchorError(
@@ -294,19 +361,27 @@ class Model(Drawable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .safetensors file, atomically. The same model always gives the same bytes."""
+        self.require_fixed_outputs("A model file")
+        settings = asdict(self.architecture).items()
+        architecture = {name: value for name, value in settings if value or name not in _SINCE_VERSION_2}
         description = {
-            "architecture": asdict(self.architecture),
+            "architecture": architecture,
             "vocab": storage.to_json(self.vocab),
             "outputs": storage.to_json(self.readout.values),
             "numerical": self.readout.numerical,
             "circuit": self.circuit and asdict(self.circuit),
             "info": self.info,
         }
+        if self.readout.kind == "set":
+            description["readout"] = "set"
+        is_version_2 = "readout" in description or rare_features(self.weights, self.architecture)
         guarded = self.guardian.weights if self.guardian else {}
-        storage.write(path, self.weights | {_GUARDED + name: guarded[name] for name in guarded}, description)
+        arrays = self.weights | {_GUARDED + name: guarded[name] for name in guarded}
+        storage.write(path, arrays, description, 2 if is_version_2 else 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_runtime", "_without_bos")}
+        caches = ("_runtime", "_without_bos", "candidates")
+        return {name: value for name, value in vars(self).items() if name not in caches}
 
     def __repr__(self) -> str:
         kind = "Model" if self.circuit is None else f"{self.circuit.layout} Model"
@@ -317,6 +392,8 @@ class Model(Drawable):
 
     @cached_property
     def _runtime(self) -> DenseRuntime | SparseRuntime:
+        if self.candidates:
+            return DenseRuntime(self.network, self.readout, self.candidates)
         guards = self.circuit.guards if self.circuit and not self.guardian else ()
         return runtime(self.network, self.readout, guards)
 
@@ -351,12 +428,16 @@ def load(path: str | os.PathLike[str]) -> Model:
     weights = {name: array for name, array in arrays.items() if not name.startswith(_GUARDED)}
     guarded = {name.removeprefix(_GUARDED): array for name, array in arrays.items() if name not in weights}
     try:
-        settings = description["architecture"]
+        settings: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in description["architecture"].items()
+        }
+        kind = description.get("readout", "number" if description["numerical"] else "top")
         model = Model(
             guarded or weights,
-            Architecture(**settings | {"position_ids": tuple(settings["position_ids"])}),
+            Architecture(**settings),
             Vocabulary(storage.from_json(description["vocab"]), stored=True),
-            Readout(storage.from_json(description["outputs"]), description["numerical"]),
+            READOUTS[kind](storage.from_json(description["outputs"])),
             description["circuit"] and Circuit.from_json(description["circuit"]),
             description["info"],
         )

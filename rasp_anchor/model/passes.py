@@ -48,6 +48,7 @@ class Passes:
         kept = {site: np.zeros((count, *self.network.shape_at(site, longest)), np.float32) for site in wanted}
         edited = [edit.site for edit in edits]
         stage = min(site.stage for site in [*wanted, *edited]) if edits and self._checkpoints else 0
+        stage = self.network.resumable(stage)
         until = min(max(site.stage for site in wanted) + 1, 2 * self.network.blocks)
         for rows, length in self.inputs.batches(self._tokens_at_once):
             readers = {site: partial(_keep, site, array, rows) for site, array in kept.items()}
@@ -101,7 +102,7 @@ class Passes:
         last_stage = 2 * self.network.blocks
         if not (edits or self._has_checkpoints) or not self._checkpoints:
             return _Start(0, 0)
-        stage = min((edit.site.stage for edit in edits), default=last_stage)
+        stage = self.network.resumable(min((edit.site.stage for edit in edits), default=last_stage))
         if not self.network.architecture.causal:
             return _Start(stage, 0)
         spreading = [edit.first_position(rows) for edit in edits if self._may_spread(edit)]

@@ -13,7 +13,8 @@ from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Bools, Ints, Value
 from rasp_anchor.model import sites, variables
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.batches import Encoded
+from rasp_anchor.model.batches import Encoded, Places
+from rasp_anchor.model.candidates import restricted_to
 from rasp_anchor.model.circuit import Guard
 from rasp_anchor.model.interventions import UNSET, Edit, Intervention, fitted, orthonormal, patch_from
 from rasp_anchor.model.model import Model
@@ -66,6 +67,7 @@ class Recording:
         self._passes = passes or Passes(model.network, inputs)
         self._edits: list[Edit] = []
         self._kept: dict[Site, Array] = {}
+        self._further_candidates: Mapping[tuple[int, int], Sequence[int]] = {}  # by input and position
         self._bos = int(model.architecture.bos)
         self._longest = inputs.ids.shape[1] - self._bos
 
@@ -127,7 +129,21 @@ class Recording:
         """The run with these `interventions` too. This recording is unchanged."""
         changed = Recording(self.model, self._inputs, guards=self._guards, passes=self._passes)
         changed._edits = [*self._edits, *map(self._edit, interventions)]
+        changed._further_candidates = self._further_candidates
         return changed
+
+    def admitting(self, at: ArrayLike, outputs: Ints) -> "Recording":
+        """The run with more candidates: for each row of `logits_at(at)`, the logits that `outputs` lists.
+
+        A patch can call for an answer that is a candidate only in its source. Negative entries are skipped.
+        """
+        places = self._inputs.places(at, self._longest)
+        cells = zip(places.rows.tolist(), places.positions.tolist(), strict=True)
+        admitted = self.intervene()
+        admitted._further_candidates = {
+            cell: own[own >= 0].tolist() for cell, own in zip(cells, outputs, strict=True)
+        }
+        return admitted
 
     def logits_at(self, at: ArrayLike = -1) -> Array:
         """The logits at the positions `at` alone, which saves much of the work.
@@ -175,8 +191,18 @@ class Recording:
                 raise RaspAnchorError(
                     "The model's output is not finite. Check its weights for NaN or overflow."
                 )
-            results += map(metric, logits)
+            results += map(metric, self._among_candidates(logits, places))
         return np.array(results)
+
+    def _among_candidates(self, logits: Array, places: Places) -> Array:
+        if self.model.candidates is None:
+            return logits
+        counted = []
+        for row, position in zip(places.rows.tolist(), places.positions.tolist(), strict=True):
+            indices = self._inputs.ids[row, self._bos : self._bos + self._inputs.lengths[row]] - self._bos
+            own = self.model.candidates.places(indices)[position]
+            counted.append([*own, *self._further_candidates.get((row, position), ())])
+        return restricted_to(counted, logits)
 
     @property
     def logits(self) -> Array:

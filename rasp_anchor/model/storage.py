@@ -3,9 +3,10 @@
 import json
 import math
 import os
+import zipfile
 import zlib
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors
@@ -16,7 +17,8 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.architecture import Array, Weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest. A file has the earliest version that can describe it
+TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
 _KEY = "rasp_anchor"  # the only metadata key: safetensors writes several in no fixed order
 _CONTAINERS = {"list": list, "set": set, "frozenset": frozenset}
 
@@ -75,11 +77,13 @@ def _checksum(weights: Weights, description: dict[str, Any]) -> int:
     return total
 
 
-def write(path: str | os.PathLike[str], weights: Weights, description: dict[str, Any]) -> None:
+def write(
+    path: str | os.PathLike[str], weights: Weights, description: dict[str, Any], version: int = 1
+) -> None:
     """Save the weights with their JSON description. The same arguments always give the same bytes."""
     description = json.loads(json.dumps(description))  # as `read` will see it
     _check_tokens_stay_apart(description.get("vocab", []))
-    record = {"version": FORMAT_VERSION, "checksum": _checksum(weights, description), "model": description}
+    record = {"version": version, "checksum": _checksum(weights, description), "model": description}
     text = json.dumps(record, sort_keys=True, separators=(",", ":"))
     arrays = {name: np.ascontiguousarray(array) for name, array in weights.items()}
     write_atomically(path, safetensors.numpy.save(arrays, {_KEY: text}))
@@ -91,10 +95,21 @@ def damaged(path: str | os.PathLike[str], cause: str) -> RaspAnchorError:
     )
 
 
+def writer_of(path: str | os.PathLike[str]) -> Literal["us", "others"] | None:
+    """Who wrote a safetensors file, whatever its name. None if it is not one, or not whole."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return "us" if _KEY in (file.metadata() or {}) else "others"
+    except (safetensors.SafetensorError, OSError):
+        return None
+
+
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]]:
     """The weights and the description that `write` saved. Raises unless the file is whole."""
     if not os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it does not raise on a long name)
         raise RaspAnchorError(f"There is no model file {path}. Check the path.")
+    if os.fspath(path).lower().endswith(TORCH_SUFFIXES) and zipfile.is_zipfile(path):
+        raise RaspAnchorError(f"{path} is a PyTorch file, and not a model file. Open it with ra.from_torch.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             if _KEY not in (file.metadata() or {}):

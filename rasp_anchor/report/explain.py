@@ -102,7 +102,7 @@ def explain_model(
 
     record = trace(model, tokens, positions)
     nonzero_weights = sum(int(np.count_nonzero(array)) for array in model.weights.values())
-    is_live = nonzero_weights <= MOST_WEIGHTS
+    is_live = nonzero_weights <= MOST_WEIGHTS and not model.candidates  # a page cannot call the user's code
     spellings = _spellings(model.vocab)
     indices = [model.vocabulary.index(token) for token in tokens]
     tables = [] if positions is None else [list(map(int, table)) for table in positions]
@@ -201,7 +201,7 @@ def _script_data(model: Model, spellings: list[str], is_live: bool) -> dict[str,
         "numbers": numbers if is_live else [],
         "hasOnlyLetters": has_only_letters(model.vocabulary),
         "vocabSummary": " ".join(spellings) if lists_every_token else model.vocabulary.summary(),
-        "readout": {"values": list(map(show, model.readout.values)), "numerical": model.readout.numerical},
+        "readout": {"values": list(map(show, model.readout.values)), "kind": model.readout.kind},
         "variables": [_variable_data(model, variable) for variable in variables_of(model)],
         "guards": [asdict(guard) | {"plain": crowding_template(model, guard)} for guard in guards],
         "output": circuit.output if circuit else [],

@@ -35,8 +35,8 @@ def explorer_data(models: Mapping[str, Model], examples: Examples) -> dict[str, 
     for name, model in models.items():
         described[name] = {"heads": list(map(str, model.network.heads)), "stored": _stored(model, examples)}
         size = sum(min(4 * array.size, 8 * int(np.count_nonzero(array))) for array in model.weights.values())
-        # Position IDs come from the task's Python, which the page cannot run.
-        if size <= min(room, _BYTES_A_MODEL) and examples.positions is None:
+        # Position IDs and candidates come from the task's Python, which the page cannot run.
+        if size <= min(room, _BYTES_A_MODEL) and examples.positions is None and not model.candidates:
             described[name]["live"] = _runnable(model)
             room -= size
     return {"inputs": [list(map(show, tokens)) for tokens in examples.inputs()], "models": described}

@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rasp_anchor.language.interpreter import PositionIds
-from rasp_anchor.language.values import Bools, Floats, Ints, Value, Vocabulary, as_objects, identity, show
+from rasp_anchor.language.values import (
+    Bools,
+    Floats,
+    Ints,
+    Value,
+    Vocabulary,
+    as_objects,
+    identity,
+    is_set,
+    show,
+)
 
 PAD = -1  # in `tokens`, past the end of an input; in `labels`, wherever a position is not scored
 
@@ -81,6 +91,16 @@ class Examples:
             table[rows, possible[:, outcome]] += chance
         return table
 
+    def outcomes_with_chances(self) -> tuple[Ints, Floats]:
+        """Two arrays of [scored positions, outcomes]: the labels that could be drawn, and their chances.
+
+        Where several outcomes are one label, the first has the chance of them all and the others none.
+        """
+        outcomes = (self.labels[:, :, None] if self.outcomes is None else self.outcomes)[self.scored]
+        is_same = outcomes[:, :, None] == outcomes[:, None]
+        is_first = is_same.argmax(axis=2) == np.arange(outcomes.shape[1])
+        return outcomes, np.where(is_first, is_same @ np.array(self.chances), 0)
+
     def spellings(self) -> list[tuple[int, ...]]:
         """The inputs, in a form that compares between sets with one vocabulary."""
         rows = zip(self.tokens.tolist(), self.lengths.tolist(), strict=True)
@@ -125,7 +145,10 @@ class Examples:
 
 
 class Labels:
-    """Numbers labels, adding new ones at the end. Floats that differ only by rounding are one label."""
+    """Numbers labels, adding new ones at the end. Floats that differ only by rounding are one label.
+
+    So are sets with the same members, in whatever order they hold them.
+    """
 
     def __init__(self, values: Iterable[Value] = ()) -> None:
         self.values: list[Value] = []
@@ -136,12 +159,19 @@ class Labels:
         return np.array([self._code(value) for value in values], int)
 
     def _code(self, value: Value) -> int:
-        # Adding 0.0 turns -0.0 into 0.0.
-        key = identity(float(show(value)) + 0.0 if isinstance(value, float) else value)
+        key = _key_of(value)
         if key not in self._codes:
             self._codes[key] = len(self.values)
             self.values.append(value)
         return self._codes[key]
+
+
+def _key_of(label: Value) -> Hashable:
+    if is_set(label):
+        return frozenset, frozenset(map(_key_of, label))
+    # Adding 0.0 turns -0.0 into 0.0.
+    key: Hashable = identity(float(show(label)) + 0.0 if isinstance(label, float) else label)
+    return key
 
 
 def count_tokens(tokens: Ints) -> Ints:

@@ -12,6 +12,7 @@ from rasp_anchor.language.fingerprint import fingerprint
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints, Value
+from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import PAD, Examples, Labels, TokenLists, count_tokens, pad
 from rasp_anchor.tasks.outputs import failure, outputs_of, tokens_of
 from rasp_anchor.tasks.program import Program
@@ -34,7 +35,9 @@ class TaskData(ABC):
     task: Program
     split: str  # its name
     fingerprint: str  # see `fingerprint_of`
-    outputs: tuple[Value, ...]  # a network's outputs. The `values` of all examples start with these
+    outputs: tuple[
+        Value, ...
+    ]  # the labels that a network can learn. The `values` of all examples start with these
     longest: int  # the most tokens in a training example
     accuracy_rule: AccuracyRule  # what the task's test accuracy counts
     _outcomes: Sequence[tuple[float, Expr]]  # the chance and the expression of each way to label
@@ -52,6 +55,10 @@ class TaskData(ABC):
     def tests(self) -> Mapping[str, Examples]:
         """The test sets that training reports on, by name."""
         return {"test": self.held_out}
+
+    def read(self, model: Model) -> Model:
+        """The model with its logits read as this task's answers are."""
+        return model
 
     @abstractmethod
     def _scored(self, tokens: Ints, positions: Ints | None, *, strict: bool) -> tuple[Bools, Bools]:

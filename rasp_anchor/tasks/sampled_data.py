@@ -1,7 +1,6 @@
 """The data of a `Task`: inputs from its sampler, sorted into the two sides of a split."""
 
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cached_property
@@ -9,8 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import Bools, Ints, Value, is_number
-from rasp_anchor.tasks.examples import PAD, Examples, count_tokens, last_positions, pad, stack
+from rasp_anchor.language.values import Bools, Ints, in_order, is_set, show
+from rasp_anchor.model.candidates import candidates_of
+from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.answers import read_as
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, count_tokens, last_positions, pad, stack
 from rasp_anchor.tasks.labelling import Side, TaskData, fingerprint_of
 from rasp_anchor.tasks.outputs import failure, outputs_of
 from rasp_anchor.tasks.splits import RANDOM, SplitFinder, SplitRules
@@ -18,6 +20,7 @@ from rasp_anchor.tasks.task import Task
 
 HELD_OUT = 2000
 _SURVEY = 20_000  # inputs drawn once, to learn the labels, the lengths and the size of each side
+_CHECKED = 200  # of those, on which the label must be among the candidates
 _MOST_AT_ONCE = 200_000
 _PATIENCE = 50 * _SURVEY  # inputs in a row from the wrong side, before the sampler is given up on
 
@@ -44,7 +47,11 @@ class SampledData(TaskData):
                 f"`scored` is false at every position of {_SURVEY:,} inputs drawn from {self._name}, so "
                 "there are no labels. Make it true where the output is a label."
             )
-        self.outputs = _in_order(surveyed.values)
+        self.outputs = in_order(surveyed.values)
+        self._check_answers(surveyed[:_CHECKED])
+
+    def read(self, model: Model) -> Model:
+        return read_as(model, self.task.readout, self.task.candidates, self.outputs)
 
     def draw(self, rng: np.random.Generator, count: int, side: Side) -> Examples:
         examples, _ = self._label(self._draw_inputs(rng, count, side), None, strict=True)
@@ -97,6 +104,31 @@ class SampledData(TaskData):
         positions, _ = self._assign_positions(tokens, strict=True)
         return self._sides.is_test(tokens, positions)
 
+    def _check_answers(self, examples: Examples) -> None:
+        """Raise unless a network could give the labels, with the task's readout and among its candidates."""
+        readout = self.task.readout
+        for label in self.outputs if readout != "top" else ():
+            if not is_set(label) or (readout == "any" and not label):
+                wanted = "a frozenset of outputs" if readout == "set" else "a frozenset that is not empty"
+                raise RaspAnchorError(
+                    f'{self._name} has readout="{readout}", and gives the label {show(label)}. '
+                    f"Make every label {wanted}."
+                )
+        if self.task.candidates is None:
+            return
+        for tokens, labels in zip(examples.inputs(), examples.labels, strict=True):
+            candidates = candidates_of(self.task.candidates, tokens, self.task.causal)
+            for position in np.flatnonzero(labels != PAD):
+                label = examples.values[labels[position]]
+                known = Labels(candidates[position])
+                count = len(known.values)
+                is_candidate = known.codes([label] if readout == "top" else label) < count
+                if not (is_candidate.any() if readout == "any" else is_candidate.all()):
+                    raise RaspAnchorError(
+                        f"On the input {' '.join(map(show, tokens))}, the label {show(label)} is not among "
+                        f"the candidates {list(candidates[position])}. Make them include the right answer."
+                    )
+
     def _check_both_sides_occur(self) -> None:
         if 0 < self.test_share < 1:
             return
@@ -135,12 +167,3 @@ class SampledData(TaskData):
                     f"Keep to 1..{self.task.max_len}, the max_len."
                 )
         return tokens
-
-
-def _in_order(values: Iterable[Value]) -> tuple[Value, ...]:
-    """Numbers by size, then the rest by spelling."""
-
-    def rank(value: Value) -> tuple[int, float, str]:
-        return (0, value, repr(value)) if is_number(value) else (1, 0, repr(value))
-
-    return tuple(sorted(values, key=rank))

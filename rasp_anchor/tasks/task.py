@@ -3,24 +3,26 @@
 import ast
 import inspect
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from tracr.rasp import rasp
 
-from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.tables import Calls
-from rasp_anchor.language.values import Interner
+from rasp_anchor.language.values import Interner, Value
+from rasp_anchor.model.candidates import checked_collection
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.readout import CandidateRule, Readout
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.samplers import Sampler
 
+_READOUTS = ("top", "set", "any")
 _NEGLIGIBLE_CHANCE = 1e-12
 
 
@@ -40,6 +42,10 @@ class Task(Program):
         every_position: Train on the output at every position. The test is still the last one.
         scored: An S-op that is true where the output is a label. The loss and the accuracy cover all those
             positions. By default, only the last position is scored.
+        readout: How a network answers. With "top", the label is the output of its top logit. The other two
+            take labels that are frozensets: with "set", the label is all outputs whose logit is above 0, and
+            with "any", the top logit may be that of any member.
+        candidates: The only outputs that an answer is chosen among, as in `Model.with_readout`.
 
     A split or a rival is an S-op, a `Program`, or a function of keyword arguments that returns either.
     """
@@ -51,6 +57,8 @@ class Task(Program):
     outcomes: Sequence[tuple[float, Expr]] = ()
     every_position: bool = False
     scored: Expr | None = None
+    readout: str = "top"
+    candidates: Collection[Value] | CandidateRule | None = None
 
     def __post_init__(self) -> None:
         _check_sampler(self.sampler)
@@ -63,6 +71,10 @@ class Task(Program):
                 raise RaspAnchorError(f"Recipe {name!r} is a {type(recipe).__name__}. Use ra.Recipe(...).")
         _check_outcomes(self.outcomes)
         _check_scored(self.scored, self.every_position)
+        if self.readout not in _READOUTS:
+            raise unknown("readout", str(self.readout), _READOUTS)
+        if self.candidates is not None and not callable(self.candidates):
+            checked_collection(self.candidates)
 
     def compile(
         self, *, layout: str | None = None, backend: str = "native", limits: Limits | None = None

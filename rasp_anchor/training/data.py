@@ -3,7 +3,7 @@
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.files.datasets import load_data
-from rasp_anchor.language.values import Ints, Value, Vocabulary
+from rasp_anchor.language.values import Bools, Ints, Value, Vocabulary, in_order
+from rasp_anchor.model.readout import CandidateRule
+from rasp_anchor.tasks.answers import members_of, membership
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.encoding import counted, with_random_starts
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions
@@ -32,7 +34,7 @@ class TrainingData:
     name: str
     program: str = ""  # a fingerprint of the code that draws and labels the examples
     vocabulary: Vocabulary
-    outputs: tuple[Value, ...]  # the training labels are indices into these
+    outputs: tuple[Value, ...]  # the training labels are indices into these, or sets of them
     max_len: int
     source: Draw | Examples  # `Examples` are a fixed set, gone through in shuffled epochs
     causal: bool = True
@@ -40,6 +42,8 @@ class TrainingData:
     counted: bool = False  # the IDs only count tokens from a random start, so the model needs none
     tests: Mapping[str, Examples] = field(default_factory=dict)
     accuracy_rule: AccuracyRule = "scored positions"  # for the tests
+    readout: str = "top"  # as in `Task`
+    candidates: Collection[Value] | CandidateRule | None = None  # for the tests
     smaller: Callable[[float], Draw] | None = None  # given a share of the training size; None cuts inputs
     even_starts: bool = False  # the IDs start at 0, and are to be moved each time that an example is used
 
@@ -110,7 +114,8 @@ class TrainingData:
         if examples.labels.shape != tokens.shape:
             return f"labels has shape {examples.labels.shape}. Give {tokens.shape}"
 
-        ranges = [("token", tokens, len(self.vocabulary)), ("label", examples.labels, len(self.outputs))]
+        labels = self.outputs if self.readout == "top" else examples.values
+        ranges = [("token", tokens, len(self.vocabulary)), ("label", examples.labels, len(labels))]
         if examples.positions is not None or self.position_ids:
             shape = (count, len(self.position_ids), tokens.shape[1])
             if examples.positions is None or examples.positions.shape != shape:
@@ -127,10 +132,18 @@ class TrainingData:
 def training_data(task: Task | PromptTask, split: str | None = None) -> TrainingData:
     """A task's training side, with its own position IDs. Its held-out side is the test set `test`."""
     data = load_data(task, split)
+    readout, candidates = (task.readout, task.candidates) if isinstance(task, Task) else ("top", None)
+    outputs = data.outputs if readout == "top" else in_order(members_of(data.outputs))
+
+    def can_be_given(labels: tuple[Value, ...]) -> Bools:
+        if readout == "top":
+            return np.arange(len(labels)) < len(outputs)
+        return np.asarray(membership(labels, outputs).sum(axis=1) == list(map(len, labels)))
 
     def draw(rng: np.random.Generator, count: int, _done: float) -> Examples:
         examples = data.draw(rng, count, "train").widened(data.longest)
-        if len(examples.values) == len(data.outputs):
+        is_learnable = can_be_given(examples.values)
+        if is_learnable.all():
             return examples
         warnings.warn(
             f"{task.name or 'The task'} has labels too rare to be among the network's outputs. They are not "
@@ -138,13 +151,15 @@ def training_data(task: Task | PromptTask, split: str | None = None) -> Training
             RaspAnchorWarning,
             stacklevel=1,
         )
-        return examples.scored_at(examples.labels < len(data.outputs))
+        return examples.scored_at(is_learnable[examples.labels])
 
     return TrainingData(
         name=task.name or "the task",
         program=data.fingerprint,
         vocabulary=task.vocabulary,
-        outputs=data.outputs,
+        outputs=outputs,
+        readout=readout,
+        candidates=candidates,
         max_len=task.max_len,
         causal=task.causal,
         position_ids=task.position_ids,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.tasks.answers import membership
 from rasp_anchor.tasks.encoding import with_even_starts
 from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.recipe import Recipe
@@ -33,6 +34,7 @@ class PackedBatch(NamedTuple):
     rows: Any  # [examples, scored], or None if they are the last `scored` positions
     targets: Any  # [examples, scored]; PAD in spare slots
     interchanges: InterchangeBatch | None = None  # if the network is to follow a program
+    members: Any = None  # [examples, scored, outputs], if the labels are sets: which outputs each holds
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -110,6 +112,8 @@ class Feed:
 
         arrays = [packed.ids, packed.positions, packed.rows, packed.targets]
         chunk = PackedBatch(*(None if array is None else array[by_step] for array in arrays))
+        if self._data.readout != "top":
+            chunk = chunk._replace(members=membership(examples.values, self._data.outputs)[chunk.targets])
         if self._data.even_starts:
             moved = with_even_starts(examples[order], self._data.position_ids, self._rng(_STARTS, number))
             chunk = chunk._replace(positions=in_steps(pack(moved, self._recipe.bos).positions))

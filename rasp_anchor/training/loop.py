@@ -13,6 +13,7 @@ import optax
 
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture, Array
+from rasp_anchor.model.readout import RULED_OUT
 from rasp_anchor.tasks.examples import PAD
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.training.bundles import REST, Bundles
@@ -48,6 +49,7 @@ class _Traced:
     decay_norms: bool
     tied_layers: bool
     shared_positions: bool
+    readout: str
 
 
 class _Hyperparameters(NamedTuple):
@@ -134,6 +136,8 @@ class TrainingLoop:
     def _loss(self, weights: dict[str, Any], batch: PackedBatch) -> tuple[jax.Array, jax.Array]:
         """The loss, and the accuracy at the scored positions."""
         weights = self._with_ties(weights)
+        if batch.members is not None:
+            return self._loss_on_sets(self._logits(weights, batch), batch)
         if batch.interchanges is None:
             return self._cross_entropy(self._logits(weights, batch), batch.targets)
         sources, is_patched, patched_targets = batch.interchanges
@@ -159,8 +163,22 @@ class TrainingLoop:
         top = jax.lax.stop_gradient(logits).max(axis=-1)
         chosen = jnp.where(is_target, logits, 0).sum(axis=-1)
         losses = jnp.log(jnp.exp(logits - top[..., None]).sum(axis=-1)) + top - chosen
+        return self._averaged(losses, chosen < top, scored)
 
-        wrong = scored & (chosen < top)
+    def _loss_on_sets(self, logits: jax.Array, batch: PackedBatch) -> tuple[jax.Array, jax.Array]:
+        """Binary cross-entropy for a whole set. Where any member is right, that of their total chance."""
+        scored = batch.targets != PAD
+        if self._traced.readout == "set":
+            losses = optax.sigmoid_binary_cross_entropy(logits, batch.members).sum(axis=-1)
+            return self._averaged(losses, ((logits > 0) != batch.members).any(axis=-1), scored)
+        of_members = jnp.where(batch.members, logits, RULED_OUT)
+        losses = jax.nn.logsumexp(logits, axis=-1) - jax.nn.logsumexp(of_members, axis=-1)
+        return self._averaged(losses, of_members.max(axis=-1) < logits.max(axis=-1), scored)
+
+    def _averaged(
+        self, losses: jax.Array, is_wrong: jax.Array, scored: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        wrong = scored & is_wrong
         taught = scored
         if self._traced.curriculum:
             no_earlier_mistake = wrong.cumsum(axis=-1) == wrong
@@ -217,7 +235,9 @@ def _matrix_axes(bundles: Mapping[str, Any]) -> dict[str, Any]:
 _shared_loop = lru_cache(maxsize=16)(TrainingLoop)
 
 
-def loop_for(recipe: Recipe, architecture: Architecture, tokens: int, outputs: int) -> TrainingLoop:
+def loop_for(
+    recipe: Recipe, architecture: Architecture, tokens: int, outputs: int, readout: str = "top"
+) -> TrainingLoop:
     config = config_of_recipe(recipe, architecture, tokens, outputs)
     traced = _Traced(
         network=recipe.network,
@@ -227,5 +247,6 @@ def loop_for(recipe: Recipe, architecture: Architecture, tokens: int, outputs: i
         decay_norms=recipe.decay_norms,
         tied_layers=recipe.tied_layers,
         shared_positions=recipe.shared_positions,
+        readout=readout,
     )
     return _shared_loop(traced)

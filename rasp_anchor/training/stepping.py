@@ -13,7 +13,8 @@ import numpy as np
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.readout import Readout, SetReadout
+from rasp_anchor.tasks.answers import read_as
 from rasp_anchor.tasks.examples import PAD, Examples
 from rasp_anchor.tasks.scoring import Score, score, score_model
 from rasp_anchor.training.feed import CHUNK, Feed, PackedBatch, pack
@@ -44,7 +45,9 @@ class ActiveRun:
         self._feed = Feed(self._data, self.recipe, training.seed, training.followed)
         self._chunks: dict[int, PackedBatch] = {}
         sizes = len(self._data.vocabulary), len(self._data.outputs)
-        self.loop = loop_for(self.recipe, training.architecture, *sizes)
+        self.loop = loop_for(self.recipe, training.architecture, *sizes, self._data.readout)
+        kind = SetReadout if self._data.readout == "set" else Readout
+        self._readout = kind(self._data.outputs)
         steps = self.recipe.steps
         self._curve_steps = {math.ceil(steps * (point + 1) / _CURVE_POINTS) for point in range(_CURVE_POINTS)}
         stored = None
@@ -156,8 +159,9 @@ class ActiveRun:
 
         with np.errstate(all="ignore"):  # the weights may be on their way to diverging
             if self.recipe.network == "transformer":
-                return score_model(self._model(weights, 0), examples, self._data.accuracy_rule)
-            return score(predict, self._data.outputs, examples, self._data.accuracy_rule)
+                model = read_as(self._model(weights, 0), self._data.readout, self._data.candidates)
+                return score_model(model, examples, self._data.accuracy_rule)
+            return score(predict, self._readout, examples, self._data.accuracy_rule)
 
     def _model(self, weights: Mapping[str, Array], step: int) -> Model:
         recipe = asdict(self.recipe)
@@ -165,7 +169,7 @@ class ActiveRun:
         architecture = self.training.architecture
         if self._data.counted:  # without IDs, a model counts from 0
             architecture = replace(architecture, position_ids=())
-        return Model(weights, architecture, self._data.vocabulary, Readout(self._data.outputs), info=info)
+        return Model(weights, architecture, self._data.vocabulary, self._readout, info=info)
 
     def _diverged_at(self, end: Snapshot) -> int | None:
         """The first step whose loss was over the ceiling, if the run did not come back from there."""

@@ -100,6 +100,8 @@ class Training:
                 raise RaspAnchorError(f"There is no step {step}. Keep checkpoints to 0..{self.recipe.steps}.")
         if self.recipe.network != "transformer" and (self.checkpoints or start):
             raise RaspAnchorError("A baseline is not a Model. Leave out `checkpoints` and `start`.")
+        if self.recipe.network != "transformer" and self.data.candidates is not None:
+            raise RaspAnchorError("A baseline is scored on all its outputs. Leave out the task's candidates.")
         self.architecture: Architecture = Architecture(
             max_len=self.data.max_len,
             causal=self.data.causal,
@@ -116,6 +118,8 @@ class Training:
             raise RaspAnchorError(
                 "Following a program needs an ra.Task, and this is not one. Leave out `follow`."
             )
+        if task.readout != "top":
+            raise RaspAnchorError('Following a program needs a task with readout="top". Leave out `follow`.')
         sample = self.data.draw(np.random.default_rng(0), HELD_OUT, 0.0)
         sample = replace(sample, values=self.data.outputs)
         return FollowedProgram(task, expression_to_follow(task, follow), self.recipe, sample)

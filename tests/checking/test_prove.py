@@ -11,7 +11,7 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.files.catalogue import catalogue
-from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.readout import NumberReadout, Readout
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasp_anchor.errors.RaspAnchorWarning")
 layouts = pytest.mark.parametrize("layout", ["readable", "compact"])
@@ -188,7 +188,7 @@ def test_other_kinds_of_model_are_not_proved(identity):
 
 def test_a_changed_readout_is_not_proved(identity):
     model, expr = identity
-    for readout in (Readout(model.readout.values[::-1]), Readout(model.readout.values[1:], numerical=True)):
+    for readout in (Readout(model.readout.values[::-1]), NumberReadout(model.readout.values[1:])):
         assert "values that the model can give" in failure(rebuilt(model, readout=readout), expr)
 
 

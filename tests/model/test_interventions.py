@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from interop.models import inputs_for, random_model
+from interop.models import IMPORTED, inputs_for, random_model
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
@@ -20,6 +20,7 @@ MODELS = [
     random_model(),
     random_model(bos=False, norm_first=False, rotary_base=20.0),
     random_model(causal=False, norm="rms", mlp="gated"),
+    *(random_model(**settings) for settings in IMPORTED.values()),
 ]
 SITES = [
     *(kind(layer) for layer in (0, 1) for kind in (S.resid_pre, S.resid_mid, S.mlp, S.neurons, S.resid_post)),
@@ -76,7 +77,7 @@ changes = st.tuples(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=200)
 @given(
     model=st.sampled_from(MODELS),
     alternatives=st.lists(st.lists(changes, max_size=3), min_size=1, max_size=3),

@@ -18,7 +18,7 @@ def both(request, tmp_path_factory):
         name = str(tmp_path_factory.mktemp("export"))
         recipe = ra.Recipe(heads=2, norm_first=True, steps=200)
         ra.export(ra.train(ra.load_program("identity"), recipe).model, name, to="huggingface")
-    return ra.load_pretrained(name), TransformerBridge.boot_transformers(name, device="cpu").eval()
+    return ra.load_pretrained(name, bos=False), TransformerBridge.boot_transformers(name, device="cpu").eval()
 
 
 @pytest.mark.parametrize(

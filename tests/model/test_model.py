@@ -158,11 +158,9 @@ def test_a_cut_or_changed_file_gets_one_message(saved, place, in_header, cut):
         ra.load(saved.with_name("damaged"))
 
 
-def test_other_files_get_a_message(tmp_path, model, monkeypatch):
+def test_other_files_get_a_message(tmp_path, model):
     safetensors.numpy.save_file({"x": np.zeros(2)}, tmp_path / "foreign")
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
-        model.save(tmp_path / "newer")
+    storage.write(tmp_path / "newer", model.weights, {}, storage.FORMAT_VERSION + 1)
     for name, message in ("foreign", "not a model file"), ("newer", "Upgrade"), ("absent", "no model file"):
         with pytest.raises(ra.RaspAnchorError, match=message):
             ra.load(tmp_path / name)

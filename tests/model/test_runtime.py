@@ -13,7 +13,7 @@ from rasp_anchor.language.values import Vocabulary
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture
 from rasp_anchor.model.circuit import Circuit, Guard, Probe
-from rasp_anchor.model.readout import Readout
+from rasp_anchor.model.readout import NumberReadout
 from rasp_anchor.model.sparse import attention, lookup, runtime
 
 TOKENS, LENGTH, WIDTH = 5, 6, 14
@@ -53,7 +53,7 @@ def sparse_model(seed, *, guards=(), sharp=True, tables=()):
                 weights |= {f"blocks.{block}.{sublayer}.{name}": array for name, array in arrays.items()}
     architecture = Architecture(max_len=LENGTH, causal=bool(rng.integers(2)), position_ids=tables)
     circuit = Circuit("readable", (), (), tuple(guards), ())
-    return ra.Model(weights, architecture, Vocabulary(range(TOKENS)), Readout((), numerical=True), circuit)
+    return ra.Model(weights, architecture, Vocabulary(range(TOKENS)), NumberReadout(()), circuit)
 
 
 def draw_inputs(seed, count, length=LENGTH):

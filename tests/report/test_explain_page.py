@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from interop.models import IMPORTED, random_model
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
@@ -135,6 +136,12 @@ def test_a_model_that_was_not_compiled(show, settings):
     for _ in range(5):
         page.keyboard.press("ArrowRight")
     assert page.inner_text("#residual .new").split() == ["output", *map(str, model.run(["a", "b"]))]
+
+
+@pytest.mark.parametrize(("kind", "readout"), list(zip(IMPORTED, ["top", "set", "top"], strict=True)))
+def test_an_imported_model(show, kind, readout):
+    model = random_model(**IMPORTED[kind]).with_readout(readout)
+    compare_with_python(show(model, ["a", "b"]), model, model.vocab, count=10)
 
 
 def test_typing_runs_the_weights_and_not_the_program(show):

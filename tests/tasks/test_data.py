@@ -14,6 +14,7 @@ import rasp_anchor as ra
 from rasp_anchor.files.datasets import load_data
 from rasp_anchor.files.reading import read_labelled
 from rasp_anchor.language.values import Vocabulary
+from rasp_anchor.model.readout import Readout
 from rasp_anchor.tasks.data import task_data
 from rasp_anchor.tasks.scoring import score, score_model
 
@@ -104,10 +105,12 @@ def test_random_labels_are_drawn_but_scored_against_their_distribution():
     keys = np.array([tokens[tokens.index(3) + 1] for tokens in examples.inputs()])
     offsets = np.ravel(examples.answers()) - keys
     assert set(offsets) == {0, 1} and offsets.mean() == pytest.approx(0.2, abs=0.03)
-    perfect = score(lambda some: np.log(some.distribution() + 1e-12), examples.values, examples)
+    perfect = score(lambda some: np.log(some.distribution() + 1e-12), Readout(examples.values), examples)
     entropy = -0.8 * np.log(0.8) - 0.2 * np.log(0.2)
     assert (perfect.accuracy, perfect.loss, perfect.distance) == pytest.approx((1, entropy, 0), abs=1e-6)
-    sure = score(lambda some: np.where(some.distribution() > 0.5, 0, -np.inf), examples.values, examples)
+    sure = score(
+        lambda some: np.where(some.distribution() > 0.5, 0, -np.inf), Readout(examples.values), examples
+    )
     assert (sure.accuracy, sure.distance) == pytest.approx((1, 0.2))
 
 

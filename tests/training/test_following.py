@@ -90,7 +90,7 @@ def test_the_program_is_among_a_runs_settings():
 @pytest.mark.parametrize(
     ("task", "recipe", "follow", "message"),
     [
-        (TASK, RECIPE, "prefx", "one of: prefix, pointer, identity"),
+        (TASK, RECIPE, "prefx", "one of: prefix, pointer, look-ahead, identity"),
         (TASK, RECIPE, ra.shift(rasp.tokens), "does not give the task's labels"),
         (TASK, RECIPE, rasp.tokens, "moves no tokens"),
         (TASK, ra.Recipe(layers=1), "prefix", "needs layers=2 and heads=1"),

@@ -1,5 +1,6 @@
 """The Haiku networks against the NumPy forward pass, and the pieces of the training step."""
 
+from functools import partial
 from typing import get_args
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from interop.models import random_model
+from interop.models import IMPORTED, random_model
 
 import rasp_anchor as ra
 from rasp_anchor.language.values import Vocabulary
@@ -94,6 +95,7 @@ MODELS = {
         norm="rms", mlp="gated", activation="silu", learned=False, rotary_base=100.0, bos=False, causal=False
     ),
     "compiled": lambda: ra.load_program("identity", keys=(4, 9), length=5).compile(),
+    **{kind: partial(random_model, **settings) for kind, settings in IMPORTED.items()},
 }
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rasp_anchor.language.values import Floats, Ints
+from rasp_anchor.model.architecture import is_plain
+from rasp_anchor.model.candidates import Candidates, restricted_to
 from rasp_anchor.model.circuit import Guard
 from rasp_anchor.model.forward import Network
 from rasp_anchor.model.readout import Readout
@@ -27,9 +29,10 @@ _MOST_NEW_FLOATS = 1 << 26  # that a batch adds to the tables, if every position
 class DenseRuntime:
     """The ordinary forward pass."""
 
-    def __init__(self, network: Network, readout: Readout) -> None:
+    def __init__(self, network: Network, readout: Readout, candidates: Candidates | None = None) -> None:
         self.network = network
         self.readout = readout
+        self._candidates = candidates
         weights = network.weights
         self._width = max(w.shape[-1] for w in weights.values())
         self._heads = max((len(w) for name, w in weights.items() if name.endswith("W_Q")), default=1)
@@ -40,9 +43,13 @@ class DenseRuntime:
         return max(1, positions // length)
 
     def run(self, ids: Ints, positions: Ints | None) -> Answers:
+        bos = int(self.network.architecture.bos)
         with np.errstate(over="ignore", invalid="ignore"):  # the readout refuses what is not finite
-            final = self.network.forward(ids, positions)[:, int(self.network.architecture.bos) :]
-            return self.readout.decode(self.network.unembed(final)), {}
+            logits = self.network.unembed(self.network.forward(ids, positions)[:, bos:])
+        if self._candidates:
+            places = map(self._candidates.places, ids[:, bos:] - bos)
+            logits = np.stack(list(map(restricted_to, places, logits)))
+        return self.readout.decode(logits), {}
 
 
 class SparseRuntime:
@@ -129,10 +136,7 @@ def runtime(network: Network, readout: Readout, guards: Sequence[Guard]) -> Dens
 def _suits_lookups(network: Network) -> bool:
     """Whether this is a plain ReLU network with sparse weights, as an edited compiled model is."""
     weights = network.weights
-    architecture = network.architecture
-    form = architecture.norm, architecture.activation, architecture.rotary_base
-    is_gated = any(name.endswith("W_gate") for name in weights)
-    if form != ("none", "relu", None) or is_gated:
+    if not is_plain(weights, network.architecture):
         return False
     if weights["W_E"][1:].any(axis=0).all():  # training or a rotation leaves no column for BOS alone
         return False

@@ -128,7 +128,7 @@ function axisLabels(name) {
   const afterBos = (label) => (index) => index < network.first ? "BOS" : label(index - network.first);
   if (name === "W_E") return afterBos((index) => textOf(data.vocab[index]));
   if (name.startsWith("W_pos")) return afterBos(String);
-  if (name.endsWith("_U")) return (index) => textOf([...data.readout.numerical ? ["number"] : [], ...data.readout.values][index]);
+  if (name.endsWith("_U")) return (index) => textOf([...data.readout.kind === "number" ? ["number"] : [], ...data.readout.values][index]);
   return name.includes(".mlp.") ? (index) => `#${index}` : String;
 }
 

@@ -55,11 +55,14 @@ function erf(x) {
   return 2 / Math.sqrt(Math.PI) * Math.exp(-x * x) * total;
 }
 
+const solu = (row) => softmax(row).map((share, i) => share * row[i]);
 const ACTIVATIONS = {
-  relu: (x) => Math.max(x, 0),
-  gelu: (x) => 0.5 * x * (1 + erf(x / Math.SQRT2)),
-  gelu_tanh: (x) => 0.5 * x * (1 + Math.tanh(Math.sqrt(2 / Math.PI) * (x + 0.044715 * x ** 3))),
-  silu: (x) => x / (1 + Math.exp(-x)),
+  relu: (row) => row.map((x) => Math.max(x, 0)),
+  gelu: (row) => row.map((x) => 0.5 * x * (1 + erf(x / Math.SQRT2))),
+  gelu_tanh: (row) => row.map((x) => 0.5 * x * (1 + Math.tanh(Math.sqrt(2 / Math.PI) * (x + 0.044715 * x ** 3)))),
+  silu: (row) => row.map((x) => x / (1 + Math.exp(-x))),
+  solu,
+  solu_ln: solu,
 };
 
 class Network {
@@ -95,13 +98,14 @@ class Network {
   }
 
   forward(tokens, positions, changes = []) {
-    const { norm_first: normFirst } = this.architecture;
-    let residual = this.embed(tokens, positions);
+    const { norm_first: normFirst, parallel } = this.architecture;
+    let residual = this.embed(tokens, positions), blockInput, block;
     return this.data.steps.map((step) => {
       if (step.kind === "embedding") return { step, residual: residual = this.changed(residual, step.stage, changes) };
       const prefix = `blocks.${step.layer}.`, norm = prefix + (step.kind === "mlp" ? "ln2" : "ln1");
-      const x = normFirst ? this.normalise(norm, residual) : residual;
-      const { written, ...seen } = step.kind === "mlp" ? this.mlp(prefix, x) : this.attend(prefix, x);
+      if (step.layer !== block) [block, blockInput] = [step.layer, residual];
+      const x = normFirst ? this.normalise(norm, parallel ? blockInput : residual) : residual;
+      const { written, ...seen } = step.kind === "mlp" ? this.mlp(prefix, x) : this.attend(prefix, x, this.architecture.windows[step.layer] || Infinity);
       residual = normFirst ? add(residual, written) : this.normalise(norm, add(residual, written));
       residual = this.changed(residual, step.stage, changes);
       return { step, residual, ...seen };
@@ -127,8 +131,8 @@ class Network {
       .reduce(add);
   }
 
-  normalise(name, x) {
-    const { norm, norm_epsilon: epsilon } = this.architecture;
+  normalise(name, x, norm = this.architecture.norm) {
+    const epsilon = this.architecture.norm_epsilon;
     if (norm === "none") return x;
     const [gain, bias] = ["w", "b"].map((part) => this.weights[`${name}.${part}`]).map((weight) => weight && rowOf(weight));
     return x.map((vector) => {
@@ -146,15 +150,19 @@ class Network {
     }));
   }
 
-  attend(prefix, x) {
+  attend(prefix, x, window) {
     const weight = (name) => this.weights[`${prefix}attn.${name}`];
     const scores = [], patterns = [], bias = weight("b_O") && rowOf(weight("b_O"));
     let written = x.map((vector) => bias ?? new Float32Array(vector.length));
+    const placed = this.weights.W_pos_qk ? add(x, x.map((_, position) => rowOf(this.weights.W_pos_qk, position))) : x;
+    const isHidden = (row, column) => this.architecture.causal && (column > row || column <= row - window);
     for (let head = 0; head < weight("W_Q").shape[0]; head++) {
-      const project = (letter) => times(x, weight(`W_${letter}`), weight(`b_${letter}`), head);
-      const queries = this.rotate(project("Q")), keys = this.rotate(project("K")), values = project("V");
+      const project = (letter, inputs) => times(inputs, weight(`W_${letter}`), weight(`b_${letter}`), head);
+      const normalised = (name, rows) => weight(`${name}.w`) ? this.normalise(`${prefix}attn.${name}`, rows, "rms") : rows;
+      const queries = this.rotate(normalised("q_norm", project("Q", placed)));
+      const keys = this.rotate(normalised("k_norm", project("K", placed))), values = project("V", x);
       scores[head] = queries.map((query, row) => Float32Array.from(keys, (key, column) =>
-        this.architecture.causal && column > row ? -Infinity : Math.fround(dot(query, key)) / Math.fround(Math.sqrt(key.length))));
+        isHidden(row, column) ? -Infinity : Math.fround(dot(query, key)) / Math.fround(Math.sqrt(key.length))));
       patterns[head] = scores[head].map(softmax);
       const mixed = patterns[head].map((shares) =>
         values[0].map((_, i) => shares.reduce((total, share, key) => total + share * values[key][i], 0)));
@@ -167,17 +175,18 @@ class Network {
     const layer = (name, inputs) => times(inputs, this.weights[`${prefix}mlp.W_${name}`], this.weights[`${prefix}mlp.b_${name}`]);
     const activate = ACTIVATIONS[this.architecture.activation];
     const gates = this.weights[`${prefix}mlp.W_gate`] && layer("gate", x);
-    const hidden = layer("in", x).map((row, position) =>
-      row.map((number, i) => gates ? activate(gates[position][i]) * number : activate(number)));
+    let hidden = layer("in", x).map((row, position) => gates ? activate(gates[position]).map((gate, i) => gate * row[i]) : activate(row));
+    if (this.architecture.activation === "solu_ln") hidden = this.normalise(`${prefix}mlp.ln`, hidden, "layer");
     return { written: layer("out", hidden), hidden };
   }
 
   outputs(residual) {
-    const { values, numerical } = this.data.readout;
+    const { values, kind } = this.data.readout;
     const final = this.weights["ln_final.w"] ? this.normalise("ln_final", residual) : residual;
     return times(final, this.weights.W_U, this.weights.b_U).map((logits) => {
       if (!logits.every(Number.isFinite)) throw new Refusal("The model's output is not finite. Check its weights.");
-      if (!numerical) return values[argmax(logits)];
+      if (kind === "top") return values[argmax(logits)];
+      if (kind === "set") return `{${values.filter((_, i) => logits[i] > 0).sort().join(", ")}}`;
       return largest(logits.slice(1)) > 0.5 ? values[argmax(logits.slice(1))] : logits[0];
     });
   }

@@ -16,6 +16,7 @@ class BlockConfig:
     mlp_width: int  # 0 leaves out the MLP
     gated: bool  # the MLP multiplies its activations by a second projection
     biases: bool
+    head_norms: tuple[str, ...] = ()  # which of "q_norm" and "k_norm" it has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class NetworkConfig:
     blocks: tuple[BlockConfig, ...]
     learned_positions: bool
     final_norm: bool
+    shortformer: bool = False  # a table of positions is added to what queries and keys read
     rotary_stretch: tuple[float, ...] = (1.0,)  # divides each pair of dimensions' rate of rotation
 
 
@@ -63,6 +65,11 @@ def config_of_model(model: Model) -> NetworkConfig:
             mlp_width=network.neuron_count(layer),
             gated=sites.block(layer) + "mlp.W_gate" in network.weights,
             biases=True,  # those that the model lacks are 0
+            head_norms=tuple(
+                name
+                for name in ("q_norm", "k_norm")
+                if f"{sites.block(layer)}attn.{name}.w" in network.weights
+            ),
         )
         blocks.append(block)
     stretch = network.weights.get("rotary_stretch")
@@ -74,5 +81,6 @@ def config_of_model(model: Model) -> NetworkConfig:
         blocks=tuple(blocks),
         learned_positions="W_pos" in network.weights,
         final_norm="ln_final.w" in network.weights,
+        shortformer="W_pos_qk" in network.weights,
         rotary_stretch=(1.0,) if stretch is None else tuple(stretch.tolist()),
     )

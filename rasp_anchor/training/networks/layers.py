@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,8 @@ _ACTIVATIONS: Mapping[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": jax.nn.gelu,
     "silu": jax.nn.silu,
+    "solu": lambda x: x * softmax(x),
+    "solu_ln": lambda x: x * softmax(x),
 }
 
 
@@ -96,6 +99,7 @@ class Norm(hk.Module):
 class MLP(hk.Module):
     def __init__(self, config: NetworkConfig, layer: int, name: str = "mlp") -> None:
         super().__init__(name=name)
+        self.architecture = config.architecture
         self.activation = _ACTIVATIONS[config.architecture.activation]
         self.block = config.blocks[layer]
         self.layer = layer
@@ -107,6 +111,8 @@ class MLP(hk.Module):
             hidden *= self.activation(project("gate", x, self.block.mlp_width))
         else:
             hidden = self.activation(hidden)
+        if self.architecture.activation == "solu_ln":
+            hidden = standardise(hidden, True, self.architecture.norm_epsilon)
         hidden = visit(hooks, sites.neurons(self.layer), hidden)
         return visit(hooks, sites.mlp(self.layer), project("out", hidden, x.shape[-1]))
 
@@ -120,7 +126,14 @@ class Attention(hk.Module):
         self.block: BlockConfig = config.blocks[layer]
         self.layer = layer
 
-    def __call__(self, x: jax.Array, is_token: jax.Array, wanted: Wanted, hooks: JaxHooks) -> jax.Array:
+    def __call__(
+        self,
+        x: jax.Array,
+        is_token: jax.Array,
+        wanted: Wanted,
+        hooks: JaxHooks,
+        W_pos_qk: jax.Array | None = None,
+    ) -> jax.Array:
         """What the heads write at the `wanted` positions. `is_token` is false at padding."""
         block = self.block
         width = x.shape[-1]
@@ -130,7 +143,8 @@ class Attention(hk.Module):
         W_O = matrix("W_O", (block.heads, block.value_width, width), fan_in=block.heads * block.value_width)
         output_matrix = W_O.reshape(-1, width)
 
-        readers = at_wanted(x, wanted)
+        placed = x if W_pos_qk is None else x + W_pos_qk[: x.shape[1]]
+        readers = at_wanted(placed, wanted)
         key_places = jnp.arange(x.shape[1])[None]
         query_places = wanted if isinstance(wanted, jax.Array) else at_wanted(key_places, wanted)
         if self._can_fuse(width) and not hooks:
@@ -139,8 +153,10 @@ class Attention(hk.Module):
             output_matrix = W_V[0] @ output_matrix
             keys = values = x[:, :, None]
         else:
-            queries = self._rotate(self._project(readers, W_Q, "b_Q"), query_places)
-            keys = self._rotate(self._project(x, W_K, "b_K"), key_places)
+            queries = self._rotate(
+                self._normalise(self._project(readers, W_Q, "b_Q"), "q_norm"), query_places
+            )
+            keys = self._rotate(self._normalise(self._project(placed, W_K, "b_K"), "k_norm"), key_places)
             values = self._project(x, W_V, "b_V")
         keys = _visit_heads(hooks, sites.keys(self.layer), keys)
         values = _visit_heads(hooks, sites.values(self.layer), values)
@@ -148,6 +164,8 @@ class Attention(hk.Module):
         # Padding comes last, so the causal mask hides it too.
         causal = self.config.architecture.causal
         visible = query_places[..., None] >= key_places if causal else is_token[:, None]
+        if window := self.config.architecture.window(self.layer):
+            visible &= query_places[..., None] - key_places < window
         scores = jnp.einsum("bqhd,bkhd->bhqk", queries, keys) / math.sqrt(block.key_width)
         scores = visit(hooks, sites.scores(self.layer), scores + jnp.where(visible[:, None], 0, _MASKED))
         pattern = visit(hooks, sites.pattern(self.layer), softmax(scores))
@@ -166,6 +184,12 @@ class Attention(hk.Module):
         side_by_side = weight.swapaxes(0, 1).reshape(width, -1)
         y = times(x, side_by_side).reshape(*x.shape[:2], heads, d_head)
         return y + bias(bias_name, heads, d_head) if self.block.biases else y
+
+    @hk.transparent
+    def _normalise(self, x: jax.Array, name: str) -> jax.Array:
+        if name not in self.block.head_norms:
+            return x
+        return Norm(replace(self.config.architecture, norm="rms"), name=name)(x)
 
     def _rotate(self, x: jax.Array, places: jax.Array) -> jax.Array:
         """Rotary positions: dimension j turns with dimension j + d_head / 2."""

@@ -28,17 +28,25 @@ class Block(hk.Module):
         self.config = config
         self.layer = layer
 
-    def __call__(self, stream: jax.Array, is_token: jax.Array, wanted: Wanted, hooks: JaxHooks) -> jax.Array:
+    def __call__(
+        self,
+        stream: jax.Array,
+        is_token: jax.Array,
+        wanted: Wanted,
+        hooks: JaxHooks,
+        W_pos_qk: jax.Array | None = None,
+    ) -> jax.Array:
         architecture = self.config.architecture
         block = self.config.blocks[self.layer]
+        block_input = stream
         if block.heads:
             norm = Norm(architecture, name="ln1")
             attention = Attention(self.config, self.layer)
             if architecture.norm_first:
-                written = attention(norm(stream), is_token, wanted, hooks)
+                written = attention(norm(stream), is_token, wanted, hooks, W_pos_qk)
                 stream = at_wanted(stream, wanted) + written
             else:
-                written = attention(stream, is_token, wanted, hooks)
+                written = attention(stream, is_token, wanted, hooks, W_pos_qk)
                 stream = norm(at_wanted(stream, wanted) + written)
         else:
             stream = at_wanted(stream, wanted)
@@ -48,7 +56,8 @@ class Block(hk.Module):
             norm = Norm(architecture, name="ln2")
             mlp = MLP(self.config, self.layer)
             if architecture.norm_first:
-                stream = stream + mlp(norm(stream), hooks)
+                read = at_wanted(block_input, wanted) if architecture.parallel else stream
+                stream = stream + mlp(norm(read), hooks)
             else:
                 stream = norm(stream + mlp(stream, hooks))
         return visit(hooks, sites.resid_post(self.layer), stream)
@@ -77,9 +86,12 @@ class Transformer(hk.Module):
         hooks = hooks or {}
         stream = add_positions(self.config, embed_tokens(self.config, ids), positions)
         stream = visit(hooks, sites.resid_pre(0), stream)
+        rows = self.config.architecture.bos + self.config.architecture.max_len
+        W_pos_qk = table("W_pos_qk", rows, self.config.width) if self.config.shortformer else None
         last = len(self.config.blocks) - 1
         for layer in range(last + 1):
-            stream = Block(self.config, layer)(stream, ids != PAD, wanted if layer == last else None, hooks)
+            computed = wanted if layer == last else None
+            stream = Block(self.config, layer)(stream, ids != PAD, computed, hooks, W_pos_qk)
         return unembed(self.config, stream if self.config.blocks else at_wanted(stream, wanted))
 
 
