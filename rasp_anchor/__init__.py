@@ -15,6 +15,7 @@ from rasp_anchor.compiler.tracr_backend import from_tracr
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_program
 from rasp_anchor.interop.export import export
+from rasp_anchor.interop.from_torch import from_torch
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.interop.transformer_lens import from_transformer_lens
 from rasp_anchor.language import approx
@@ -23,6 +24,7 @@ from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.picks import first, greatest, last, least
 from rasp_anchor.language.text.session import from_rasp
 from rasp_anchor.model import sites
+from rasp_anchor.model.from_weights import from_weights
 from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.model import Model, load
 from rasp_anchor.model.recording import Recording, record
@@ -56,8 +58,10 @@ __all__ = [
     "export",
     "first",
     "from_rasp",
+    "from_torch",
     "from_tracr",
     "from_transformer_lens",
+    "from_weights",
     "function_vectors",
     "greatest",
     "last",

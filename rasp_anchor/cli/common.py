@@ -1,6 +1,5 @@
 """Arguments and output that the commands share."""
 
-import ast
 import json
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -11,13 +10,17 @@ from rich.console import Console
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import program_of
 from rasp_anchor.files.text_programs import DEFAULT_MAX_LEN
-from rasp_anchor.files.text_settings import parse_vocab
+from rasp_anchor.files.text_settings import literal_or_text, parse_vocab
 from rasp_anchor.interop.tokenizer import tokenizer_of
+from rasp_anchor.language.values import in_order, is_set
 from rasp_anchor.model.model import Model
 from rasp_anchor.names import names_model, resolve, resolve_model
 from rasp_anchor.tasks.program import Program
 
-_ANY_NAME = "A catalogue name, file.py[:name], file.rasp[:name], a model file or folder, or owner/hub-model."
+_ANY_NAME = (
+    "A catalogue name, file.py[:name], file.rasp[:name], a model file or folder, file.pt[:SETTINGS], "
+    "or owner/hub-model."
+)
 ProgramName = Annotated[str, typer.Argument(metavar="PROGRAM", help=_ANY_NAME)]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help=_ANY_NAME)]
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A catalogue name, file.py or file.py:name.")]
@@ -77,17 +80,8 @@ def assignments(pairs: list[str] | None) -> dict[str, Any]:
         name, equals, text = pair.partition("=")
         if not equals:
             raise RaspAnchorError(f"{pair!r} has no value. Write it as NAME=VALUE.")
-        parsed[name.replace("-", "_")] = _literal_or_text(text)
+        parsed[name.replace("-", "_")] = literal_or_text(text)
     return parsed
-
-
-def _literal_or_text(text: str) -> Any:
-    if text in ("true", "false"):
-        return text == "true"
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError):
-        return text
 
 
 def open_model(
@@ -100,7 +94,8 @@ def open_model(
     if names_model(name) and (parameters or layout):
         raise RaspAnchorError(
             f"{name} is not a program: it is already compiled or trained. "
-            "Leave out --param, --vocab, --max-len, --causal and --layout."
+            "Leave out --param, --vocab, --max-len, --causal and --layout. A PyTorch file's settings follow "
+            "its name, as in mine.pt:causal=true,vocab=0..9"
         )
     found = resolve(name, assignments(parameters), bos=bos)
     if isinstance(found, Model):
@@ -140,6 +135,11 @@ def _model_of_values(name: str, bos: str | None) -> Model:
 def finish(record: Any, as_json: bool, view: Callable[[Console], None]) -> None:
     """Print a command's result: `record` as JSON, or whatever `view` draws. Text is never read as markup."""
     if as_json:
-        print(json.dumps(record, default=str))
+        print(json.dumps(record, default=_as_json))
     else:
         view(Console(markup=False, highlight=False, emoji=False, soft_wrap=True))
+
+
+def _as_json(value: Any) -> Any:
+    """A set as a list, in an order that is the same in every process. Any other strange value as text."""
+    return list(in_order(value)) if is_set(value) else str(value)

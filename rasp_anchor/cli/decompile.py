@@ -31,7 +31,7 @@ from rasp_anchor.files.results import result_folder
 from rasp_anchor.language.fingerprint import fingerprint
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
-from rasp_anchor.names import names_model
+from rasp_anchor.names import names_model, split_settings
 from rasp_anchor.report import decompilation as views
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
@@ -87,7 +87,7 @@ def decompile_command(
         "--seed": [seed] if seed else [],
     }
     command = command_line("decompile", name, options)
-    path = Path(name)
+    path = Path(split_settings(name)[0])
     title = path.resolve().parent.name if path.name == "model.safetensors" else path.stem
     # A program is compiled afresh, and a task draws afresh, so only what was read from files counts.
     made_from = Source(command, fingerprint(None if program else model.weights, source if inputs else None))

@@ -5,6 +5,7 @@
 The playground and the REPL write this line. Being a comment, it leaves the file valid for other interpreters.
 """
 
+import ast
 import json
 import re
 from collections.abc import Sequence
@@ -71,6 +72,16 @@ def settings_in(source: Source) -> Settings:
 
 def without_settings(text: str) -> str:
     return _LINE.sub("", text, count=1)
+
+
+def literal_or_text(text: str) -> Any:
+    """The value after `NAME=` on a command line: a Python literal (`3`, `1,2`, `None`), or else text."""
+    if text in ("true", "false"):
+        return text == "true"
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
 
 
 def spell_vocab(tokens: Sequence[Value]) -> str:

@@ -1,9 +1,7 @@
 """The files of a checkpoint, from a folder or the Hugging Face hub, and the tensors in them."""
 
 import json
-import re
-import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +9,16 @@ import safetensors
 
 from rasp_anchor.errors import RaspAnchorError, import_extra
 from rasp_anchor.interop.configs import Config
+from rasp_anchor.interop.torch_files import read_torch_file, state_dict_in
 from rasp_anchor.model.architecture import Array
 
-_WHOLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"  # lists the shards of a model that is saved in several files
-# Older releases of transformers saved these, though the config fixes them: causal masks and rotary rates.
-_BUFFERS = re.compile(r".*\.(attn\.bias|masked_bias|rotary_emb\.inv_freq)")
+# In the order in which transformers looks. An index lists the shards of a model that is in several files.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 class NotCachedError(RaspAnchorError):
@@ -48,37 +50,31 @@ class CheckpointFiles:
         path = self._folder / file
         return path if path.is_file() else None
 
-    def tensors(self, config: Config) -> "StoredTensors":
-        """The weights: in the file that the config names, or else in one of the two usual places."""
+    def tensors(self, config: Config) -> Mapping[str, Array]:
+        """The weights: in the file that the config names, or else in one of the usual places."""
         named = config.get("transformers_weights")
-        file, path = self._first_of([named] if named else [_WHOLE, _INDEX])
-        if not file.endswith(".index.json"):
-            return StoredTensors([path])
-        shard_of_tensor = json.loads(path.read_bytes())["weight_map"]
-        shards = []
-        for name in sorted(set(shard_of_tensor.values())):
-            shard = self.find(name)
-            if shard is None:
-                raise KeyError(name)
-            shards.append(shard)
-        return StoredTensors(shards)
+        file, path = self._first_of([named] if named else list(WEIGHT_FILES))
+        shards = [path]
+        if file.endswith(".index.json"):
+            names = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
+            shards = [self._first_of([name])[1] for name in names]
+        if ".safetensors" in file:
+            return StoredTensors(shards)
+        parts = [state_dict_in(read_torch_file(shard), str(shard)) for shard in shards]
+        return {name: tensor for part in parts for name, tensor in part.items()}
 
     def _first_of(self, files: list[str]) -> tuple[str, Path]:
         # Offline, nothing says that a sharded model has no single file, so the index must get its turn.
         not_cached = []
         for file in files:
             try:
-                if file.endswith((".safetensors", ".safetensors.index.json")) and (path := self.find(file)):
+                if path := self.find(file):
                     return file, path
             except NotCachedError as error:
                 not_cached.append(error)
         if not_cached:
             raise not_cached[0]
-        wanted = files[0] if ".safetensors" in files[0] else _WHOLE
-        raise RaspAnchorError(
-            f"{self.name} has no {wanted}. Pickled weights are never read: load them with "
-            "transformers and call `save_pretrained`."
-        )
+        raise RaspAnchorError(f"{self.name} has no {files[0]}. Download or save it again.")
 
     def _download(self, file: str) -> Path | None:
         hub = import_extra("huggingface_hub", "hub")
@@ -104,36 +100,31 @@ class CheckpointFiles:
             ) from error
 
 
-class StoredTensors:
-    """Reads one tensor at a time, as float32, under its name without the wrapper's prefix."""
+class StoredTensors(Mapping[str, Array]):
+    """Those of some safetensors files. Each is read when it is asked for, as float32."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         import_extra("ml_dtypes", "hub")  # teaches NumPy bfloat16
-        self._places = {}
-        self._read: set[str] = set()
+        self._paths: dict[str, Path] = {}
         for path in paths:
             with safetensors.safe_open(path, "numpy") as file:
-                for stored_name in file.keys():  # noqa: SIM118 (not a dict)
-                    name = stored_name.removeprefix("transformer.").removeprefix("model.")
-                    self._places[name] = (path, stored_name)
+                self._paths |= dict.fromkeys(file.keys(), path)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._places
+    @classmethod
+    def of_file(cls, path: Path) -> dict[str, Array]:
+        try:
+            return dict(cls([path]))
+        except (safetensors.SafetensorError, OSError) as error:
+            raise RaspAnchorError(
+                f"Cannot read {path} ({error}). Check the path, or save it again."
+            ) from error
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
 
     def __getitem__(self, name: str) -> Array:
-        path, stored_name = self._places[name]
-        self._read.add(name)
-        with safetensors.safe_open(path, "numpy") as file:
-            return np.asarray(file.get_tensor(stored_name), np.float32)
-
-    def check_all_read(self, checkpoint: str, config: Config) -> None:
-        """Raise if a weight was left over: the model that we built would not be the one that was saved."""
-        unread = [name for name in self._places if name not in self._read and not _BUFFERS.fullmatch(name)]
-        if not unread:
-            return
-        listed = textwrap.shorten(", ".join(unread), 200)
-        saved_as = " or ".join(config.get("architectures") or [config["model_type"]])
-        raise RaspAnchorError(
-            f"{checkpoint} ({saved_as}) has weights that we know no place for: {listed}. Without them it "
-            "would give other answers. If it does not use them, save it again without them."
-        )
+        with safetensors.safe_open(self._paths[name], "numpy") as file:
+            return np.asarray(file.get_tensor(name), np.float32)

@@ -6,12 +6,14 @@ defaults differ by class: a Mistral config without `sliding_window` has a window
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.model.architecture import Array
+from rasp_anchor.interop.folding import Rotation
+from rasp_anchor.language.values import Floats
 
 Config = Mapping[str, Any]
 
@@ -21,7 +23,6 @@ _LLAMA_DEFAULTS: Config = {
     "intermediate_size": 11008,
     "num_hidden_layers": 32,
     "num_attention_heads": 32,
-    "num_key_value_heads": None,
     "head_dim": None,
     "hidden_act": "silu",
     "max_position_embeddings": 2048,
@@ -29,45 +30,112 @@ _LLAMA_DEFAULTS: Config = {
     "tie_word_embeddings": False,
     "rope_theta": 10000.0,
 }
+_QWEN_DEFAULTS: Config = {
+    **_LLAMA_DEFAULTS,
+    "vocab_size": 151936,
+    "intermediate_size": 22016,
+    "max_position_embeddings": 32768,
+    "use_sliding_window": False,
+    "sliding_window": 4096,
+    "max_window_layers": 28,
+}
+_GPT_DEFAULTS: Config = {
+    "n_embd": 768,
+    "n_layer": 12,
+    "n_head": 12,
+    "n_inner": None,
+    "layer_norm_epsilon": 1e-5,
+    "tie_word_embeddings": True,
+}
 _DEFAULTS: Mapping[str, Config] = {
+    "openai-gpt": {**_GPT_DEFAULTS, "vocab_size": 40478, "n_positions": 512, "afn": "gelu"},
     "gpt2": {
+        **_GPT_DEFAULTS,
         "vocab_size": 50257,
         "n_positions": 1024,
-        "n_embd": 768,
-        "n_layer": 12,
-        "n_head": 12,
-        "n_inner": None,
         "activation_function": "gelu_new",
-        "layer_norm_epsilon": 1e-5,
         "scale_attn_weights": True,
         "scale_attn_by_inverse_layer_idx": False,
+    },
+    "gpt_neo": {
+        "vocab_size": 50257,
+        "max_position_embeddings": 2048,
+        "hidden_size": 2048,
+        "intermediate_size": None,
+        "num_layers": 24,
+        "num_heads": 16,
+        "attention_types": [[["global", "local"], 12]],
+        "window_size": 256,
+        "activation_function": "gelu_new",
+        "layer_norm_epsilon": 1e-5,
+        "tie_word_embeddings": True,
+    },
+    "gpt_neox": {
+        "vocab_size": 50432,
+        "max_position_embeddings": 2048,
+        "hidden_size": 6144,
+        "intermediate_size": 24576,
+        "num_hidden_layers": 44,
+        "num_attention_heads": 64,
+        "hidden_act": "gelu",
+        "layer_norm_eps": 1e-5,
+        "use_parallel_residual": True,
+        "attention_bias": True,
+        "rotary_emb_base": 10000.0,
+        "rotary_pct": 0.25,
+        "tie_word_embeddings": False,
+    },
+    "opt": {
+        "vocab_size": 50272,
+        "max_position_embeddings": 2048,
+        "hidden_size": 768,
+        "ffn_dim": 3072,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "activation_function": "relu",
+        "do_layer_norm_before": True,
+        "_remove_final_layer_norm": False,
+        "word_embed_proj_dim": None,
+        "enable_bias": True,
+        "layer_norm_elementwise_affine": True,
         "tie_word_embeddings": True,
     },
     "llama": {**_LLAMA_DEFAULTS, "attention_bias": False, "mlp_bias": False},
     "mistral": {
         **_LLAMA_DEFAULTS,
         "intermediate_size": 14336,
-        "num_key_value_heads": 8,
         "max_position_embeddings": 131072,
         "sliding_window": 4096,
     },
-    "qwen2": {
+    "qwen2": _QWEN_DEFAULTS,
+    "qwen3": {**_QWEN_DEFAULTS, "head_dim": 128, "attention_bias": False},
+    "gemma": {
         **_LLAMA_DEFAULTS,
-        "vocab_size": 151936,
-        "intermediate_size": 22016,
-        "num_key_value_heads": 32,
-        "max_position_embeddings": 32768,
-        "use_sliding_window": False,
-        "sliding_window": 4096,
-        "max_window_layers": 28,
+        "vocab_size": 256000,
+        "hidden_size": 3072,
+        "intermediate_size": 24576,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 16,
+        "head_dim": 256,
+        "hidden_act": "gelu_pytorch_tanh",
+        "max_position_embeddings": 8192,
+        "attention_bias": False,
+        "tie_word_embeddings": True,
     },
 }
-# Where a GPT-2 config has both keys, the alias wins.
-_GPT2_ALIASES = {
+# The usual key for a size, and a class's own. Where a config has both, the usual one wins.
+_GPT_KEYS = {
     "hidden_size": "n_embd",
     "max_position_embeddings": "n_positions",
     "num_attention_heads": "n_head",
     "num_hidden_layers": "n_layer",
+    "intermediate_size": "n_inner",
+}
+_OWN_KEYS: Mapping[str, Mapping[str, str]] = {
+    "openai-gpt": _GPT_KEYS,
+    "gpt2": _GPT_KEYS,
+    "gpt_neo": {"num_attention_heads": "num_heads", "num_hidden_layers": "num_layers"},
+    "opt": {"intermediate_size": "ffn_dim"},
 }
 
 
@@ -86,65 +154,57 @@ def complete(stored: Config, name: str) -> Config:
             raise RaspAnchorError(f"{name} has {key}, which is not supported. Use a model with equal blocks.")
 
     config = {**_DEFAULTS[kind], **stored}
-    if kind == "gpt2":
-        config |= {key: stored[alias] for alias, key in _GPT2_ALIASES.items() if alias in stored}
-    if config.get("is_causal") is None:  # transformers' default attention takes null as causal too
-        config["is_causal"] = True
+    for usual, own in _OWN_KEYS.get(kind, {}).items():
+        config.setdefault(usual, config[own])
+    config.setdefault("is_causal", True)
     return config
 
 
-def sliding_window(config: Config) -> int | None:
-    """How many positions some layer's attention is limited to, if any. Llama's class has no window."""
+def sliding_windows(config: Config) -> list[int]:
+    """For each layer of a Llama-like class, how many positions its attention sees, or 0 for all."""
     kind = config["model_type"]
-    if kind == "llama" or (kind == "qwen2" and not config["use_sliding_window"]):
-        return None
-    if config.get("layer_types"):
-        some_layer_slides = set(config["layer_types"]) != {"full_attention"}
+    layers = range(config["num_hidden_layers"])
+    if kind == "mistral":
+        slides = [True for _ in layers]
+    elif not kind.startswith("qwen") or not config["use_sliding_window"]:
+        return []
+    elif config.get("layer_types"):
+        slides = [layer_type != "full_attention" for layer_type in config["layer_types"]]
     else:
-        some_layer_slides = kind == "mistral" or config["max_window_layers"] < config["num_hidden_layers"]
-    return config["sliding_window"] if some_layer_slides else None
+        slides = [layer >= config["max_window_layers"] for layer in layers]
+    return [config["sliding_window"] or 0 if is_sliding else 0 for is_sliding in slides]
 
 
-def biased_layers(config: Config) -> set[str]:
-    """The linear layers that have a bias in a Llama-family class."""
-    if config["model_type"] == "qwen2":
-        return {"q_proj", "k_proj", "v_proj"}
-    layers = set()
-    if config["model_type"] == "llama" and config["attention_bias"]:
-        layers |= {"q_proj", "k_proj", "v_proj", "o_proj"}
-    if config["model_type"] == "llama" and config["mlp_bias"]:
-        layers |= {"gate_proj", "up_proj", "down_proj"}
-    return layers
-
-
-def rotary_positions(config: Config, pairs: int) -> tuple[float, Array | None]:
-    """The rotary base, and how much slower than plain each of a head's `pairs` of dimensions turns."""
+def rotary_positions(config: Config, d_head: int) -> Rotation:
     settings = config.get("rope_scaling") or config.get("rope_parameters") or {}  # the old key wins
-    base = float(settings.get("rope_theta") or config["rope_theta"] or _LLAMA_DEFAULTS["rope_theta"])
     kind = settings.get("rope_type") or settings.get("type") or "default"
-    if settings.get("partial_rotary_factor", config.get("partial_rotary_factor")) not in (None, 1):
-        kind = "partial"
+    share: Any
+    if config["model_type"] == "gpt_neox":
+        base, share = config["rotary_emb_base"], settings.get("partial_rotary_factor", config["rotary_pct"])
+    else:
+        base, share = config["rope_theta"] or _LLAMA_DEFAULTS["rope_theta"], 1
+        if settings.get("partial_rotary_factor", config.get("partial_rotary_factor")) not in (None, 1):
+            kind = "partial"
     if any(isinstance(value, dict) for value in settings.values()):
         kind = "by layer"
 
+    plain = Rotation.of(float(settings.get("rope_theta") or base), int(d_head * share))
     if kind in ("default", "dynamic"):  # dynamic scaling starts only past the longest input that we accept
-        return base, None
+        return plain
     if kind == "linear":
-        return base, np.full(pairs, settings["factor"], np.float32)
+        return replace(plain, rates=plain.rates / settings["factor"])
     if kind == "llama3":
-        return base, _llama3_stretch(config, settings, base, pairs)
+        return replace(plain, rates=plain.rates * _llama3_speeds(config, settings, plain.rates))
     raise RaspAnchorError(
         f"Rotary positions of the kind {kind!r} are not supported. Use a model with plain, linear, "
         "dynamic or llama3 scaling."
     )
 
 
-def _llama3_stretch(config: Config, settings: Config, base: float, pairs: int) -> Array:
+def _llama3_speeds(config: Config, settings: Config, rates: Floats) -> Floats:
     """Pairs that turn seldom over the original context are slowed by `factor`, and fast ones not at all."""
     key = "original_max_position_embeddings"
     original_length = config.get(key) or settings.get(key) or config["max_position_embeddings"]
-    radians_per_position = base ** (-np.arange(pairs) / pairs)
-    turns = original_length * radians_per_position / math.tau
+    turns = original_length * rates / math.tau
     seldom_and_often = (settings["low_freq_factor"], settings["high_freq_factor"])
-    speed = np.interp(turns, seldom_and_often, (1 / settings["factor"], 1))
-    return np.asarray(1 / speed, np.float32)
+    return np.asarray(np.interp(turns, seldom_and_often, (1 / settings["factor"], 1)))

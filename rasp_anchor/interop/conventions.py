@@ -26,6 +26,8 @@ _ACTIVATIONS: Mapping[str, Any] = {
     "gelu_accurate": "gelu_tanh",
     "silu": "silu",
     "swish": "silu",
+    "solu": "solu",
+    "solu_ln": "solu_ln",
 }
 
 

@@ -17,6 +17,7 @@ from rasp_anchor.interop.instructions import BIDIRECTIONAL_SINCE, LoadingInstruc
 from rasp_anchor.interop.lens_export import to_native
 from rasp_anchor.interop.lexicon import Lexicon
 from rasp_anchor.interop.uniform import ConvertedModel
+from rasp_anchor.model.architecture import rare_features
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.storage import to_json
 
@@ -74,6 +75,12 @@ def _files_of(model: Model, to: str) -> tuple[dict[str, str | bytes], LoadingIns
     if "pretrained" in model.info:
         raise RaspAnchorError(
             f"Both libraries load {model.info['pretrained']} as it is. Give them that name."
+        )
+    if not model.readout.numerical:
+        model.require_top_token("An export")
+    if features := rare_features(model.weights, model.architecture):
+        raise RaspAnchorError(
+            f"An export cannot hold {' or '.join(features)}. Use the library that the model came from."
         )
     lexicon = Lexicon(model)
     files: dict[str, str | bytes] = {}

@@ -1,27 +1,29 @@
-"""Copying a TransformerLens 4 bridge into a `Model`.
+"""Copying a TransformerLens model: a `TransformerBridge`, or the `HookedTransformer` of earlier releases."""
 
-A bridge can do more than a `Model`, and its config does not always say so. So the copy is run beside it.
-"""
-
-import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, import_extra
-from rasp_anchor.interop.conventions import ROTATED, Block, evens_first, in_block, our_activation
-from rasp_anchor.language.values import Ints, Value, Vocabulary
-from rasp_anchor.model.architecture import Architecture, Array, check_weights
-from rasp_anchor.model.forward import Network
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.interop import layouts
+from rasp_anchor.interop.conventions import in_block, our_activation
+from rasp_anchor.interop.folding import Design, Rotation, folded
+from rasp_anchor.interop.original import Original
+from rasp_anchor.interop.torch_files import state_dict_in
+from rasp_anchor.interop.unstated import StateDict
+from rasp_anchor.language.values import Value
+from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.from_weights import as_arrays, labelled, network_of
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
 
-_OUR_NORMS: dict[str, Any] = {"NONE": "none", "RMS": "rms", "RMSPRE": "rms"}  # any other is a LayerNorm
+_OUR_NORMS = {"NONE": "none", "RMS": "rms", "RMSPRE": "rms"}  # any other is a LayerNorm
 _SUBLAYER_PARTS = {"attn": ("Q", "K", "V", "O"), "mlp": ("in", "gate", "out")}
-_SHORT_BATCH = (4, 128)  # inputs and positions
-_LARGEST_ARRAY = 2**26  # entries in the scores or the logits of the long input that is checked
+_NORMS_IN_A_BLOCK = ("ln1", "ln2", "attn.q_norm", "attn.k_norm", "mlp.ln")
+_CAUSES = (
+    "So the original has something that its config does not show, such as hooks or scaled rotary positions. "
+    "Remove that, or train one without it."
+)
 
 
 def from_transformer_lens(
@@ -30,65 +32,136 @@ def from_transformer_lens(
     vocab: Iterable[Value] | None = None,
     outputs: Iterable[Value] | None = None,
     bos: int | None = None,
+    readout: str = "top",
 ) -> Model:
-    """A copy of a `TransformerBridge`. Both are run on random inputs, and it raises if their logits differ.
-
-    If the bridge has a sliding attention window, the copy takes only inputs that fit in the window.
+    """A copy of a TransformerLens model. Both are run on random inputs, and it raises if their logits differ.
 
     Args:
-        bridge: the model to copy, in float32.
+        bridge: a `TransformerBridge` or a `HookedTransformer`, in float32.
         vocab: the token of each id but `bos`, in order. By default, the id itself.
-        outputs: the value of each logit. By default, the token with its id.
+        outputs: the value of each logit. By default, the token with its id, or a classifier's class number.
         bos: the id that starts every input, if one does.
+        readout: "top", "set" or "number", as in `from_weights`.
     """
-    if not all(hasattr(bridge, name) for name in ("cfg", "blocks", "W_E")):
-        raise RaspAnchorError(f"Got a {type(bridge).__name__}. Give a TransformerLens TransformerBridge.")
-    architecture = _architecture_of(bridge, has_bos=bos is not None)
-    weights = _weights_of(bridge, architecture)
-    id_count = len(weights["W_E"])
-    logit_count = weights["W_U"].shape[1]
-    check_weights(weights, architecture, id_count, logit_count)
-    _check_same_logits(bridge, Network(weights, architecture))
-
-    if bos is not None and (isinstance(bos, bool) or bos not in range(id_count)):
+    if not is_transformer_lens(bridge):
         raise RaspAnchorError(
-            f"bos is {bos!r}. Give its id, from 0 to {id_count - 1}, or None if there is no BOS."
+            f"Got a {type(bridge).__name__}. Give a TransformerLens TransformerBridge or HookedTransformer, "
+            "or use ra.from_torch."
         )
-    token_ids = [index for index in range(id_count) if index != bos]
-    vocabulary = Vocabulary(token_ids if vocab is None else vocab)
-    if len(vocabulary) != len(token_ids):
-        raise RaspAnchorError(
-            f"vocab has {len(vocabulary)} different tokens, but the model has {id_count} ids. "
-            "List one token for each id, in order, except the id given as `bos`."
-        )
-    if bos is not None:
-        weights["W_E"] = weights["W_E"][[bos, *token_ids]]  # our BOS is id 0
-
-    values = () if outputs is None else tuple(outputs)
-    if outputs is None and logit_count == id_count:
-        values = vocabulary.tokens
-        for name in weights.keys() & {"W_U", "b_U"}:
-            weights[name] = weights[name][..., token_ids]  # BOS is no output
-    elif len(values) != logit_count:
-        raise RaspAnchorError(f"The model has {logit_count} logits. List the value of each as `outputs`.")
-    return Model(weights, architecture, vocabulary, Readout(values), info={"imported": "transformer-lens"})
+    weights, options = lens_weights(bridge)
+    model = labelled(weights, options, vocab=vocab, outputs=outputs, bos=bos, readout=readout)
+    return model.with_info({"imported": "transformer-lens"})
 
 
-def _architecture_of(bridge: Any, has_bos: bool) -> Architecture:
-    cfg = bridge.cfg
-    positions = min([cfg.n_ctx, *_windows_of(bridge)])  # within its window, sliding attention is ordinary
-    is_rotary = cfg.positional_embedding_type == "rotary"
-    is_gpt1 = cfg.architecture == "OpenAIGPTLMHeadModel"
-    return Architecture(
-        max_len=positions - has_bos,
-        causal=cfg.attention_dir == "causal",
-        bos=has_bos,
-        norm=_OUR_NORMS.get(str(cfg.normalization_type).upper(), "layer"),
-        norm_first=not is_gpt1 and getattr(cfg, "do_layer_norm_before", True),
-        norm_epsilon=cfg.eps,
-        activation="relu" if cfg.attn_only else our_activation(cfg.act_fn),
-        rotary_base=float(cfg.rotary_base) if is_rotary else None,
+def is_transformer_lens(module: Any) -> bool:
+    return hasattr(getattr(module, "cfg", None), "attention_dir") and hasattr(module, "blocks")
+
+
+def lens_weights(module: Any) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The weights and the options for `from_weights`, checked against the module."""
+    cfg = module.cfg
+    _check_features(cfg)
+    is_bridge = hasattr(module, "original_model")
+    stored, design = _of_bridge(module) if is_bridge else _of_hooked(module)
+    weights, options = folded(stored, design)
+
+    network = network_of(weights, options)
+    Original(module, len(weights["W_E"]), min(network.architecture.max_len, 16)).check(network, _CAUSES)
+    if any(point.fwd_hooks for point in getattr(module, "hook_dict", {}).values()):
+        message = "The original has hooks, which the copy lacks. They changed nothing on the inputs compared."
+        warnings.warn(message, RaspAnchorWarning, stacklevel=3)
+    return weights, options
+
+
+def _check_features(cfg: Any) -> None:
+    def setting(name: str) -> Any:
+        return getattr(cfg, name, None) or 0
+
+    positions = cfg.positional_embedding_type
+    features = {
+        "a soft cap on its scores (attn_scores_soft_cap)": setting("attn_scores_soft_cap") > 0,
+        "a soft cap on its logits (output_logits_soft_cap)": setting("output_logits_soft_cap") > 0,
+        f"{positions} positions": positions not in ("standard", "shortformer", "rotary"),
+        "RMSNorm at its end alone (final_rms)": setting("final_rms") and _norm_of(cfg) == "layer",
+        "a norm on its embeddings (post_embedding_ln)": setting("post_embedding_ln"),
+        "norms after its sublayers too": setting("use_normalization_before_and_after"),
+        "a mixture of experts": setting("num_experts"),
+        "local attention without a causal mask": setting("use_local_attn") and cfg.attention_dir != "causal",
+        "half precision": str(setting("dtype")).endswith("float16"),
+    }
+    if found := [feature for feature, is_present in features.items() if is_present]:
+        raise RaspAnchorError(f"A Model cannot copy {' or '.join(found)}. Use a model without that.")
+
+
+def _norm_of(cfg: Any) -> str:
+    return _OUR_NORMS.get(str(cfg.normalization_type).upper(), "layer")
+
+
+def _design_of(cfg: Any, **options: Any) -> Design:
+    """What both kinds of model say in the same way."""
+    settings = {
+        "max_len": cfg.n_ctx,
+        "causal": cfg.attention_dir == "causal",
+        "norm": _norm_of(cfg),
+        "norm_first": True,
+        "norm_epsilon": cfg.eps,
+        "activation": "relu" if cfg.attn_only else our_activation(cfg.act_fn),
+        "parallel": bool(getattr(cfg, "parallel_attn_mlp", False)),
+    } | options
+    return Design(
+        options=settings,
+        shortformer=cfg.positional_embedding_type == "shortformer",
+        final_norm=settings["norm"] != "none" and settings["norm_first"],
     )
+
+
+def _of_hooked(module: Any) -> tuple[dict[str, Array], Design]:
+    cfg = module.cfg
+    tensors = state_dict_in(module.state_dict(), "This HookedTransformer")
+    if left_over := layouts.HOOKED.place(tensors)[1]:
+        raise RaspAnchorError(
+            f"A Model has no place for {', '.join(left_over[:6])}. Use a model without that."
+        )
+    state = StateDict(layouts.HOOKED, tensors)
+    kinds = cfg.attn_types if cfg.use_local_attn else ()
+    design = _design_of(cfg, windows=[cfg.window_size if kind == "local" else 0 for kind in kinds])
+    divisors = {layer: float(block.attn.attn_scale) for layer, block in enumerate(module.blocks)}
+    return state.weights, replace(
+        design, rotation=state.rotation(), score_divisors=divisors, bias_after_gate=True
+    )
+
+
+def _of_bridge(bridge: Any) -> tuple[dict[str, Array], Design]:
+    cfg = bridge.cfg
+    is_rotary = cfg.positional_embedding_type == "rotary"
+    norm_first = cfg.architecture != "OpenAIGPTLMHeadModel" and getattr(cfg, "do_layer_norm_before", True)
+    longest = min([cfg.n_ctx, *_windows_of(bridge)])  # within its window, sliding attention is ordinary
+    design = _design_of(cfg, max_len=longest, norm_first=norm_first)
+
+    paths = {"W_E": "W_E", "W_U": "W_U", "b_U": "b_U"}
+    if not is_rotary:
+        paths["W_pos"] = "W_pos"
+    if design.final_norm:
+        paths |= {"ln_final.w": "ln_final.weight", "ln_final.b": "ln_final.bias"}
+    weights = _copies(bridge, paths)
+    in_a_block = {
+        f"{norm}.{part[0]}": f"{norm}.{part}" for norm in _NORMS_IN_A_BLOCK for part in ("weight", "bias")
+    }
+    for sublayer, parts in _SUBLAYER_PARTS.items():
+        in_a_block |= {
+            name: name for name in (f"{sublayer}.{kind}_{part}" for kind in "Wb" for part in parts)
+        }
+    for layer, block in enumerate(bridge.blocks):
+        weights |= in_block(layer, _copies(block, in_a_block))
+
+    if is_rotary:
+        adjacent = cfg.architecture == "TransformerLensNative" or cfg.rotary_adjacent_pairs
+        rotation = Rotation.of(float(cfg.rotary_base), cfg.rotary_dim or cfg.d_head, adjacent=adjacent)
+        design = replace(design, rotation=rotation)
+    if cfg.use_attn_scale and cfg.attn_scale > 0:
+        design = replace(design, score_divisors=dict.fromkeys(range(cfg.n_layers), cfg.attn_scale))
+    unused = len(weights["W_pos"]) - cfg.n_ctx if "W_pos" in weights else 0  # OPT never reads its first rows
+    return weights, replace(design, unused_positions=max(unused, 0))
 
 
 def _windows_of(bridge: Any) -> list[int]:
@@ -100,103 +173,13 @@ def _windows_of(bridge: Any) -> list[int]:
     return [window for window in windows if isinstance(window, int) and window > 0]
 
 
-def _weights_of(bridge: Any, architecture: Architecture) -> dict[str, Array]:
-    cfg = bridge.cfg
-    weights = _copies(bridge, {"W_E": "W_E", "W_U": "W_U", "b_U": "b_U"})
-    if architecture.rotary_base is None:
-        weights |= _copies(bridge, {"W_pos": "W_pos"})
-    if "W_pos" in weights:
-        table = weights["W_pos"][-cfg.n_ctx :]  # OPT never reads its first rows
-        weights["W_pos"] = table[: architecture.max_len + architecture.bos]
-    if architecture.norm != "none" and architecture.norm_first:
-        weights["ln_final.w"] = np.ones(cfg.d_model, np.float32)  # for a norm that has no gain
-        weights |= _copies(bridge, {"ln_final.w": "ln_final.weight", "ln_final.b": "ln_final.bias"})
-    for layer, block in enumerate(bridge.blocks):
-        weights |= in_block(layer, _block_of(block, cfg, architecture))
-    return weights
-
-
-def _block_of(their_block: Any, cfg: Any, architecture: Architecture) -> Block:
-    paths = {"ln1.w": "ln1.weight", "ln1.b": "ln1.bias", "ln2.w": "ln2.weight", "ln2.b": "ln2.bias"}
-    for sublayer, parts in _SUBLAYER_PARTS.items():
-        same_names = [f"{sublayer}.{kind}_{part}" for kind in "Wb" for part in parts]
-        paths |= {name: name for name in same_names}
-    block = _copies(their_block, paths)
-
-    is_rotary = architecture.rotary_base is not None
-    is_native = cfg.architecture == "TransformerLensNative"
-    rotates_neighbours = is_rotary and (is_native or cfg.rotary_adjacent_pairs)
-    has_own_scale = cfg.use_attn_scale and cfg.attn_scale > 0
-    for name, array in block.items():
-        if name.endswith(("_K", "_V")):  # heads may share keys and values
-            array = array.repeat(cfg.n_heads // len(array), axis=0)
-        if name.endswith("_Q") and has_own_scale:  # we always divide scores by sqrt(d_head)
-            array = array * np.float32(math.sqrt(cfg.d_head) / cfg.attn_scale)
-        if name in ROTATED and rotates_neighbours:
-            array = array[..., evens_first(cfg.d_head)]
-        block[name] = array
-    return block
-
-
 def _copies(owner: Any, paths: dict[str, str]) -> dict[str, Array]:
     """Under each of our names, the tensor at that dotted path of attributes, if there is one."""
-    arrays = {}
+    tensors = {}
     for name, path in paths.items():
         tensor = owner
         for attribute in path.split("."):
             tensor = getattr(tensor, attribute, None)
         if tensor is not None:
-            arrays[name] = np.array(tensor.detach().float().cpu().numpy(), order="C")
-    return arrays
-
-
-def _check_same_logits(bridge: Any, network: Network) -> None:
-    """Compare on a few short inputs, and on one as long as the model takes or as memory allows."""
-    longest = network.architecture.max_len + network.architecture.bos
-    fits_scores = math.isqrt(_LARGEST_ARRAY // bridge.cfg.n_heads)
-    fits_logits = _LARGEST_ARRAY // network.weights["W_U"].shape[1]
-    long_length = min(longest, fits_scores, fits_logits)
-    short_inputs, short_length = _SHORT_BATCH
-
-    rng = np.random.default_rng(0)
-    for shape in ((short_inputs, min(short_length, long_length)), (1, long_length)):
-        ids = rng.integers(len(network.weights["W_E"]), size=shape)
-        _require_close(network.unembed(network.forward(ids)), _logits_of(bridge, ids))
-
-    if long_length < longest:
-        _warn(f"The copy takes {longest:,} positions, and was compared with the bridge on {long_length:,}.")
-    if any(point.fwd_hooks for point in bridge.hook_dict.values()):
-        _warn("The bridge has hooks, which the copy lacks. They changed nothing on the inputs compared.")
-
-
-def _logits_of(bridge: Any, ids: Ints) -> Array:
-    torch = import_extra("torch", "ci")
-    was_training = bridge.training
-    try:
-        bridge.eval()
-        with torch.no_grad():
-            logits: Array = bridge(torch.as_tensor(ids, device=bridge.W_E.device)).float().cpu().numpy()
-    finally:
-        bridge.train(was_training)
-    return logits
-
-
-def _require_close(ours: Array, theirs: Array) -> None:
-    """The tolerance follows how far the winning logits move, so that no huge constant logit can widen it."""
-    winners = np.unique(theirs.argmax(axis=-1))
-    movement = np.ptp(theirs, axis=(0, 1))[winners].max()
-    rounding = 1e-5 * (1 + np.abs(theirs))
-    difference = np.abs(ours - theirs)
-    is_wrong = ~(difference <= 1e-3 * movement + rounding)  # true for NaN too
-    if is_wrong.any():
-        first_position = is_wrong.any(axis=(0, 2)).argmax()
-        raise RaspAnchorError(
-            f"The copy's logits differ from the bridge's by {difference[is_wrong].max():.2g}, from position "
-            f"{first_position} on, so the bridge has something that a Model lacks: hooks, soft caps, local "
-            "attention, parallel blocks, other kinds of position, or half precision. Remove its hooks, make "
-            "it float32, or train one without that."
-        )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RaspAnchorWarning, stacklevel=4)
+            tensors[name] = tensor
+    return as_arrays(tensors)

@@ -168,6 +168,8 @@ def native(**settings):
         {"normalization_type": "LNPre", "attn_only": True},
         {"normalization_type": "RMS", "gated_mlp": True, "act_fn": "silu", "n_key_value_heads": 2},
         {"positional_embedding_type": "rotary", "rotary_base": 30, "act_fn": "gelu_new"},
+        {"positional_embedding_type": "rotary", "rotary_dim": 2, "act_fn": "solu"},
+        {"positional_embedding_type": "shortformer", "act_fn": "solu_ln"},
     ],
     ids=str,
 )
@@ -204,11 +206,10 @@ def test_an_export_comes_back(kind, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "options", "message"),
     [
-        ({"attn_scores_soft_cap": 0.5}, {}, "logits differ"),
-        ({"positional_embedding_type": "shortformer"}, {}, "logits differ"),
-        ({"act_fn": "solu"}, {}, "'solu' is not supported"),
-        ({"d_vocab_out": 3}, {}, "3 logits"),
-        ({}, {"vocab": range(100)}, "except the id given as `bos`"),
+        ({"attn_scores_soft_cap": 0.5}, {}, "soft cap on its scores"),
+        ({"final_rms": True}, {}, "final_rms"),
+        ({"d_vocab_out": 3}, {"outputs": "ab"}, "3 logits"),
+        ({}, {"vocab": range(100)}, "100 different tokens.*101 ids"),
         ({}, {"bos": 101}, "from 0 to 100"),
     ],
 )
@@ -301,3 +302,33 @@ def test_an_import_takes_only_inputs_that_fit_its_sliding_window(tmp_path):
     config = AutoConfig.for_model("mistral", vocab_size=9, num_hidden_layers=1, sliding_window=256, **sizes)
     AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     assert ra.from_transformer_lens(boot(tmp_path)).max_len == 256
+
+
+@pytest.mark.parametrize("kind", ["gpt_neox", "qwen3"])
+def test_a_bridge_around_a_model_of_transformers(kind, tmp_path):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    ra.export(random_model(), tmp_path, to="huggingface")  # for its tokenizer
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 2}
+    sizes |= {"num_hidden_layers": 2, "max_position_embeddings": 12, "initializer_range": 0.3}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, vocab_size=9, **sizes)).save_pretrained(
+        tmp_path
+    )
+    (tmp_path / "ground_truth.json").unlink()
+    ids = [[1, 2, 3, 4, 5]]
+    expected = logits_of(ra.load_pretrained(tmp_path, bos=False), ids)
+    np.testing.assert_allclose(logits_of(ra.from_transformer_lens(boot(tmp_path)), ids), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_an_export_with_the_norm_after_each_sum_loads_as_a_checkpoint(causal, tmp_path):
+    model = random_model(norm_first=False, causal=causal, outputs="abcde")
+    ra.export(model, tmp_path, to="huggingface")
+    assert ra.load_pretrained(tmp_path).run_batch(inputs_for(model)) == model.run_batch(inputs_for(model))
+
+
+def test_the_state_dict_of_a_native_model(tmp_path):
+    bridge = native(act_fn="gelu")
+    ids = [[1, 2, 3, 4, 5]]
+    model = ra.from_torch(bridge.state_dict(), causal=True, heads=4, activation="gelu")
+    np.testing.assert_allclose(logits_of(model, ids), logits_of(ra.from_torch(bridge), ids), atol=1e-5)

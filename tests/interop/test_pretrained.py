@@ -15,7 +15,7 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.function_vectors.prompts import Prompter
-from rasp_anchor.interop.configs import complete, sliding_window
+from rasp_anchor.interop.configs import complete, sliding_windows
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def configure(folder, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bert"}, "architecture 'bert'.*gpt2, llama"),
+        ({"model_type": "bert"}, "architecture 'bert'.*gpt2, gpt_neo"),
         ({"activation_function": "mish"}, "'mish' is not supported"),
         ({"quantization_config": {"bits": 4}}, "quantised"),
         ({"transformers_weights": "best.safetensors"}, "has no best.safetensors"),
@@ -127,7 +127,7 @@ def test_no_weight_is_ignored(folder, name):
     save_file(tensors, folder / "model.safetensors")
     ra.load_pretrained(folder)  # a saved causal mask is no weight
     save_file(tensors | {name: np.ones(3)}, folder / "model.safetensors")
-    with pytest.raises(ra.RaspAnchorError, match=f"no place for: {name.removeprefix('transformer.')}"):
+    with pytest.raises(ra.RaspAnchorError, match=f"no place for: {name}"):
         ra.load_pretrained(folder)
 
 
@@ -210,7 +210,7 @@ def test_aliases_nulls_and_a_named_weights_file(folder):
     ],
 )
 def test_each_class_has_its_own_rule_for_the_window(stored, window):
-    assert sliding_window(complete(stored, "model")) == window
+    assert (max(sliding_windows(complete(stored, "model")), default=0) or None) == window
 
 
 @pytest.mark.parametrize("has_tokenizer", [True, False])

@@ -82,9 +82,12 @@ def test_published_checkpoints(name):
     assert model.run(encoded.tokens)[-1] == "ĠRome"
 
 
-def random_config(rng):
+FAMILIES = ["gpt2", "openai-gpt", "gpt_neo", "gpt_neox", "opt", "llama", "mistral", "qwen2", "qwen3", "gemma"]
+NO_TOKEN_CLASSIFIER = ("openai-gpt", "opt")
+
+
+def random_config(kind, rng):
     """A config as people write them: keys left out, null, under an alias, or meant for another class."""
-    kind = rng.choice(["gpt2", "llama", "mistral", "qwen2"])
     choices = {
         "is_causal": [True, False, None],
         "tie_word_embeddings": [True, False],
@@ -95,54 +98,125 @@ def random_config(rng):
         "mlp_bias": [True, False],
         "hidden_act": ["relu", "gelu", "gelu_new", "swish", "gelu_python", "gelu_accurate"],
         "activation_function": ["relu", "gelu", "gelu_fast", "silu"],
+        "afn": ["relu", "gelu", "silu"],
         "rms_norm_eps": [0.1],
         "layer_norm_epsilon": [0.1],
+        "layer_norm_eps": [0.1],
         "scale_attn_weights": [True, False],
         "scale_attn_by_inverse_layer_idx": [True, False],
         "n_inner": [None, 20],
+        "max_position_embeddings": [30],
     }
-    if kind == "gpt2":
-        config = {"vocab_size": 50, rng.choice(["n_embd", "hidden_size"]): 24}
-        config[rng.choice(["n_layer", "num_hidden_layers"])] = 2
-        choices |= {"n_head": [2, 3], "num_attention_heads": [4], "n_positions": [30]}
-        choices |= {"max_position_embeddings": [20]}
-    else:
-        config = {"vocab_size": 50, "hidden_size": 128, "intermediate_size": 20, "num_hidden_layers": 2}
-        llama3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 3.0}
-        rotary = [
-            {"type": "linear", "factor": 2.0},
-            {"rope_type": "dynamic", "factor": 2.0},
-            {"rope_type": "default", "rope_theta": 30.0},
-            llama3,
-            llama3 | {"original_max_position_embeddings": 16},
+    llama3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 3.0}
+    rotary = [
+        {"type": "linear", "factor": 2.0},
+        {"rope_type": "dynamic", "factor": 2.0},
+        {"rope_type": "default", "rope_theta": 30.0},
+        llama3,
+        llama3 | {"original_max_position_embeddings": 16},
+    ]
+    config = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": rng.choice([2, 3])}
+    if kind in ("gpt2", "openai-gpt"):
+        config = {rng.choice(["n_embd", "hidden_size"]): 24, rng.choice(["n_layer", "num_hidden_layers"]): 2}
+        choices |= {"n_head": [2, 3], "num_attention_heads": [4], "n_positions": [20]}
+    elif kind == "gpt_neo":
+        kinds = rng.choice([[[["global", "local"], 1]], [[["local"], 2]], [[["local"], 1], [["global"], 1]]])
+        config = {"hidden_size": 24, "num_layers": 2, "attention_types": kinds, "num_heads": 3}
+        choices |= {"window_size": [1, 4], "intermediate_size": [None, 20], "num_attention_heads": [2]}
+    elif kind == "gpt_neox":
+        config |= {"hidden_size": rng.choice([48, 54]), "intermediate_size": 20}
+        partial = {"rope_type": "default", "partial_rotary_factor": 0.5}
+        choices |= {
+            "rotary_pct": [0.25, 0.5],
+            "rotary_emb_base": [50],
+            "use_parallel_residual": [True, False],
+        }
+        choices |= {"rope_parameters": [partial, *rotary[::2]]}
+    elif kind == "opt":
+        flags = [
+            "do_layer_norm_before",
+            "_remove_final_layer_norm",
+            "enable_bias",
+            "layer_norm_elementwise_affine",
         ]
-        choices |= {"head_dim": [6], "num_key_value_heads": [1, 8], "max_position_embeddings": [30]}
+        config |= {"ffn_dim": 20}
+        choices |= {flag: [True, False] for flag in flags} | {"word_embed_proj_dim": [10, 24]}
+    else:
+        config = {"hidden_size": 128, "intermediate_size": 20, "num_hidden_layers": 2}
+        choices |= {"head_dim": [6], "num_key_value_heads": [1, 8]}
         choices |= {"rope_theta": [50.0], "rope_scaling": [None, *rotary], "rope_parameters": rotary}
     drawn = {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.5}
-    return {"model_type": kind, **config, **drawn}
+    return {"model_type": kind, "vocab_size": 50, **config, **drawn}
 
 
-@pytest.mark.filterwarnings("ignore:.*no tokenizer.json")
-@pytest.mark.parametrize("seed", range(60))
-def test_configs_drawn_at_random(tmp_path, seed):
+def saved(tmp_path, auto_class, config, seed, file="model.safetensors"):
+    """The checkpoint as transformers loads it, and as we do."""
     import torch
     from safetensors.torch import save_model
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
-    rng = random.Random(seed)
-    config = random_config(rng)
-    file = rng.choice(["model.safetensors", "other.safetensors"])
-    config |= {} if file == "model.safetensors" else {"transformers_weights": file}
     (tmp_path / "config.json").write_text(json.dumps(config))
     torch.manual_seed(seed)
-    made = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tmp_path))
+    made = auto_class.from_config(AutoConfig.from_pretrained(tmp_path))
     for parameter in made.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     save_model(made, tmp_path / file)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"architectures": [type(made).__name__]}))
+    return auto_class.from_pretrained(tmp_path), ra.load_pretrained(tmp_path, bos=False, vocab=range(50))
 
-    reference, model = AutoModelForCausalLM.from_pretrained(tmp_path), ra.load_pretrained(tmp_path, bos=False)
+
+def random_ids(model, config):
+    import torch
+
     # With `is_causal: null`, transformers turns bidirectional on an input that exactly fills a window.
     length = min(model.max_len, 40) - (config.get("is_causal", True) is None)
-    ids = torch.randint(50, (2, length))
+    return torch.randint(2, 50, (2, length))  # 0 and 1 may be padding, which a sequence classifier skips
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+@pytest.mark.parametrize("seed", range(12))
+def test_configs_drawn_at_random(tmp_path, kind, seed):
+    from transformers import AutoModelForCausalLM
+
+    rng = random.Random(f"{kind} {seed}")
+    config = random_config(kind, rng)
+    file = rng.choice(["model.safetensors", "other.safetensors"])
+    config |= {} if file == "model.safetensors" else {"transformers_weights": file}
+    reference, model = saved(tmp_path, AutoModelForCausalLM, config, seed, file)
+    ids = random_ids(model, config)
     expected = reference(ids).logits.detach()
     np.testing.assert_allclose(logits_of(model, ids), expected, atol=5e-4, err_msg=str(config))
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+@pytest.mark.parametrize("seed", range(2))
+def test_classifiers_drawn_at_random(tmp_path, kind, seed):
+    from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification
+
+    config = random_config(kind, random.Random(f"{kind} {seed}")) | {"pad_token_id": 0}
+    reference, model = saved(tmp_path, AutoModelForSequenceClassification, config | {"num_labels": 3}, seed)
+    ids = random_ids(model, config)
+    np.testing.assert_allclose(logits_of(model, ids)[:, -1], reference(ids).logits.detach(), atol=5e-4)
+    assert model.readout.values == (0, 1, 2)
+    if kind not in NO_TOKEN_CLASSIFIER:
+        labels = {"id2label": {0: "odd", 1: "even"}}
+        reference, model = saved(tmp_path, AutoModelForTokenClassification, config | labels, seed)
+        expected = reference(ids).logits.detach()
+        np.testing.assert_allclose(logits_of(model, ids), expected, atol=5e-4)
+        assert model.run(ids[0].tolist()) == [["odd", "even"][index] for index in expected[0].argmax(-1)]
+
+
+def test_a_classifier_of_several_labels_gives_a_set_and_one_of_a_number_gives_that(tmp_path):
+    import torch
+    from transformers import AutoModelForSequenceClassification
+
+    config = {"model_type": "gpt2", **GPT2, "problem_type": "multi_label_classification", "num_labels": 6}
+    reference, model = saved(tmp_path, AutoModelForSequenceClassification, config, 0)
+    logits = reference(torch.tensor([[3, 4, 5]])).logits[0].detach()
+    assert model.run([3, 4, 5])[-1] == frozenset(np.flatnonzero(logits > 0).tolist())
+
+    config |= {"problem_type": "regression", "num_labels": 1}
+    reference, model = saved(tmp_path, AutoModelForSequenceClassification, config, 0)
+    assert model.run([3, 4, 5])[-1] == pytest.approx(
+        reference(torch.tensor([[3, 4, 5]])).logits.item(), abs=1e-5
+    )
