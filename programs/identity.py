@@ -55,6 +55,15 @@ def by_pointer(anchor: int, distance: int, length: int) -> Any:
     return key.annotated(idea="one head fetches the anchor's index, and another looks up the key beside it")
 
 
+def by_look_ahead(anchor: int, distance: int = 1) -> Any:
+    """The form that the anchor paper shows. The anchor reads a later token, which a causal mask forbids."""
+    next_token = ra.shift(rasp.tokens, -distance).named("next_token")
+    key = ra.broadcast(next_token, where=rasp.tokens == anchor).named("key")
+    return key.annotated(
+        idea="the anchor looks ahead to fetch the key, and a broadcast head reads the anchor"
+    )
+
+
 def identity(
     anchor: int = 3, distance: int = 1, wrap: bool = False, keys: Keys = KEYS, length: int = 9
 ) -> ra.Task:
@@ -75,6 +84,8 @@ def identity(
         if distance > 0:
             rivals["prefix"] = by_prefix(anchor, distance)
         rivals["pointer"] = pointer
+        if distance > 0:
+            rivals["look-ahead"] = by_look_ahead(anchor, distance)
 
     far = "" if abs(distance) == 1 else f"{abs(distance)} places "
     side = "after" if distance > 0 else "before"

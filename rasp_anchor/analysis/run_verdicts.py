@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,12 +12,13 @@ from pathlib import Path
 
 from rasp_anchor.analysis.causal.comparison import SAMPLES, prepare
 from rasp_anchor.analysis.causal.experiment import programs_of
-from rasp_anchor.analysis.causal.hypothesis import compiled_for_judging
 from rasp_anchor.analysis.causal.judge import judge
 from rasp_anchor.analysis.causal.records import Thresholds, Verdict
 from rasp_anchor.analysis.decompile.decompilation import decompile
 from rasp_anchor.atomic import write_atomically
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
+from rasp_anchor.language.fingerprint import fingerprint, is_certain
+from rasp_anchor.language.origin import given_name, walk
 from rasp_anchor.model.model import Model
 from rasp_anchor.release import source_fingerprint
 from rasp_anchor.tasks.prompts import PromptTask
@@ -98,7 +100,7 @@ def _judge_run(run: RunToJudge, discover: bool) -> RunVerdict:
     task = _task_of(run)
     try:
         experiment = prepare(task, run.split, SAMPLES, 0, (), [run.model])
-        judgement = judge(experiment, run.model, Thresholds())
+        judgement = judge(experiment, experiment.data.read(run.model), Thresholds())
     except RaspAnchorError as error:  # a task can be trained on although it does not compile
         return RunVerdict(verdict=None, reason=str(error))
     verdict = RunVerdict(
@@ -126,17 +128,13 @@ def _stamp(run: RunToJudge) -> str:
 
 @lru_cache(maxsize=16)
 def _programs_stamp(task: Judged) -> str:
-    """An edit to a program may leave its labels alone, so the compiled models stand for the programs."""
-    stamps = []
+    """An edit to a program may leave its labels alone. Its names count too, since a name makes a claim."""
     try:
-        for name, program in programs_of(task).items():
-            compiled = compiled_for_judging(program)
-            assert compiled.circuit
-            named = [variable.name for variable in compiled.circuit.variables if variable.named]
-            stamps.append((name, _weights_stamp(compiled), named))
+        exprs = {name: program.expr for name, program in programs_of(task).items()}
     except RaspAnchorError as error:
         return str(error)
-    return repr(stamps)
+    digest = fingerprint(exprs, [list(map(given_name, walk(expr))) for expr in exprs.values()])
+    return digest if is_certain(digest) else uuid.uuid4().hex
 
 
 def _weights_stamp(model: Model) -> str:

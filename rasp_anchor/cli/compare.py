@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -33,15 +34,16 @@ from rasp_anchor.cli.common import (
     open_model,
     with_settings,
 )
-from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.files.catalogue import load_beside, program_of
 from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.reading import read_lines, read_sequences
 from rasp_anchor.files.results import check_file, check_folder, result_folder
 from rasp_anchor.interop.tokenizer import text_inputs, tokenizer_of
 from rasp_anchor.language.fingerprint import fingerprint
+from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value
-from rasp_anchor.names import names_model, resolve_model
+from rasp_anchor.names import names_model, resolve_model, resolve_series, split_settings
 from rasp_anchor.report import comparison as views
 from rasp_anchor.report import decompilation as decompilation_views
 from rasp_anchor.report import patching_map as map_views
@@ -73,6 +75,14 @@ def compare_command(
             "--model", metavar="MODEL", help="Judge this file, folder or hub model, and train nothing."
         ),
     ] = None,
+    checkpoints: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SERIES",
+            help="A folder of one run's checkpoints, or a pattern in quotes. The last is judged, and the "
+            "report shows when its heads formed.",
+        ),
+    ] = None,
     bos: Bos = None,
     rival: Annotated[
         list[str] | None, typer.Option(metavar="PROGRAM", help="A further program to test. May be repeated.")
@@ -95,12 +105,15 @@ def compare_command(
     as_json: AsJson = False,
 ) -> None:
     """Say whether trained models run a task's program. After Ctrl-C or a kill, the same command goes on."""
-    task = _with_rivals(_named_for_its_file(load_trainable(name, assignments(parameters)), name), rival or [])
+    task = _named_for_its_file(load_trainable(name, assignments(parameters)), name)
+    added_rivals = _rivals(task, rival or [])
+    if isinstance(task, Task) and added_rivals:
+        task = replace(task, rivals={**task.rivals, **added_rivals})
     recipes = None
     if recipe or settings:
         changes = assignments(settings)
         recipes = {label: chosen.changed(changes) for label, chosen in choose_recipes(task, recipe).items()}
-    if bos is not None and not model:
+    if bos is not None and not model and not checkpoints:
         raise RaspAnchorError("--bos is for a checkpoint. Give one with --model, or leave it out.")
     given_pairs = _in_twos(read_sequences(pairs, task.vocabulary, task.max_len), pairs) if pairs else []
     options: dict[str, Sequence[object]] = {
@@ -109,6 +122,7 @@ def compare_command(
         "--set": settings or [],
         "--seeds": [] if seeds is None else [seeds],
         "--model": model or [],
+        "--checkpoints": checkpoints or [],
         "--bos": [] if bos is None else [bos],
         "--rival": rival or [],
         "--split": [split] if split else [],
@@ -118,8 +132,11 @@ def compare_command(
         "--threshold": threshold or [],
     }
     command = command_line("compare", name, options)
-    given = {path: resolve_model(path, bos=bos) for path in model or []}
-    source = Source(command, fingerprint([each.weights for each in given.values()], given_pairs))
+    labels = _without_settings([*(model or []), *(checkpoints or [])])
+    given = {labels[path]: resolve_model(path, bos=bos) for path in model or []}
+    series = {labels[pattern]: resolve_series(pattern, bos=bos) for pattern in checkpoints or []}
+    read = [*given.values(), *(each for by_step in series.values() for each in by_step.values())]
+    source = Source(command, fingerprint([each.weights for each in read], given_pairs))
     out = out or free_folder(task.name, views.FILES, source, force)
     discovering = Source(f"{command} --discover")
 
@@ -140,7 +157,12 @@ def compare_command(
             thresholds=assignments(threshold),
             pairs=given_pairs,
             keep=out / "models",
+            checkpoints=series or None,
         )
+        tested = {hypothesis.name for hypothesis in comparison.hypotheses}
+        for label in added_rivals.keys() - tested:
+            message = f"The rival {label} reads later positions, which no causal model can. It is left out."
+            warnings.warn(message, RaspAnchorWarning, stacklevel=1)
         groups = discover(comparison, task, progress=True) if decompiles else []
         comparison = replace(comparison, command=command, discovered=[group for group, _ in groups])
         views.write(comparison, folder)
@@ -247,19 +269,24 @@ def _named_for_its_file(task: Task | PromptTask, name: str) -> Task | PromptTask
     return task
 
 
-def _with_rivals(task: Task | PromptTask, names: Sequence[str]) -> Task | PromptTask:
-    if not names:
-        return task
-    if not isinstance(task, Task):
-        raise RaspAnchorError(
-            f"{task.name} answers prompts, and such a task has no rivals. Leave out --rival."
-        )
-    rivals = dict(task.rivals)
+def _rivals(task: Task | PromptTask, names: Sequence[str]) -> dict[str, Expr]:
+    """The programs after --rival, each under a name that the task does not use."""
+    rivals: dict[str, Expr] = {}
     for name in names:
+        if not isinstance(task, Task):
+            raise RaspAnchorError(
+                f"{task.name} answers prompts, and such a task has no rivals. Leave out --rival."
+            )
         program = load_beside(task, name)
-        is_taken = program.name in rivals or program.name == task.name
+        is_taken = program.name in (task.name, *task.rivals, *rivals)
         rivals[name if is_taken else program.name] = program.expr
-    return replace(task, rivals=rivals)
+    return rivals
+
+
+def _without_settings(names: Sequence[str]) -> dict[str, str]:
+    """What a report calls each model: its path, unless only the settings after it tell two apart."""
+    paths = [split_settings(name)[0] for name in names]
+    return {name: path if paths.count(path) == 1 else name for name, path in zip(names, paths, strict=True)}
 
 
 def _in_twos(inputs: Sequence[list[Value]], file: Path) -> list[tuple[list[Value], list[Value]]]:

@@ -1,16 +1,17 @@
 """Two attention layers with nothing else, and what their heads do."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
+from rasp_anchor.analysis.causal.comparison import SAMPLES, compare
+from rasp_anchor.analysis.causal.records import Judgement
 from rasp_anchor.files.catalogue import load_task
 from rasp_anchor.model import sites
-from rasp_anchor.model.architecture import Architecture
+from rasp_anchor.model.from_weights import from_weights
 from rasp_anchor.model.model import Model
-from rasp_anchor.model.readout import Readout
 from rasp_anchor.model.recording import record
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.studies.anchors import SOURCE, accuracies, paper_recipe, setup
@@ -32,21 +33,8 @@ VARIANTS = {
     "two full layers, 1000": (FULL, [1.0]),
     "one full layer, 1000": (replace(FULL, layers=1), [0.07, 0.13]),
 }
-SHARP = 0.5
+PAPERS_FORM = "look-ahead"  # the rival of `identity` in which the anchor fetches the key
 PAPER_WIDTH = 201  # of the bare model
-
-
-@dataclass(frozen=True)
-class Route:
-    """How the key reaches the last position."""
-
-    offset: int  # where layer 1 mostly looks from the last position, counted from the anchor
-    weight: float  # how much of its attention goes there
-    on_key: float  # layer 0's attention on the key, averaged over the positions that layer 1 reads
-
-    @property
-    def is_the_papers(self) -> bool:
-        return self.offset == 0 and min(self.weight, self.on_key) > SHARP
 
 
 def as_model(run: Run, task: Task) -> Model:
@@ -62,25 +50,15 @@ def as_model(run: Run, task: Task) -> Model:
         for name in ("attn.W_Q", "attn.W_K", "attn.W_V"):
             weights[block + name] = columns[layer].T @ run.weights[block + name]
         weights[block + "attn.W_O"] = run.weights[block + "attn.W_O"] @ columns[layer + 1]
-    architecture = Architecture(max_len=task.max_len, causal=task.causal, bos=False)
-    return Model(weights, architecture, task.vocabulary, Readout(task_data(task).outputs))
+    return from_weights(weights, task.vocabulary.given, causal=task.causal, outputs=task_data(task).outputs)
 
 
-def route(model: Model, task: Task) -> Route:
-    inputs = task_data(task).held_out[:200].inputs()
-    anchors = np.array([tokens.index(ANCHOR) for tokens in inputs])
-    recording = record(model, inputs)
-    read_by_last = recording[sites.pattern(1, 0)][:, -1]
-    on_key = recording[sites.pattern(0, 0)][np.arange(len(inputs)), :, anchors + 1]
-
-    from_anchor = np.arange(task.max_len) - anchors[:, None]
-    bins = from_anchor + task.max_len  # bincount takes no negative numbers
-    by_offset = np.bincount(bins.ravel(), weights=read_by_last.ravel()) / len(inputs)
-    return Route(
-        offset=int(by_offset.argmax()) - task.max_len,
-        weight=float(by_offset.max()),
-        on_key=float((read_by_last * on_key).sum(axis=1).mean()),
-    )
+def as_row(judgement: Judgement) -> list[object]:
+    """The verdict, and for each step of the paper's form, the best heads and their agreement."""
+    [evidence] = [each for each in judgement.evidence if each.hypothesis == PAPERS_FORM]
+    effects = [step.effect for step in evidence.steps]
+    figures = [effect and f"{' + '.join(effect.group)}: {effect.worst.value:.2f}" for effect in effects]
+    return [judgement.name, judgement.verdict, judgement.hypothesis, *figures]
 
 
 def patterns(model: Model, task: Task, seed: int) -> HeatMaps:
@@ -109,17 +87,16 @@ def plan(scale: Scale) -> Plan:
     return setups
 
 
-def summary(scores: Mapping[str, Sequence[float]], routes: Sequence[Route]) -> list[str]:
-    """Networks are compared only on equally many examples."""
+def summary(scores: Mapping[str, Sequence[float]], followed: Sequence[str | None]) -> list[str]:
+    """`followed` names the program that each bare model holds. Only networks on equal data are compared."""
     most, bare, two_full, one_full = (mean(scores[name]) for name in VARIANTS)
-    like_paper = sum(found.is_the_papers for found in routes)
     seeds = len(next(iter(scores.values())))
     return [
         verdict(most >= 0.95, "two bare attention layers can learn the identity task"),
         f"With 30,000 examples they average {most:.0%}. With 1000, they average {bare:.0%}, two full layers "
         f"{two_full:.0%}, and one full layer {one_full:.0%}.",
         "In the paper, layer 0 shifts the key back onto the anchor, and layer 1 broadcasts it. "
-        f"{like_paper} of {seeds} seeds do so, with over half the weight at each step.",
+        f"By patching, {followed.count(PAPERS_FORM)} of {seeds} seeds are shown to do so.",
     ]
 
 
@@ -128,7 +105,10 @@ def run(lab: Lab) -> Findings:
     unmasked = _identity(causal=False)
     with_most_examples = next(iter(runs.values()))
     models = {run.seed: as_model(run, unmasked) for run in with_most_examples if run.diverged is None}
-    routes = {seed: route(model, unmasked) for seed, model in models.items()}
+    # The task's other programs are written for the mask. A model without one may still run any of them.
+    named = {f"seed {seed}": model for seed, model in models.items()}
+    samples = SAMPLES // 5 if lab.small else SAMPLES
+    judged = compare(_identity(causal=True), named, samples=samples).runs if named else []
     pictures = [patterns(models[seed], unmasked, seed) for seed in list(models)[:1]]
     scores = [accuracies(seeds) for seeds in runs.values()]
     papers = [paper for _, paper in VARIANTS.values()]
@@ -137,7 +117,7 @@ def run(lab: Lab) -> Findings:
         Series("paper (middle of its range)", list(runs), papers, paper=True),
     ]
     return Findings(
-        summary=summary(dict(zip(runs, scores, strict=True)), list(routes.values())),
+        summary=summary(dict(zip(runs, scores, strict=True)), [each.hypothesis for each in judged]),
         sections=[
             Plot("What the identity task needs", "network", "test accuracy", series),
             *pictures,
@@ -147,9 +127,9 @@ def run(lab: Lab) -> Findings:
                 list(zip(runs, scores, papers, strict=True)),
             ),
             Table(
-                "The key's route through the bare model",
-                ["seed", "layer 1 reads anchor +", "with weight", "layer 0's weight on the key there"],
-                [[seed, *astuple(found)] for seed, found in routes.items()],
+                "What the bare model runs",
+                ["model", "verdict", "follows", "the anchor fetches the key", "the anchor is read"],
+                list(map(as_row, judged)),
             ),
         ],
     )

@@ -233,7 +233,7 @@ def test_the_downloaded_text_gives_the_page_s_answer(page, cli):
 
     page.select_option("#examples", label="Sort")
     page.fill("[name=text]", Path("program.rasp").read_text())
+    page.wait_for_selector("[name=causal]:checked")
     expect_output(page, "1 2 3 4 5 6")
-    assert page.is_checked("[name=causal]")
     page.fill("[name=text]", "size = ;")
     page.wait_for_selector("#downloads [value=model]:disabled")

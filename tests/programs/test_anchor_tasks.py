@@ -89,7 +89,7 @@ def test_the_compiled_program_and_its_rivals_give_the_label(name, parameters, la
     expected = list(map(label, inputs))
     assert [output[-1] for output in task.compile().run_batch(inputs)] == expected
     for rival in set(task.rivals) - {"symmetric"}:
-        model = replace(task, expr=task.rivals[rival], outcomes=()).compile()
+        model = replace(task, expr=task.rivals[rival], outcomes=(), causal=rival != "look-ahead").compile()
         assert [output[-1] for output in model.run_batch(inputs)] == expected
 
 

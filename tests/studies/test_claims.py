@@ -40,7 +40,7 @@ def ranges(own, other):
 
 
 def bare(accuracy):
-    return dict.fromkeys(two_layer.VARIANTS, (accuracy,)), [two_layer.Route(0, 0.9, 0.9)]
+    return dict.fromkeys(two_layer.VARIANTS, (accuracy,)), [two_layer.PAPERS_FORM]
 
 
 def by_gamma(*shares):

@@ -9,13 +9,14 @@ What depends on the task alone is prepared once:
 
 Each model then meets them:
 
+    given          a user's own models and checkpoints, in the task's tokens
     answers        a model's logits as the task's labels
     interchange    applying patches to sites, and searching for the heads that follow them
     codes          how a site encodes a variable: to read it, and to change it where no pair exists
     alignment      where the model holds each variable of one program
     completeness   whether the model needs anything else
     ties           telling apart programs that both hold
-    verdict        from that evidence to a verdict, in words
+    judge          from that evidence to a verdict, which `wording` puts in words
 
 `comparison` is the driver, and `records` is what it returns.
 """

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rasp_anchor.analysis.causal.description import describe, label_of
 from rasp_anchor.analysis.causal.experiment import Experiment
-from rasp_anchor.analysis.causal.foreign import in_tokens_of
+from rasp_anchor.analysis.causal.given import Series, given_models, judge_given, suited
 from rasp_anchor.analysis.causal.judge import judge
 from rasp_anchor.analysis.causal.pairs import InputPairs
 from rasp_anchor.analysis.causal.records import Attachments, Comparison, Judgement, Thresholds
@@ -21,8 +21,6 @@ from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.files.datasets import load_data
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.recipe import recipes_of, with_defaults
-from rasp_anchor.tasks.recordings import refusals_on
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.plan import load_trainable
 
@@ -44,6 +42,7 @@ def compare(
     thresholds: Mapping[str, float] | None = None,
     pairs: InputPairs = (),
     keep: str | os.PathLike[str] | None = None,
+    checkpoints: Series | Mapping[str, Series] | None = None,
 ) -> Comparison:
     """Say of each model whether it runs the task's program, one of its rivals, or neither.
 
@@ -59,23 +58,31 @@ def compare(
         thresholds: Changes to `accuracy`, `agreement`, `sharpness` or `mixed`, each from 0 to 1.
         pairs: Pairs of a base and a source input of your own, patched beside those that are found.
         keep: A folder for the trained models and their checkpoints. A call that finds them there goes on.
+        checkpoints: Your own model during its training, as a dict by step, to show when its heads formed.
+            For several models, a dict of those by name. The last checkpoint is judged, unless `models` has
+            a model of that name.
     """
     task = load_trainable(task, {}) if isinstance(task, str) else task
     if not isinstance(task, Task | PromptTask):
         raise RaspAnchorError(
             f"Cannot compare on a {type(task).__name__}. Give an ra.Task, or a task's name."
         )
-    if models is not None and (recipes is not None or seeds is not None):
+    given, series = given_models(models, checkpoints)
+    if given and (recipes is not None or seeds is not None):
         raise RaspAnchorError("A given model is already trained. Leave out the recipes and the seeds.")
     limits = _thresholds(thresholds or {})
-    given = {} if models is None else _models(models)
-    chosen = choose_recipes(task, recipes) if models is None else {}
+    chosen = {} if given else choose_recipes(task, recipes)
     numbers = choose_seeds(seeds)
     experiment = prepare(task, split, samples, sample_seed, pairs, given.values())
 
-    judged = {name: _suited(experiment, name, model) for name, model in given.items()}
-    runs = [_given(experiment, name, model, limits) for name, model in judged.items()]
-    checkpoints = {}
+    judged = {name: suited(experiment, name, model) for name, model in given.items()}
+    series = {
+        name: {step: suited(experiment, name, model) for step, model in by_step.items()}
+        for name, by_step in series.items()
+    }
+    runs = [
+        judge_given(experiment, name, model, series.get(name, {}), limits) for name, model in judged.items()
+    ]
     for name, recipe in chosen.items():
         for seed in numbers:
             label = f"{name}, seed {seed}"
@@ -85,11 +92,11 @@ def compare(
                 reason = f"Training diverged at step {trained.diverged}. Lower the rate."
                 run = Judgement(test_accuracy=None, verdict="not-learned", reason=reason)
             else:
-                judged[label] = trained.model
-                checkpoints[label] = trained.checkpoints
-                run = replace(
-                    judge(experiment, trained.model, limits, trained.checkpoints), curve=trained.curve
-                )
+                judged[label] = experiment.data.read(trained.model)
+                series[label] = {
+                    step: experiment.data.read(each) for step, each in trained.checkpoints.items()
+                }
+                run = replace(judge(experiment, judged[label], limits, series[label]), curve=trained.curve)
             runs.append(replace(run, recipe=name, seed=seed))
 
     tested = {step.name for run in runs for each in run.evidence for step in each.steps if step.effect}
@@ -116,7 +123,7 @@ def compare(
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
-        attachments=Attachments(judged, checkpoints, compiled, experiment.watched[:_SHOWN]),
+        attachments=Attachments(judged, series, compiled, experiment.watched[:_SHOWN]),
     )
 
 
@@ -126,7 +133,7 @@ def prepare(
     size: int,
     seed: int,
     pairs: InputPairs,
-    models: Iterable[Model],
+    models: Collection[Model],
 ) -> Experiment:
     """The experiment for these settings. Without `pairs` it is remembered, so the next model is quick."""
     if not isinstance(size, Integral) or size not in _SAMPLE_RANGE:
@@ -134,16 +141,22 @@ def prepare(
     if not isinstance(seed, Integral) or seed < 0:
         raise RaspAnchorError(f"The sample seed is {seed!r}. Give a whole number, 0 or more.")
     task = sized_for(task, min((model.max_len for model in models), default=None))
+    may_look_ahead = not all(model.causal for model in models)
     if len(pairs):
-        return _experiment(task, split, int(size), int(seed), pairs)
-    return _remembered(task, split, int(size), int(seed))
+        return _experiment(task, split, int(size), int(seed), may_look_ahead, pairs)
+    return _remembered(task, split, int(size), int(seed), may_look_ahead)
 
 
 def _experiment(
-    task: Task | PromptTask, split: str | None, size: int, seed: int, pairs: InputPairs = ()
+    task: Task | PromptTask,
+    split: str | None,
+    size: int,
+    seed: int,
+    may_look_ahead: bool,
+    pairs: InputPairs = (),
 ) -> Experiment:
     data = load_data(task, split)
-    return Experiment(data, Samples.draw(data, size, seed), size, seed, pairs)
+    return Experiment(data, Samples.draw(data, size, seed), size, seed, pairs, may_look_ahead=may_look_ahead)
 
 
 _remembered = lru_cache(maxsize=2)(_experiment)
@@ -157,36 +170,3 @@ def _thresholds(changes: Mapping[str, float]) -> Thresholds:
         if not isinstance(value, Real) or not 0 < value <= 1:
             raise RaspAnchorError(f"The threshold {name} is {value!r}. Give a number above 0, and up to 1.")
     return Thresholds(**changes)
-
-
-def _models(models: Model | Mapping[str, Model]) -> Mapping[str, Model]:
-    given = {"the model": models} if isinstance(models, Model) else models
-    if not isinstance(given, Mapping) or not given or not all(isinstance(m, Model) for m in given.values()):
-        raise RaspAnchorError(
-            "Give a model, such as ra.load(path) or ra.train(task).model, or a dict of models by name."
-        )
-    return given
-
-
-def _suited(experiment: Experiment, name: str, model: Model) -> Model:
-    """A given model in the task's tokens. Raises if it refuses inputs that the task's own program takes."""
-    sample = experiment.samples.choosing
-    model = in_tokens_of(model, sample.vocabulary.tokens, experiment.data.outputs)
-    if refused := refusals_on(model, sample):
-        also_refused = refusals_on(experiment.hypotheses[0].compiled, sample)
-        if rows := sorted(refused.keys() - also_refused.keys()):
-            raise RaspAnchorError(
-                f"The compiled model {name!r} refuses {len(rows):,} of {len(sample):,} inputs of this task, "
-                f"so it cannot be judged on it. {refused[rows[0]]}"
-            )
-    return model.for_inputs(sample.inputs())
-
-
-def _given(experiment: Experiment, name: str, model: Model, thresholds: Thresholds) -> Judgement:
-    task = experiment.data.task
-    known = recipes_of(task).items() if isinstance(task, Task | PromptTask) else ()
-    trained_with = with_defaults(model.info["recipe"]) if "recipe" in model.info else None
-    recipe = next((label for label, own in known if asdict(own) == trained_with), None)
-    return replace(
-        judge(experiment, model, thresholds), model=name, recipe=recipe, seed=model.info.get("seed")
-    )

@@ -144,7 +144,7 @@ class _Ablations:
             around_code = (self._run[head] - self._fitted(head, step))[cells]
             return float(((around_mean**2).sum() - (around_code**2).sum()) / max(cells.sum(), 1))
 
-        return max(steps, key=explained)
+        return max(steps, key=explained, default=())  # a program may have no head that matters
 
     def _fit(self, head: Site, variables: Variables) -> Array:
         """The head's output by its code where `variables` matter, and by its mean elsewhere."""

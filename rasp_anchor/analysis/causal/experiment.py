@@ -1,6 +1,6 @@
 """`Experiment`: all that is prepared once for a task, before any model is seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.tasks.examples import PAD, Examples, Labels
 from rasp_anchor.tasks.labelling import TaskData
+from rasp_anchor.tasks.outputs import outputs_of
 from rasp_anchor.tasks.program import Program
 
 _WATCHED = 128  # inputs on which attention patterns are compared
@@ -30,10 +31,20 @@ class LiveRun:
 
 
 class Experiment:
-    """`size` is how many patches, or inputs, each agreement should rest on. `given` are the user's pairs."""
+    """`size` is how many patches, or inputs, each agreement should rest on. `given` are the user's pairs.
+
+    Rivals that need later positions are left out, unless some model `may_look_ahead`.
+    """
 
     def __init__(
-        self, data: TaskData, samples: Samples, size: int, seed: int, given: InputPairs = ()
+        self,
+        data: TaskData,
+        samples: Samples,
+        size: int,
+        seed: int,
+        given: InputPairs = (),
+        *,
+        may_look_ahead: bool = False,
     ) -> None:
         self.data = data
         self.size = size
@@ -42,13 +53,17 @@ class Experiment:
         self.labels = Labels(data.outputs)
         self.samples = samples.renumbered(self.labels)
         self._given = given
+        self._may_look_ahead = may_look_ahead
         self._is_widened = False
         self._known_labels = len(self.labels.values)
 
-        self.hypotheses = [
-            Hypothesis(name, program, self.labels, self.samples.fitting)
-            for name, program in programs_of(data.task).items()
-        ]
+        self.hypotheses = []
+        for name, program in programs_of(data.task).items():
+            if name != self.name and _looks_ahead(program, self.samples.choosing):
+                if not may_look_ahead:
+                    continue
+                program = replace(program, causal=False)
+            self.hypotheses.append(Hypothesis(name, program, self.labels, self.samples.fitting))
         rng = np.random.default_rng([seed, 1])
         self.pairs = edited_pairs(self.samples.fitting, rng, self._pairs_of(given) if given else None)
         self._designers = {
@@ -96,7 +111,10 @@ class Experiment:
         defined = with_labels(defined)
         if len(defined) < self.size:
             return None
-        wider = Experiment(self.data, self.samples.mixed_with(defined), self.size, self.seed, self._given)
+        samples = self.samples.mixed_with(defined)
+        wider = Experiment(
+            self.data, samples, self.size, self.seed, self._given, may_look_ahead=self._may_look_ahead
+        )
         wider._is_widened = True
         return wider
 
@@ -138,6 +156,17 @@ def programs_of(task: Program) -> dict[str, Program]:
     if name in rivals:
         raise RaspAnchorError(f"The task and one of its rivals are both called {name!r}. Rename one.")
     return {label: _with_expr(task, expr) for label, expr in {name: task.expr, **rivals}.items()}
+
+
+def _looks_ahead(rival: Program, sample: Examples) -> bool:
+    """Whether a rival of a causal task gives more of its labels without the mask than with it."""
+
+    def agreement(program: Program) -> int:
+        outputs = outputs_of(program, program.expr, sample.tokens, sample.positions, sample.scored)
+        codes = np.append(Labels(sample.values).codes(outputs.values), PAD)  # PAD picks the last entry
+        return int((codes[outputs.codes] == sample.labels)[sample.scored].sum())
+
+    return rival.causal and agreement(replace(rival, causal=False)) > agreement(rival)
 
 
 def _with_expr(task: Program, expr: Expr) -> Program:

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.interop.tokenizer import tokenizer_of
-from rasp_anchor.language.values import Value, Vocabulary, show
+from rasp_anchor.language.values import Value, Vocabulary, is_set, show
 from rasp_anchor.model.model import START, Model
+from rasp_anchor.tasks.answers import members_of
 
 
 def in_tokens_of(model: Model, tokens: Sequence[Value], labels: Sequence[Value] = ()) -> Model:
     """A checkpoint's tokens and outputs are text. Give it those of the task that they spell."""
     if not tokenizer_of(model):
         return model
+    labels = [*labels, *members_of(filter(is_set, labels))]
     # A token and a label may be spelt alike, as the text "1" and the number 1 are.
     inputs = _respelt(model.vocab, [*labels, *tokens])
     outputs = _respelt(model.readout.values, [*tokens, *labels])
@@ -25,7 +27,9 @@ def in_tokens_of(model: Model, tokens: Sequence[Value], labels: Sequence[Value] 
             RaspAnchorWarning,
             stacklevel=2,
         )
-        inputs, outputs = tuple(range(len(inputs))), tuple(range(len(outputs)))
+        if model.readout.values == model.vocab:  # a classifier's outputs are no tokens
+            outputs = tuple(range(len(outputs)))
+        inputs = tuple(range(len(inputs)))
     info = dict(model.info)
     if info.get(START) is not None:
         info[START] = inputs[model.vocab.index(info[START])]

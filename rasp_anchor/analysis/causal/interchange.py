@@ -30,14 +30,20 @@ class Interchange:
     def __init__(self, model: TaskModel, patches: Patches) -> None:
         self.model = model
         self.patches = patches
-        self.base = model.record(patches.pairs.base)
+        self.base = model.record_for_patching(patches.pairs.base, patches.predicted)
         self._results: dict[Group, tuple[Bools, float]] = {}
         self.control = cache(self._control)
 
     @cached_property
     def answered(self) -> Bools:
-        """The patches that count: those whose base the model answers rightly when left alone."""
-        return self.model.gives(self.base.logits_at(self.patches.targets), self.patches.before)
+        """The patches that count: those whose base the model answers rightly when left alone.
+
+        Where several answers are right, the model's may be right under the patch too. That tests nothing.
+        """
+        logits = self.base.logits_at(self.patches.targets)
+        return self.model.gives(logits, self.patches.before) & ~self.model.gives(
+            logits, self.patches.predicted
+        )
 
     def change(self, site: Site) -> Array:
         """What the patches add to the site, as [patches, length, width]."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rasp_anchor.analysis.causal.answers import TaskModel
 from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.hypothesis import restricted
 from rasp_anchor.analysis.causal.pairs import (
@@ -15,14 +16,13 @@ from rasp_anchor.analysis.causal.records import PatchingMap
 from rasp_anchor.analysis.causal.samples import sized_for
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.datasets import load_data
-from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Floats
+from rasp_anchor.language.values import Floats, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.examples import PAD, Examples, last_positions, pad, stack
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, last_positions, pad, stack
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
-from rasp_anchor.tasks.recordings import record_examples
 from rasp_anchor.tasks.task import Task
 
 MOST_PAIRS = 64
@@ -34,7 +34,7 @@ _TRIED_A_PAIR = 8  # most edits leave the answer as it is
 def map_of_task(model: Model, task: Task | PromptTask, count: int | None) -> PatchingMap:
     """The map over minimal pairs of the task's inputs."""
     data = load_data(sized_for(task, model.max_len))
-    model = in_tokens_of(model, task.vocabulary.tokens, data.outputs)
+    model = data.read(in_tokens_of(model, task.vocabulary.tokens, data.outputs))
     rng = np.random.default_rng(0)
     sample = data.draw(rng, max(_DRAWN, 2 * (count or 0)), "train")
     model = model.for_inputs(sample.inputs())
@@ -91,22 +91,38 @@ def patching_map(model: Model, pairs: Pairs, count: int) -> PatchingMap | None:
     heads = model.network.heads
     if not heads or not len(pairs):
         return None
-    differs = _answers_differ(model, pairs)
+    labels = Labels()
+    reader = TaskModel(model, labels)
+    scored = pairs.base.scored
+
+    def answers_to(examples: Examples) -> tuple[Array, Ints]:
+        """The logits at the scored positions, and the answers as [pairs, length]."""
+        logits = reader.record(examples).logits_at(scored)
+        answers = np.full(scored.shape, PAD)
+        answers[scored] = labels.codes(model.readout.decode(logits))
+        return logits, answers
+
+    base_logits, base_answers = answers_to(pairs.base)
+    _, source_answers = answers_to(pairs.source)
+    differs = np.zeros(scored.shape, bool)
+    differs[scored] = (base_answers != source_answers)[scored] & ~reader.gives(
+        base_logits, source_answers[scored]
+    )
     rows = np.flatnonzero(differs.any(axis=1))[:count]
     if not len(rows):
         return None
     up_to_last = np.logical_or.accumulate(differs[rows, ::-1], axis=1)[:, ::-1]
     targets = last_positions(np.where(up_to_last, 0, -1))
     examples = restricted(pairs.base[rows], pairs.base.labels[rows], targets)
-    base = record_examples(model, examples).keep(*{head.whole for head in heads})
-    source = record_examples(model, pairs[rows].source).keep(*{head.whole for head in heads})
+    before, after = base_answers[rows][targets], source_answers[rows][targets]
+    layers = {head.whole for head in heads}
+    base = reader.record_for_patching(examples, after).keep(*layers)
+    sources = restricted(pairs[rows].source, pairs.base.labels[rows], targets)
+    source = reader.record_for_patching(sources, before).keep(*layers)
     on_base, on_source = base.logits_at(targets), source.logits_at(targets)
 
     def towards_source(logits: Array) -> Floats:
-        if model.readout.numerical:
-            return np.asarray(logits[:, 0] * np.sign(on_source[:, 0] - on_base[:, 0]))
-        each = np.arange(len(logits))
-        return np.asarray(logits[each, on_source.argmax(axis=1)] - logits[each, on_base.argmax(axis=1)])
+        return reader.preference(logits, after, before)
 
     low, high = towards_source(on_base).mean(), towards_source(on_source).mean()
     length = int(examples.lengths.max())
@@ -125,15 +141,3 @@ def patching_map(model: Model, pairs: Pairs, count: int) -> PatchingMap | None:
         base=examples.inputs()[0],
         source=pairs[rows].source.inputs()[0],
     )
-
-
-def _answers_differ(model: Model, pairs: Pairs) -> Bools:
-    scored = pairs.base.scored
-    on_base = record_examples(model, pairs.base).logits_at(scored)
-    on_source = record_examples(model, pairs.source).logits_at(scored)
-    differs = np.zeros(scored.shape, bool)
-    if model.readout.numerical:
-        differs[scored] = abs(on_base[:, 0] - on_source[:, 0]) > NUMERICAL_TOLERANCE
-    else:
-        differs[scored] = on_base.argmax(axis=1) != on_source.argmax(axis=1)
-    return differs

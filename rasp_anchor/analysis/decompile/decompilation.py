@@ -22,7 +22,9 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.answers import read_as
 from rasp_anchor.tasks.recordings import refusals_on
+from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.plan import load_trainable
 from rasp_anchor.training.progress import progress_bar
 
@@ -73,6 +75,8 @@ def decompile(
     source = load_trainable(inputs, {}) if isinstance(inputs, str) else inputs
     started = time.process_time()
     model = _in_tokens(model, tokens_in(source))
+    if isinstance(source, Task):
+        model = read_as(model, source.readout, source.candidates)
     sample = gather(model, source, scored, seed)
     _check_not_refused(model, sample)
     model = model.for_inputs(sample.search.inputs() + sample.test.inputs())

@@ -126,7 +126,9 @@ def _of_task(
         drawn = prompts.draw(rng, _DRAWN, "train")
         scoring: Scoring = partial(_responses, prompts)
     else:
-        blind = replace(task, expr=rasp.tokens, splits={}, rivals={}, outcomes=())
+        blind = replace(
+            task, expr=rasp.tokens, splits={}, rivals={}, outcomes=(), readout="top", candidates=None
+        )
         drawn = task_data(blind, RANDOM).draw(rng, _DRAWN, "train")
         scoring = _by_expression(task, rasp.indices >= 0 if task.every_position else task.scored)
     fits = count_tokens(drawn.tokens) <= model.max_len

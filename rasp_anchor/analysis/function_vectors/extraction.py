@@ -321,6 +321,7 @@ def _as_text(tasks: Any) -> dict[str, list[Pair]]:
 def _check(model: Model, settings: Mapping[str, int | None]) -> None:
     for unfit, why in (
         (model.readout.numerical, "gives numbers, not tokens"),
+        (model.readout.kind == "set" or model.candidates, "does not answer with its top token"),
         (model.architecture.position_ids, "needs its task's position IDs"),
         (not _head_ids(model), "has no attention heads"),
     ):

@@ -30,6 +30,7 @@ class States:
             raise RaspAnchorError(
                 "Tracking a state takes categorical outputs and ordinary positions. Use a model with both."
             )
+        model.require_top_token("Tracking a state")
         self.model = model
         self.program = program
         self.odd = np.array([value is not None and bool(parity(value)) for value in model.readout.values])
