@@ -4,7 +4,9 @@ These names, and the few in `programs` that docs/reference.md lists, are the pub
 """
 
 from rasp_anchor import compiling
+from rasp_anchor.analysis.breaking.counterexamples import counterexamples
 from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.circuit.search import find_circuit
 from rasp_anchor.analysis.decompile.decompilation import decompile
 from rasp_anchor.analysis.function_vectors.extraction import function_vectors
 from rasp_anchor.analysis.state_tracking.signatures import signature
@@ -24,6 +26,7 @@ from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.picks import first, greatest, last, least
 from rasp_anchor.language.text.session import from_rasp
 from rasp_anchor.model import sites
+from rasp_anchor.model.edges import Edge
 from rasp_anchor.model.from_weights import from_weights
 from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.model import Model, load
@@ -38,6 +41,7 @@ from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.trainer import train
 
 __all__ = [
+    "Edge",
     "Intervention",
     "Limits",
     "Model",
@@ -53,9 +57,11 @@ __all__ = [
     "compare",
     "compile",
     "compiling",
+    "counterexamples",
     "decompile",
     "explain",
     "export",
+    "find_circuit",
     "first",
     "from_rasp",
     "from_torch",

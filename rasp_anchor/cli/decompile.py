@@ -10,7 +10,7 @@ from rich.console import Console
 from tracr.rasp import rasp
 
 from rasp_anchor.analysis.decompile.decompilation import BUDGET, decompile
-from rasp_anchor.analysis.decompile.inputs import InputSource
+from rasp_anchor.analysis.inputs import InputSource
 from rasp_anchor.cli.common import (
     AsJson,
     Bos,

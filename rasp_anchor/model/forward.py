@@ -6,7 +6,7 @@ replace it by returning another. `recording.py` builds the public interventions 
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Ints
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Architecture, Array, Weights, count_blocks
+from rasp_anchor.model.edges import OUTPUT, Graph, Rewiring
 from rasp_anchor.model.sites import Site
 
 Hooks = Mapping[Site, Callable[[Array], Array | None]]
 # By layer, the keys and the values of earlier positions: each is [inputs, heads, positions, d_head].
 Past = Mapping[int, tuple[Array, Array]]
 _SHORT_ROW = 12
+_ALL = slice(None)
 
 
 def _gelu(x: Any) -> Any:
@@ -123,6 +125,10 @@ class Network:
         layers = range(self.blocks)
         return tuple(sites.head(layer, index) for layer in layers for index in range(self.head_count(layer)))
 
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self)
+
     def has(self, site: Site) -> bool:
         """Whether the forward pass visits this site. Either sublayer of a block may be absent."""
         if site.in_attention:
@@ -155,7 +161,9 @@ class Network:
         if site.kind in ("attn.scores", "attn.pattern"):
             width = length
         else:
-            width = self.weight(site.layer, "attn.W_K" if site.kind == "attn.k" else "attn.W_V").shape[-1]
+            width = self.weight(
+                site.layer, "attn.W_K" if site.kind in ("attn.q", "attn.k") else "attn.W_V"
+            ).shape[-1]
         if site.index is None:
             return self.head_count(site.layer), length, width
         return length, width
@@ -167,12 +175,17 @@ class Network:
     def embed(self, ids: Ints, positions: Ints | None = None, start: int = 0) -> Array:
         """`positions` is [batch, tables, length], rows of the position tables. Else count from `start`."""
         stream: Array = self.weights["W_E"][ids]
-        counted = np.arange(start, start + ids.shape[1])
-        for table, name in enumerate(("W_pos", "W_pos2")):
-            if name in self.weights:
-                rows = counted if positions is None else positions[:, table]
-                stream += self.weights[name][rows]
+        if "W_pos" in self.weights:
+            stream += self.position_term(ids.shape[1], positions, start)
         return stream
+
+    def position_term(self, length: int, positions: Ints | None = None, start: int = 0) -> Array:
+        """What the positions add to the stream, as [batch or 1, length, d_model]."""
+        rows = np.arange(start, start + length)[None, None] if positions is None else positions
+        term: Array = self.weights["W_pos"][rows[:, 0]]
+        if "W_pos2" in self.weights:
+            term = term + self.weights["W_pos2"][rows[:, -1]]
+        return term
 
     def resumable(self, stage: int) -> int:
         """The last stage up to this one whose residual stream is all that the rest of the pass reads."""
@@ -187,12 +200,14 @@ class Network:
         wanted: int | None = None,
         until: int | None = None,
         z: Array | None = None,
+        rewiring: Rewiring | None = None,
     ) -> Array:
         """Take the residual stream from `stage` to the end, or to the stage `until`.
 
         With `past`, the stream continues the positions that it holds. With `wanted`, the last layer computes
         only that many positions, from the end: no later head could read the others. `z` saves the first
         sublayer's attention, if its heads' outputs are known. `stage` must be one that `resumable` gives.
+        `rewiring` cuts edges, and needs a pass from stage 0.
         """
         hooks = hooks or {}
         stream = _visit(hooks, sites.residual(stage), stream)
@@ -203,32 +218,45 @@ class Network:
             readers = stream
             if wanted is not None and layer == self.blocks - 1:
                 readers = stream[:, -wanted:]
-            norm = sites.block(layer) + ("ln2" if is_mlp else "ln1")
             if is_mlp and self.neuron_count(layer):
                 read = block_input[:, -readers.shape[1] :] if self.architecture.parallel else readers
-                written = self._mlp(layer, self._before(norm, read), hooks)
-                stream = self._after(norm, readers + written)
+                if rewiring:
+                    read = rewiring.read(f"M{layer}", read)
+                output = self._mlp(layer, self.before(self.norm_before(sublayer + 1), read), hooks)
+                stream = self._add(sublayer + 1, readers + output, output, rewiring)
             elif not is_mlp and self.head_count(layer):
                 count = readers.shape[1]
                 if z is None or sublayer > stage:
-                    z = self._attend(
-                        layer, self._before(norm, stream), count, hooks, past[layer] if past else None
-                    )
-                written = self._write(layer, _visit(hooks, sites.head(layer), z[:, :, -count:]))
-                stream = self._after(norm, readers + written)
+                    z = self._attend(layer, stream, count, hooks, past[layer] if past else None, rewiring)
+                output = _visit(hooks, sites.head(layer), z[:, :, -count:])
+                stream = self._add(
+                    sublayer + 1, readers + self.written_by_heads(layer, output), output, rewiring
+                )
             stream = _visit(hooks, sites.residual(sublayer + 1), stream)
-        return stream
+        return rewiring.read(OUTPUT, stream) if rewiring and until is None else stream
+
+    def _add(self, stage: int, total: Array, output: Array, rewiring: Rewiring | None) -> Array:
+        if rewiring:
+            rewiring.wrote(stage, output, total)
+        return self.after_sum(stage, total)
 
     def unembed(self, residual: Array) -> Array:
         if "ln_final.w" in self.weights:
             residual = self._normalise("ln_final", residual)
         return _times(residual, self.weights["W_U"], self.weights.get("b_U"))
 
-    def _before(self, norm: str, stream: Array) -> Array:
+    def norm_before(self, stage: int) -> str:
+        """The name of the norm of the sublayer that leads to this stage."""
+        layer, is_mlp = divmod(stage - 1, 2)
+        return sites.block(layer) + ("ln2" if is_mlp else "ln1")
+
+    def before(self, norm: str, stream: Array) -> Array:
+        """What a sublayer with this norm reads of a stream."""
         return self._normalise(norm, stream) if self.architecture.norm_first else stream
 
-    def _after(self, norm: str, stream: Array) -> Array:
-        return stream if self.architecture.norm_first else self._normalise(norm, stream)
+    def after_sum(self, stage: int, total: Array) -> Array:
+        """The stream at a stage, given the residual sum that leads to it."""
+        return total if self.architecture.norm_first else self._normalise(self.norm_before(stage), total)
 
     def _normalise(self, norm: str, stream: Array) -> Array:
         if self.architecture.norm == "none":
@@ -249,17 +277,37 @@ class Network:
         return standardised
 
     def _attend(
-        self, layer: int, x: Array, readers: int, hooks: Hooks, past: tuple[Array, Array] | None
+        self,
+        layer: int,
+        stream: Array,
+        readers: int,
+        hooks: Hooks,
+        past: tuple[Array, Array] | None,
+        rewiring: Rewiring | None,
     ) -> Array:
-        """The outputs of the layer's heads at the last `readers` positions of `x`."""
-        length = x.shape[1]
+        """The outputs of the layer's heads at the last `readers` positions of `stream`."""
+        length = stream.shape[1]
         start = past[0].shape[2] if past else 0
         first_reader = start + length - readers
+        norm = self.norm_before(2 * layer + 1)
+        x = self.before(norm, stream)
 
-        placed = x + self.weights["W_pos_qk"][start : start + length] if "W_pos_qk" in self.weights else x
-        queries = self._rotate(self._project(layer, "Q", placed[:, -readers:]), first_reader)
-        keys = _visit(hooks, sites.keys(layer), self._rotate(self._project(layer, "K", placed), start))
-        values = _visit(hooks, sites.values(layer), self._project(layer, "V", x))
+        def projected(letter: str, count: int) -> Array:
+            first = start + length - count
+            if rewiring is None:
+                return self._normalise_heads(layer, letter, self.project(layer, letter, x[:, -count:], first))
+            names = [f"L{layer}H{index}.{letter.lower()}" for index in range(self.head_count(layer))]
+            width = self.weight(layer, f"attn.W_{letter}").shape[-1]
+            by_head = np.empty((len(stream), len(names), count, width), np.float32)
+            plain = stream[:, -count:]
+            for heads, read in rewiring.read_by(names, plain):
+                own_x = x[:, -count:] if read is plain else self.before(norm, read)
+                by_head[:, heads] = self.project(layer, letter, own_x, first, heads)
+            return self._normalise_heads(layer, letter, by_head)
+
+        queries = _visit(hooks, sites.queries(layer), self.rotate(projected("Q", readers), first_reader))
+        keys = _visit(hooks, sites.keys(layer), self.rotate(projected("K", length), start))
+        values = _visit(hooks, sites.values(layer), projected("V", length))
 
         scores = queries @ keys.swapaxes(2, 3)
         if past:
@@ -278,46 +326,61 @@ class Network:
             z += _times_past(pattern[..., :start], past[1])
         return z
 
-    def _write(self, layer: int, z: Array) -> Array:
+    def written_by_heads(self, layer: int, z: Array) -> Array:
         """What heads with these outputs add to the residual stream."""
         batch, _, length, _ = z.shape
         side_by_side = z.swapaxes(1, 2).reshape(batch, length, -1)
         output_matrix = self.weight(layer, "attn.W_O").reshape(-1, self.width)
         return _times(side_by_side, output_matrix, self._bias(layer, "attn.b_O"))
 
-    def _project(self, layer: int, letter: str, x: Array) -> Array:
-        """Queries, keys or values, as [batch, heads, positions, d_head]."""
+    def term_of(self, head: Site, z: Array) -> Array:
+        """What one head with this output adds to the residual stream."""
+        return _times(z, self.weight(head.layer, "attn.W_O")[head.index], None)
+
+    def project(
+        self, layer: int, letter: str, x: Array, start: int, heads: list[int] | slice = _ALL
+    ) -> Array:
+        """Queries, keys or values as [batch, heads, positions, d_head]. `x` begins at position `start`."""
         batch, length, width = x.shape
-        by_head: Array = x.reshape(-1, width) @ self.weight(layer, f"attn.W_{letter}")
+        if letter != "V" and "W_pos_qk" in self.weights:
+            x = x + self.weights["W_pos_qk"][start : start + length]
+        by_head: Array = x.reshape(-1, width) @ self.weight(layer, f"attn.W_{letter}")[heads]
         bias = self._bias(layer, f"attn.b_{letter}")
         if bias is not None:
-            by_head += bias[:, None]
-        gain = self.weights.get(f"{sites.block(layer)}attn.{letter.lower()}_norm.w")
-        if gain is not None:
-            by_head = self._standardise(by_head, centres=False) * gain
+            by_head += bias[heads, None]
         return by_head.reshape(len(by_head), batch, length, -1).swapaxes(0, 1)
 
-    def _rotate(self, x: Array, start: int) -> Array:
+    def _normalise_heads(self, layer: int, letter: str, by_head: Array) -> Array:
+        gain = self.weights.get(f"{sites.block(layer)}attn.{letter.lower()}_norm.w")
+        return by_head if gain is None else self._standardise(by_head, centres=False) * gain
+
+    def rotate(self, x: Array, start: int, *, backwards: bool = False) -> Array:
         if self.architecture.rotary_base is None:
             return x
         half = x.shape[3] // 2
         rates = self.architecture.rotary_base ** (-np.arange(half) / half)
         rates = rates / self.weights.get("rotary_stretch", 1)
-        angles = np.arange(start, start + x.shape[2])[:, None] * rates
+        angles = np.arange(start, start + x.shape[2])[:, None] * (-rates if backwards else rates)
         cos = np.cos(angles).astype(np.float32)
         sin = np.sin(angles).astype(np.float32)
         first, second = x[..., :half], x[..., half:]
         return np.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
-    def _mlp(self, layer: int, x: Array, hooks: Hooks) -> Array:
-        def linear(name: str, inputs: Array) -> Array:
-            return _times(inputs, self.weight(layer, f"mlp.W_{name}"), self._bias(layer, f"mlp.b_{name}"))
+    def mlp_layer(self, layer: int, name: str, x: Array) -> Array:
+        """One of an MLP's linear layers: "in", "gate" or "out"."""
+        return _times(x, self.weight(layer, f"mlp.W_{name}"), self._bias(layer, f"mlp.b_{name}"))
 
-        activate = _ACTIVATIONS[self.architecture.activation]
+    def activate(self, x: Array) -> Array:
+        """It may overwrite `x`."""
+        activated: Array = _ACTIVATIONS[self.architecture.activation](x)
+        return activated
+
+    def _mlp(self, layer: int, x: Array, hooks: Hooks) -> Array:
+        linear = partial(self.mlp_layer, layer)
         if sites.block(layer) + "mlp.W_gate" in self.weights:
-            hidden = activate(linear("gate", x)) * linear("in", x)
+            hidden = self.activate(linear("gate", x)) * linear("in", x)
         else:
-            hidden = activate(linear("in", x))
+            hidden = self.activate(linear("in", x))
         if self.architecture.activation == "solu_ln":
             hidden = self._standardise(hidden, centres=True)
         hidden = _visit(hooks, sites.neurons(layer), hidden)

@@ -1,6 +1,6 @@
 """`Intervention`: a change to one site of a forward pass, as data. `Recording.intervene` applies it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any
@@ -12,6 +12,7 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.batches import Places, Rows
+from rasp_anchor.model.edges import Edge
 from rasp_anchor.model.sites import Site
 
 
@@ -29,7 +30,8 @@ class Intervention:
     """Set a site to something, or add something to it.
 
     Args:
-        site: A site from `ra.sites`, or the name of a variable of a compiled model.
+        site: A site from `ra.sites`, or the name of a variable of a compiled model. Or an `ra.Edge`, or
+            a list of them, for path patching: each reader then gets `to` in place of its writer's term.
         to: What the site becomes. A `Recording` of other inputs patches their activations in. A number or an
             array is broadcast to the site's shape. A function gets a batch of the site's activations, and
             returns new ones. A variable takes one of its values, or a list or array with a value for each
@@ -42,7 +44,7 @@ class Intervention:
     Arrays and lists are copied, so a later change to them has no effect.
     """
 
-    site: Site | str
+    site: Site | str | Edge | Sequence[Edge]
     to: Any = UNSET
     _: KW_ONLY
     add: ArrayLike | None = None
@@ -52,7 +54,7 @@ class Intervention:
     def __post_init__(self) -> None:
         if (self.to is UNSET) == (self.add is None):
             raise RaspAnchorError("An intervention takes either `to` or `add`: ra.Intervention(site, to=0).")
-        for name in ("to", "add", "at", "subspace"):
+        for name in ("site", "to", "add", "at", "subspace"):
             object.__setattr__(self, name, _snapshot(getattr(self, name)))
 
 

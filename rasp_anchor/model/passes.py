@@ -1,7 +1,8 @@
 """The one engine for interventions: forward passes with edits, which skip what the edits cannot change.
 
 Layers before the first edit are not run again. In a causal model, neither are the positions before it,
-whose keys and values come from the unedited pass.
+whose keys and values come from the unedited pass. A pass that cuts edges needs every writer's term, so it
+runs from the start.
 """
 
 from collections import defaultdict
@@ -15,13 +16,15 @@ from rasp_anchor.language.values import Bools
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.batches import Encoded, Rows
+from rasp_anchor.model.edges import Cut, Rewiring
 from rasp_anchor.model.forward import Network, Past
 from rasp_anchor.model.interventions import Edit
 from rasp_anchor.model.sites import Site
 
-Edits = Sequence[Edit]
+Edits = Sequence[Edit | Cut]
 _CHECKPOINT_BYTES = 1 << 31  # beyond this, every pass starts from the embeddings
 _FLOATS_AT_ONCE = 1 << 17  # in a batch's residual stream, so that a small model stays in the CPU's cache
+_TERM_FLOATS = 1 << 25  # in the terms of all writers on one batch
 _FEWEST_TOKENS = 1024  # in a batch, so that a large model's weights are read seldom
 
 
@@ -46,11 +49,12 @@ class Passes:
         """The `wanted` sites at every position, after any edit of them. Padding holds zeros."""
         count, longest = self.inputs.ids.shape
         kept = {site: np.zeros((count, *self.network.shape_at(site, longest)), np.float32) for site in wanted}
-        edited = [edit.site for edit in edits]
-        stage = min(site.stage for site in [*wanted, *edited]) if edits and self._checkpoints else 0
+        edited = [edit.site for edit in _at_sites(edits)]
+        may_resume = edits and not _cuts(edits) and self._checkpoints
+        stage = min(site.stage for site in [*wanted, *edited]) if may_resume else 0
         stage = self.network.resumable(stage)
         until = min(max(site.stage for site in wanted) + 1, 2 * self.network.blocks)
-        for rows, length in self.inputs.batches(self._tokens_at_once):
+        for rows, length in self._batches([edits]):
             readers = {site: partial(_keep, site, array, rows) for site, array in kept.items()}
             self._propagate(rows, length, [edits], _Start(stage, 0), readers, until=until)
         return kept
@@ -63,7 +67,7 @@ class Passes:
         finals = np.empty((len(alternatives), int(at.sum()), self.network.width), np.float32)
         alternatives = [self._reaching(edits, at) for edits in alternatives]
         slots = np.cumsum(at).reshape(at.shape) - 1  # of each position in the result
-        for rows, length in self.inputs.batches(self._tokens_at_once):
+        for rows, length in self._batches(alternatives):
             read = at[rows, :length]
             if not read.any():
                 continue
@@ -71,14 +75,24 @@ class Passes:
             read = read[:, first_read:]
             places = slots[rows, first_read:length][read]
             starts = [self._start(edits, rows, first_read) for edits in alternatives]
-            for numbers, start in self._together(starts, len(read), length):
+            groups = self._together(starts, len(read), length)
+            if any(map(_cuts, alternatives)):
+                groups = (([number], start) for number, start in enumerate(starts))
+            for numbers, start in groups:
                 chosen = [alternatives[number] for number in numbers]
-                has_function = any(callable(edit.values) for edits in chosen for edit in edits)
+                has_function = any(callable(edit.values) for edits in chosen for edit in _at_sites(edits))
                 wanted = None if has_function else length - first_read
                 stream = self._propagate(rows, length, chosen, start, {}, wanted)
                 by_alternative = stream[:, first_read - length :].reshape(len(chosen), *read.shape, -1)
                 finals[np.array(numbers)[:, None], places] = by_alternative[:, read]
         return finals
+
+    def _batches(self, alternatives: Sequence[Edits]) -> Iterator[tuple[Rows, int]]:
+        """A pass that cuts edges holds a stream for each writer, so its batches are smaller."""
+        if not any(map(_cuts, alternatives)):
+            return self.inputs.batches(self._tokens_at_once)
+        floats_a_token = self.network.width * len(self.network.graph.writers)
+        return self.inputs.batches(min(self._tokens_at_once, max(1, _TERM_FLOATS // floats_a_token)))
 
     @cached_property
     def _checkpoints(self) -> dict[Site, Array]:
@@ -100,19 +114,21 @@ class Passes:
     def _start(self, edits: Edits, rows: Rows, first_read: int) -> _Start:
         """The latest start that misses no effect of `edits` on the positions from `first_read` on."""
         last_stage = 2 * self.network.blocks
-        if not (edits or self._has_checkpoints) or not self._checkpoints:
+        if _cuts(edits) or not (edits or self._has_checkpoints) or not self._checkpoints:
             return _Start(0, 0)
-        stage = self.network.resumable(min((edit.site.stage for edit in edits), default=last_stage))
+        at_sites = _at_sites(edits)
+        stage = self.network.resumable(min((edit.site.stage for edit in at_sites), default=last_stage))
         if not self.network.architecture.causal:
             return _Start(stage, 0)
-        spreading = [edit.first_position(rows) for edit in edits if self._may_spread(edit)]
+        spreading = [edit.first_position(rows) for edit in at_sites if self._may_spread(edit)]
         return _Start(stage, self._bos + min([first_read, *spreading]))
 
     def _reaching(self, edits: Edits, read: Bools) -> Edits:
         """Those of the edits that can change what is read."""
-        if any(callable(edit.values) for edit in edits):  # a function can carry any edit to any position
+        # A function can carry any edit to any position.
+        if _cuts(edits) or any(callable(edit.values) for edit in _at_sites(edits)):
             return edits
-        return [edit for edit in edits if self._may_spread(edit) or (edit.at & read).any()]
+        return [edit for edit in _at_sites(edits) if self._may_spread(edit) or (edit.at & read).any()]
 
     def _may_spread(self, edit: Edit) -> bool:
         """Whether positions other than the edited ones can matter to it, or feel it."""
@@ -155,18 +171,31 @@ class Passes:
         steps: dict[Site, list[Callable[[Array], None]]] = defaultdict(list)
         for number, edits in enumerate(alternatives):
             own = slice(number * count, (number + 1) * count)
-            for edit in edits:
+            for edit in _at_sites(edits):
                 steps[edit.site.whole].append(partial(_edit, edit, own, rows, length))
         for site, reader in readers.items():
             steps[site.whole].append(reader)
         hooks = {site: partial(_in_turn, functions) for site, functions in steps.items()}
         copies = np.tile(stream, (len(alternatives), 1, 1))  # always new, as edits work in place
         z = None
-        if self._starts_at_heads(start, hooks):
+        rewiring = None
+        if cuts := _cuts(alternatives[0]):
+            rewiring = Rewiring(self.network, cuts, rows, stream)
+            rewiring.embedded(self.embeddings(rows, self._bos + length))
+        elif self._starts_at_heads(start, hooks):
             known = self._checkpoints[sites.head(start.stage // 2)]
             z = np.tile(known[rows, :, start.position : self._bos + length], (len(alternatives), 1, 1, 1))
         with np.errstate(over="ignore", invalid="ignore"):  # the logits are checked
-            return self.network.propagate(copies, start.stage, hooks, past, wanted, until, z)
+            return self.network.propagate(copies, start.stage, hooks, past, wanted, until, z, rewiring)
+
+    def embeddings(self, rows: Rows, end: int) -> list[Array]:
+        """The terms of the tokens and of any positions, each as [inputs, `end`, d_model]."""
+        batch = self.inputs[rows]
+        tokens = self.network.weights["W_E"][batch.ids[:, :end]]
+        if "W_pos" not in self.network.weights:
+            return [tokens]
+        positions = None if batch.positions is None else batch.positions[:, :, :end]
+        return [tokens, np.broadcast_to(self.network.position_term(end, positions), tokens.shape)]
 
     def _starts_at_heads(self, start: _Start, visited: Collection[Site]) -> bool:
         """Whether nothing is read or changed before the first layer's heads, whose outputs are known."""
@@ -188,6 +217,14 @@ class Passes:
                 values = self._checkpoints[sites.values(layer)][rows, :, : start.position]
                 past[layer] = keys, values
         return stream, past
+
+
+def _cuts(edits: Edits) -> list[Cut]:
+    return [edit for edit in edits if isinstance(edit, Cut)]
+
+
+def _at_sites(edits: Edits) -> list[Edit]:
+    return [edit for edit in edits if isinstance(edit, Edit)]
 
 
 def _in_turn(functions: Sequence[Callable[[Array], None]], activations: Array) -> None:

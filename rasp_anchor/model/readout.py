@@ -85,6 +85,20 @@ class Readout:
         own = _own_logits(weights, targets).sum(axis=1, where=targets.places != NO_PLACE)
         return np.asarray(own / weights.sum(axis=1))
 
+    def log_odds(self, logits: Floats, targets: Targets) -> tuple[Floats, Floats]:
+        """Of each target against all other answers, and its gradient. For two, the logit difference."""
+        is_own = _marked(targets, logits.shape[1])
+        own, own_shares = _pooled(np.where(is_own, logits, RULED_OUT))
+        others, other_shares = _pooled(np.where(is_own, RULED_OUT, logits))
+        has_a_choice = (own > RULED_OUT / 2) & (others > RULED_OUT / 2)
+        return (own - others) * has_a_choice, (own_shares - other_shares) * has_a_choice[:, None]
+
+    def divergence(self, logits: Floats, others: Floats) -> Floats:
+        """The KL divergence, in nats, from the answers that each row of `logits` would sample to `others`."""
+        total, shares = _pooled(logits)
+        other_total, _ = _pooled(others)
+        return np.asarray((shares * (logits - others)).sum(axis=1) - total + other_total)
+
     def _answers(self, logits: Floats) -> NDArray[np.object_]:
         answers = self._values_at(logits.argmax(axis=-1))
         if self.candidates is not None:
@@ -118,6 +132,17 @@ class SetReadout(Readout):
     def chance(self, logits: Floats, targets: Targets) -> Floats:
         surprise = np.logaddexp(0, -self._on_the_right_side(logits, targets), dtype=float).sum(axis=1)
         return np.where(targets.is_possible, np.exp(-surprise), 0)
+
+    def log_odds(self, logits: Floats, targets: Targets) -> tuple[Floats, Floats]:
+        """Against the sets that differ in one member."""
+        against, shares = _pooled(-self._on_the_right_side(logits, targets))
+        return -against, np.where(_marked(targets, logits.shape[1]), shares, -shares)
+
+    def divergence(self, logits: Floats, others: Floats) -> Floats:
+        logits, others = logits.astype(float), others.astype(float)
+        chances = (1 + np.tanh(logits / 2)) / 2
+        each = chances * (logits - others) - np.logaddexp(0, logits) + np.logaddexp(0, others)
+        return np.asarray(each.sum(axis=1))
 
     def _on_the_right_side(self, logits: Floats, targets: Targets) -> Floats:
         """How far each member's logit is above 0, and each other logit below it."""
@@ -154,6 +179,16 @@ class NumberReadout(Readout):
     def chance(self, logits: Floats, targets: Targets) -> Floats:
         return self.gives(logits, targets).astype(float)
 
+    def log_odds(self, logits: Floats, targets: Targets) -> tuple[Floats, Floats]:
+        """A number has no odds. How near it is stands in for them."""
+        slopes = np.zeros(logits.shape)
+        slopes[:, 0] = np.nan_to_num(np.sign((targets.lowest + targets.highest) / 2 - logits[:, 0]))
+        return self.support(logits, targets), slopes
+
+    def divergence(self, logits: Floats, others: Floats) -> Floats:
+        """As between normal distributions of variance 1 around them."""
+        return np.asarray(((logits - others).astype(float) ** 2).sum(axis=1) / 2)
+
     def _answers(self, logits: Floats) -> NDArray[np.object_]:
         answers = logits[..., 0].astype(np.float64).astype(object)
         if self.values:
@@ -164,6 +199,14 @@ class NumberReadout(Readout):
 
 
 READOUTS: Mapping[str, type[Readout]] = {each.kind: each for each in (Readout, SetReadout, NumberReadout)}
+
+
+def _pooled(logits: Floats) -> tuple[Floats, Floats]:
+    """The log of each row's sum of exponentials, and each entry's share of that sum."""
+    top = logits.max(axis=1, keepdims=True)
+    weights = np.exp(logits - top)
+    totals = weights.sum(axis=1, keepdims=True)
+    return (top + np.log(totals, dtype=float))[:, 0], weights / totals
 
 
 def _own_logits(logits: Floats, targets: Targets) -> Floats:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.batches import Encoded, Places
 from rasp_anchor.model.candidates import restricted_to
 from rasp_anchor.model.circuit import Guard
+from rasp_anchor.model.edges import Cut, Edge, Node
 from rasp_anchor.model.interventions import UNSET, Edit, Intervention, fitted, orthonormal, patch_from
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.passes import Passes
@@ -52,7 +54,7 @@ def record(
 
 
 class Recording:
-    """A model's run on some inputs. Index it with a site, or with the name of a compiled variable.
+    """A model's run on some inputs. Index it with a site, an edge, or the name of a compiled variable.
 
     Arrays are read-only, leave out BOS, and hold zeros after the end of a shorter input. Outputs and logits
     warn if an intervention breaks an assumption of a compiled model.
@@ -63,16 +65,16 @@ class Recording:
     ) -> None:
         self.model = model
         self._guards = guards
-        self._inputs = inputs
+        self.inputs = inputs
         self._passes = passes or Passes(model.network, inputs)
-        self._edits: list[Edit] = []
+        self._edits: list[Edit | Cut] = []
         self._kept: dict[Site, Array] = {}
         self._further_candidates: Mapping[tuple[int, int], Sequence[int]] = {}  # by input and position
         self._bos = int(model.architecture.bos)
         self._longest = inputs.ids.shape[1] - self._bos
 
     def __len__(self) -> int:
-        return len(self._inputs)
+        return len(self.inputs)
 
     def __repr__(self) -> str:
         return f"<Recording of {len(self)} input(s) under {len(self._edits)} intervention(s)>"
@@ -80,7 +82,7 @@ class Recording:
     @property
     def lengths(self) -> Ints:
         """How many tokens each input has."""
-        return self._inputs.lengths.copy()
+        return self.inputs.lengths.copy()
 
     def keep(self, *wanted: Site | str) -> "Recording":
         """Record these sites in one pass, which is quicker than reading them one by one."""
@@ -92,7 +94,10 @@ class Recording:
                 self._kept[site].flags.writeable = False
         return self
 
-    def __getitem__(self, site: Site | str) -> Array:
+    def __getitem__(self, site: Site | str | Edge) -> Array:
+        if isinstance(site, Edge):
+            graph = self.model.network.graph
+            return self.term_of(graph.writers[graph.mask_of([site]).any(axis=0).argmax()])
         place, columns = self._locate(site)
         activations = self.with_bos(place)[..., self._bos :, :]
         if place.kind == "attn.pattern":
@@ -106,13 +111,29 @@ class Recording:
             return self._kept[site]
         return self._kept[site.whole][:, site.index]
 
-    def mean(self, site: Site | str) -> Array:
+    def term_of(self, writer: Node, *, summed: bool = False) -> Array:
+        """What a writer adds to the residual stream. With `summed`, over all inputs, which is quicker."""
+        if writer.site is None:
+            terms = self._passes.embeddings(slice(None), self._bos + self._longest)
+            own = terms[self.model.network.graph.writer_numbers[writer.name]][:, self._bos :]
+            output: Array = own * self.inputs.mask(None, self._longest)[..., None]
+        else:
+            output = self[writer.site]
+        if summed:
+            output = output.sum(axis=0)
+        return (
+            self.model.network.term_of(writer.site, output)
+            if writer.site and writer.site.in_attention
+            else output
+        )
+
+    def mean(self, site: Site | str | Edge) -> Array:
         """The site at each position, averaged over the inputs that are long enough: for mean ablation."""
-        inputs_there = self._inputs.mask(None, self._longest).sum(axis=0, dtype=np.float32)
+        inputs_there = self.inputs.mask(None, self._longest).sum(axis=0, dtype=np.float32)
         mean: Array = self[site].sum(axis=0) / inputs_there[:, None]
         return mean
 
-    def resampled(self, site: Site | str, seed: int = 0) -> Array:
+    def resampled(self, site: Site | str | Edge, seed: int = 0) -> Array:
         """The site on another of the inputs, of equal length and drawn with `seed`: for resample ablation."""
         rng = np.random.default_rng(seed)
         donors = np.empty(len(self), np.intp)
@@ -127,9 +148,17 @@ class Recording:
 
     def intervene(self, *interventions: Intervention) -> "Recording":
         """The run with these `interventions` too. This recording is unchanged."""
-        changed = Recording(self.model, self._inputs, guards=self._guards, passes=self._passes)
-        changed._edits = [*self._edits, *map(self._edit, interventions)]
+        return self._with([self._edit(intervention) for intervention in interventions])
+
+    def rewired(self, cut: Cut) -> "Recording":
+        """`intervene`, for an analysis that has its edges as a mask."""
+        return self._with([cut])
+
+    def _with(self, edits: Sequence[Edit | Cut]) -> "Recording":
+        changed = Recording(self.model, self.inputs, guards=self._guards, passes=self._passes)
+        changed._edits = [*self._edits, *edits]
         changed._further_candidates = self._further_candidates
+        _check_cuts(changed._edits)
         return changed
 
     def admitting(self, at: ArrayLike, outputs: Ints) -> "Recording":
@@ -137,7 +166,7 @@ class Recording:
 
         A patch can call for an answer that is a candidate only in its source. Negative entries are skipped.
         """
-        places = self._inputs.places(at, self._longest)
+        places = self.inputs.places(at, self._longest)
         cells = zip(places.rows.tolist(), places.positions.tolist(), strict=True)
         admitted = self.intervene()
         admitted._further_candidates = {
@@ -172,10 +201,13 @@ class Recording:
         return self._measure([run._edits for run in changed], at, metric)
 
     def _measure(
-        self, edits: Sequence[Sequence[Edit]], at: ArrayLike | None, metric: Callable[[Array], ArrayLike]
+        self,
+        edits: Sequence[Sequence[Edit | Cut]],
+        at: ArrayLike | None,
+        metric: Callable[[Array], ArrayLike],
     ) -> Array:
         """`metric` of the logits at the positions `at`, under each list of edits."""
-        places = self._inputs.places(at, self._longest)
+        places = self.inputs.places(at, self._longest)
         read: Bools = np.zeros((len(self), self._longest), bool)
         read[places.rows, places.positions] = True
         # A pass gives each position once, in order, where `at` may repeat them or name them in any order.
@@ -194,12 +226,16 @@ class Recording:
             results += map(metric, self._among_candidates(logits, places))
         return np.array(results)
 
+    def among_candidates(self, logits: Array, at: ArrayLike) -> Array:
+        """Logits that were computed elsewhere for the positions `at`, as `logits_at` would give them."""
+        return self._among_candidates(logits, self.inputs.places(at, self._longest))
+
     def _among_candidates(self, logits: Array, places: Places) -> Array:
         if self.model.candidates is None:
             return logits
         counted = []
         for row, position in zip(places.rows.tolist(), places.positions.tolist(), strict=True):
-            indices = self._inputs.ids[row, self._bos : self._bos + self._inputs.lengths[row]] - self._bos
+            indices = self.inputs.ids[row, self._bos : self._bos + self.inputs.lengths[row]] - self._bos
             own = self.model.candidates.places(indices)[position]
             counted.append([*own, *self._further_candidates.get((row, position), ())])
         return restricted_to(counted, logits)
@@ -219,7 +255,7 @@ class Recording:
 
     @cached_property
     def _logits(self) -> Array:
-        present = self._inputs.mask(None, self._longest)
+        present = self.inputs.mask(None, self._longest)
         logits = np.zeros((*present.shape, self.model.readout.width), np.float32)
         logits[present] = self._measure([self._edits], None, np.asarray)[0]
         logits.flags.writeable = False
@@ -254,7 +290,7 @@ class Recording:
 
     def _breaks(self, guard: Guard, activations: Mapping[Site, Array]) -> bool:
         stream = activations[sites.residual(guard.stage)]
-        for rows, length in self._inputs.batches(stream.shape[0] * stream.shape[1]):
+        for rows, length in self.inputs.batches(stream.shape[0] * stream.shape[1]):
             end = self._bos + length
             readings = [probe.read(stream[rows, :end]).T for probe in guard.probes]
             if guard.kind == "width":
@@ -277,26 +313,54 @@ class Recording:
             )
         return self.model.network.find(site), None
 
-    def _edit(self, intervention: Intervention) -> Edit:
+    def _edit(self, intervention: Intervention) -> Edit | Cut:
         if not isinstance(intervention, Intervention):
             raise RaspAnchorError(
                 f"A {type(intervention).__name__} is not an intervention. "
                 "Pass each ra.Intervention(site, to=...) as an argument of its own."
             )
+        if not isinstance(intervention.site, Site | str):
+            return self._cut(intervention)
         site, columns = self._locate(intervention.site)
         *axes, width = self.model.network.shape_at(site, self._longest)
         width = len(columns) if columns else width
-        at = self._inputs.mask(intervention.at, self._longest)
+        at = self.inputs.mask(intervention.at, self._longest)
 
-        values = self._values(intervention, site)
+        values = self._values(intervention, intervention.site, site)
         if not callable(values):
             values = fitted(values, (len(self), *axes, width), intervention.site)
         basis = None if intervention.subspace is None else orthonormal(intervention.subspace, width)
         return Edit(site, values, at, intervention.to is UNSET, basis, columns)
 
-    def _values(self, intervention: Intervention, place: Site) -> Any:
+    def _cut(self, intervention: Intervention) -> Cut:
+        given: Any = intervention.site
+        edges = [given] if isinstance(given, Edge) else given
+        if not isinstance(edges, list | tuple) or not all(isinstance(edge, Edge) for edge in edges):
+            raise RaspAnchorError(
+                f"{given!r} is not a site. Give one such as ra.sites.head(0, 1), or an ra.Edge."
+            )
+        source = intervention.to
+        if source is UNSET or callable(source) or intervention.subspace is not None:
+            raise RaspAnchorError("An edge takes only `to` and `at`. Give `to` as a recording or as numbers.")
+        network = self.model.network
+        mask = network.graph.mask_of(edges)
+        writers = {
+            number: network.graph.writers[number] for number in np.flatnonzero(mask.any(axis=0)).tolist()
+        }
+        places = self.inputs.places(intervention.at, self._longest)
+        if isinstance(source, Recording):
+            source.keep(*{writer.site.whole for writer in writers.values() if writer.site})
+        terms = {}
+        for number, writer in writers.items():
+            term = source
+            if isinstance(source, Recording):
+                term = patch_from(source.term_of(writer), source.lengths, self.lengths, places, False)
+            terms[number] = fitted(term, (len(self), self._longest, network.width), writer.name)
+        return Cut(mask, terms, self.inputs.mask(intervention.at, self._longest))
+
+    def _values(self, intervention: Intervention, site: Site | str, place: Site) -> Any:
         """What the intervention puts or adds, as numbers or a function."""
-        site, values = intervention.site, intervention.to
+        values = intervention.to
         variable = None
         if isinstance(site, str) and self.model.circuit:
             variable = variables.find_variable(self.model.circuit, site)
@@ -304,12 +368,25 @@ class Recording:
         if values is UNSET:
             return intervention.add
         if isinstance(values, Recording):
-            places = self._inputs.places(intervention.at, self._longest)
+            places = self.inputs.places(intervention.at, self._longest)
             is_pattern = place.kind == "attn.pattern"
             return patch_from(values[site], values.lengths, self.lengths, places, is_pattern)
         if variable and not callable(values):
             return variables.written(variable, values, self.lengths)
         return values
+
+
+def _check_cuts(edits: Sequence[Edit | Cut]) -> None:
+    """Raise where it is unclear what a reader should get."""
+    cuts = [edit for edit in edits if isinstance(edit, Cut)]
+    for first, second in combinations(cuts, 2):
+        if (first.edges & second.edges).any() and (first.at & second.at).any():
+            raise RaspAnchorError("One edge is patched twice at the same position. Leave one of the two out.")
+    if cuts and any(isinstance(edit, Edit) and edit.site.kind.startswith("resid") for edit in edits):
+        raise RaspAnchorError(
+            "A changed residual stream is no longer a sum of writers' terms, so its edges cannot be patched. "
+            "Change heads, MLPs or edges instead."
+        )
 
 
 def _scores_of(guard: Guard) -> Site:

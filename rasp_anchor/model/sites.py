@@ -5,7 +5,7 @@ axis from the end:
 
     resid_pre, resid_mid, resid_post, mlp   [inputs, positions, d_model]
     neurons                                 [inputs, positions, d_mlp]
-    head, keys, values                      [inputs, positions, d_head]
+    head, queries, keys, values             [inputs, positions, d_head]
     pattern                                 [inputs, positions, positions attended to]
 
 Without an `index`, a site of attention stands for all the heads of its layer, along a second axis.
@@ -14,11 +14,23 @@ Without an `index`, a site of attention stands for all the heads of its layer, a
 from dataclasses import dataclass
 from typing import Literal
 
-__all__ = ["head", "keys", "mlp", "neurons", "pattern", "resid_mid", "resid_post", "resid_pre", "values"]
+__all__ = [
+    "head",
+    "keys",
+    "mlp",
+    "neurons",
+    "pattern",
+    "queries",
+    "resid_mid",
+    "resid_post",
+    "resid_pre",
+    "values",
+]
 
 # In the order in which a layer computes them.
 Kind = Literal[
     "resid_pre",
+    "attn.q",
     "attn.k",
     "attn.v",
     "attn.scores",
@@ -76,6 +88,11 @@ def head(layer: int, index: int | None = None) -> Site:
 def pattern(layer: int, index: int | None = None) -> Site:
     """The attention weights of head `index` in `layer`. What a row lacks of 1 is its weight on BOS."""
     return Site("attn.pattern", layer, index)
+
+
+def queries(layer: int, index: int | None = None) -> Site:
+    """The queries of head `index` in `layer`, after any rotation by position."""
+    return Site("attn.q", layer, index)
 
 
 def keys(layer: int, index: int | None = None) -> Site:

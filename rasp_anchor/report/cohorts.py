@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from rasp_anchor.analysis.causal.records import Comparison, Evidence, Formation, Judgement
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.causal.records import Comparison, Formation, Judgement
 
 _MEANINGS = {
     "match": "found the compiled algorithm, with heads like the compiled ones",
@@ -67,12 +66,3 @@ def formation_sentence(formed: Formation, threshold: float) -> str:
         rise = f"{heads} reaches {threshold} at step {passes[0]}"
         return f"{rise}, dips, and stays up from step {formed.formed_at}."
     return f"{heads} stays at {threshold} or more from step {formed.formed_at}."
-
-
-def weakest_share(evidence: Evidence) -> Share | None:
-    """The lowest agreement among the tests that decide whether a program holds."""
-    shares = [step.effect.worst for step in evidence.steps if step.effect]
-    shares += [v.reading for v in evidence.variables if v.reading and v.made_by == "attention"]
-    if evidence.completeness:
-        shares.append(evidence.completeness.kept)
-    return min(shares, key=lambda share: share.value, default=None)

@@ -17,7 +17,7 @@ from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.values import show
 from rasp_anchor.report import alignment, patching_map
-from rasp_anchor.report.cohorts import cohorts, formation_sentence, recipe_decides, weakest_share
+from rasp_anchor.report.cohorts import cohorts, formation_sentence, recipe_decides
 from rasp_anchor.report.comparison_exhibits import (
     diagram,
     exhibits_of,
@@ -127,7 +127,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             Text("diverged" if run.test_accuracy is None else f"{run.test_accuracy:.1%}"),
             Text(run.label, _STYLES.get(run.verdict, "")),
         ]
-        tested = [(evidence, share) for evidence in run.evidence if (share := weakest_share(evidence))]
+        tested = [(evidence, share) for evidence in run.evidence if (share := evidence.weakest)]
         names = [Text(evidence.hypothesis, "bold" if evidence.holds else "dim") for evidence, _ in tested]
         shares = [Text(str(share), "bold" if evidence.holds else "dim") for evidence, share in tested]
         table.add_row(*cells, Text("\n").join(names), Text("\n").join(shares))

@@ -5,10 +5,10 @@ from dataclasses import astuple, dataclass, replace
 
 from rasp_anchor import display
 from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, Evidence, Judgement, Pattern
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.report import patching_map
 from rasp_anchor.report.alignment import alignment_diagram
-from rasp_anchor.report.cohorts import cohorts, weakest_share
+from rasp_anchor.report.cohorts import cohorts
 from rasp_anchor.report.drawings import Diagram, HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibit, Exhibits
 from rasp_anchor.report.findings import Plot, Series, Table, over_training
@@ -139,7 +139,7 @@ def _agreement_plot(comparison: Comparison) -> list[Plot]:
     groups = cohorts(comparison)[: 2 * _MOST_TYPICAL]
     series = []
     for number, hypothesis in enumerate(comparison.hypotheses):
-        shares = [[weakest_share(run.evidence[number]) for run in c.runs if run.evidence] for c in groups]
+        shares = [[run.evidence[number].weakest for run in c.runs if run.evidence] for c in groups]
         values = [[share.value for share in of_cohort if share] for of_cohort in shares]
         if any(values):
             series.append(Series(hypothesis.name, [cohort.name for cohort in groups], values))

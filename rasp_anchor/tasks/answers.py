@@ -52,6 +52,14 @@ class AnswerKey:
         """By how much each label leads the best other answer."""
         return self.readout.margin(logits, self.targets(labels))
 
+    def log_odds(self, logits: Floats, labels: Ints) -> Floats:
+        """Of each label, against all other answers."""
+        return self.readout.log_odds(logits, self.targets(labels))[0]
+
+    def log_odds_slope(self, logits: Floats, labels: Ints) -> Floats:
+        """The gradient of `log_odds` with respect to the logits."""
+        return self.readout.log_odds(logits, self.targets(labels))[1]
+
     def chance(self, logits: Floats, labels: Ints) -> Floats:
         """The probability that the logits give each label."""
         return self.readout.chance(logits, self.targets(labels))

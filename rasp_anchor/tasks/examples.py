@@ -218,3 +218,36 @@ def stack(arrays: Sequence[Ints]) -> Ints:
     """Padded arrays, one under the other."""
     longest = max(array.shape[-1] for array in arrays)
     return np.concatenate([widen(array, longest) for array in arrays])
+
+
+def joined(first: Examples, second: Examples) -> Examples:
+    """Both sets of examples, whose labels are numbered alike. Random labels stay so if both have them."""
+    longest = max(first.tokens.shape[1], second.tokens.shape[1])
+    first, second = first.widened(longest), second.widened(longest)
+
+    def both(name: str) -> Any:
+        arrays = getattr(first, name), getattr(second, name)
+        return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+    outcomes = both("outcomes")
+    values = max(first.values, second.values, key=len)
+    chances = (1.0,) if outcomes is None else first.chances
+    return Examples(
+        first.vocabulary, values, both("tokens"), both("labels"), both("positions"), outcomes, chances
+    )
+
+
+def distinct(examples: Examples) -> Examples:
+    """Each input once, in the order in which they first come."""
+    return examples[first_of_each(examples.tokens)]
+
+
+def is_every_input(drawn: Examples) -> bool:
+    """Whether a sampler has hardly any inputs but these: whether none came only once (Good and Turing)."""
+    return bool(np.unique(drawn.tokens, axis=0, return_counts=True)[1].min() > 1)
+
+
+def first_of_each(rows: Ints) -> Ints:
+    """In order, the numbers of the rows that no earlier row equals."""
+    whole_rows = np.ascontiguousarray(rows).view(np.dtype((np.void, rows.itemsize * rows.shape[1])))
+    return np.sort(np.unique(whole_rows, return_index=True)[1])

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -45,6 +45,17 @@ class TaskData(ABC):
     @abstractmethod
     def draw(self, rng: np.random.Generator, count: int, side: Side) -> Examples:
         """`count` independent examples of one side."""
+
+    @abstractmethod
+    def draw_any(self, rng: np.random.Generator, count: int) -> Examples:
+        """Examples of the size that training sees, whatever their side. A random label is its likeliest."""
+
+    @abstractmethod
+    def draw_one(self, rng: np.random.Generator) -> Any:
+        """What the task's sampler makes for one input, which `examples_of` labels."""
+
+    @abstractmethod
+    def examples_of(self, drawn: Sequence[Any]) -> Examples: ...
 
     @property
     @abstractmethod

@@ -37,6 +37,15 @@ class PromptData(TaskData):
             return self.draw_sizes(rng, count, 1, self.task.train_size)
         return self.draw_sizes(rng, count, self.task.train_size + 1, self.task.test_size)
 
+    def draw_any(self, rng: np.random.Generator, count: int) -> Examples:
+        return self.draw(rng, count, "train")
+
+    def draw_one(self, rng: np.random.Generator) -> Prompt:
+        return self.task.sample(rng, 1, self.task.train_size)
+
+    def examples_of(self, drawn: Sequence[Prompt]) -> Examples:
+        return self.respond(drawn)
+
     def draw_sizes(self, rng: np.random.Generator, count: int, smallest: int, largest: int) -> Examples:
         """`count` examples with sizes between the bounds, inclusive."""
         return self.respond([self.task.sample(rng, smallest, largest) for _ in range(count)])

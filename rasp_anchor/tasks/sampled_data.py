@@ -1,6 +1,7 @@
 """The data of a `Task`: inputs from its sampler, sorted into the two sides of a split."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import Bools, Ints, in_order, is_set, show
+from rasp_anchor.language.values import Bools, Ints, Value, in_order, is_set, show
 from rasp_anchor.model.candidates import candidates_of
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.answers import read_as
@@ -60,6 +61,16 @@ class SampledData(TaskData):
         chances = np.array(examples.chances)
         drawn = rng.choice(len(chances), count, p=chances / chances.sum())
         return replace(examples, labels=examples.outcomes[np.arange(count), :, drawn])
+
+    def draw_any(self, rng: np.random.Generator, count: int) -> Examples:
+        return self._label(self._sample(rng, count), None, strict=True)[0]
+
+    def draw_one(self, rng: np.random.Generator) -> Sequence[Value]:
+        with redirect_stdout(sys.stderr):
+            return list(self.task.sampler(rng, 1)[0])
+
+    def examples_of(self, drawn: Sequence[Sequence[Value]]) -> Examples:
+        return self.label(drawn)
 
     @cached_property
     def held_out(self) -> Examples:

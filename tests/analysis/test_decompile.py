@@ -10,9 +10,9 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.decompile import decompilation
-from rasp_anchor.analysis.decompile.inputs import gather
 from rasp_anchor.analysis.decompile.membership import membership
 from rasp_anchor.analysis.decompile.pool import Pool
+from rasp_anchor.analysis.inputs import gather
 from rasp_anchor.studies.calibration.disguises import rotated, untrained
 from rasp_anchor.studies.decompile.random_programs import random_inputs
 
@@ -106,7 +106,7 @@ def test_a_model_that_needs_no_attention_is_not_explained():
 
 
 def test_the_search_and_the_tests_share_no_input(shifting):
-    inputs = gather(shifting, TASK.sampler(np.random.default_rng(0), 500).tolist() * 3, None, 0)
+    inputs = gather(shifting, TASK.sampler(np.random.default_rng(0), 500).tolist() * 3, None, 0, 40)
     assert not set(inputs.search.spellings()) & set(inputs.test.spellings())
     assert len(inputs.search) > 100 and len(inputs.test) > 100
 
@@ -187,7 +187,7 @@ def test_compare_groups_models_by_the_program_found(cli, shifting):
 
 def test_compare_offers_decompiling_for_an_unexplained_model(shifting):
     [run] = ra.compare(replace(TASK, expr=TASK.rivals["pointer"], rivals={}), shifting, samples=60).runs
-    assert run.verdict == "unexplained" and "--discover" in run.next_step
+    assert run.verdict == "unexplained" and "ra.decompile(" in run.next_step
 
 
 def test_the_command_refuses_unclear_requests(cli, shifting):

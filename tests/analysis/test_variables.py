@@ -12,7 +12,7 @@ from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.causal.comparison import prepare
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.studies import calibration
 from rasp_anchor.studies.calibration import disguises
@@ -159,10 +159,12 @@ def test_a_step_that_the_sampler_never_varies_is_tested_outside_it():
     assert fixed.deciding_inputs and all(len(tokens) < 6 for tokens in fixed.deciding_inputs)
 
 
-def test_too_few_patches_decide_nothing():
+def test_too_few_patches_are_added_to_once():
     task = FAMILY["repeat"].task("induction")
     run = judge(task, task.compile(), samples=10)
-    assert run.verdict == "inconclusive" and run.next_step
+    assert (run.verdict, run.samples) == ("match", 40)
+    run = judge(task, task.compile(), samples=10, thresholds={"agreement": 0.95})
+    assert (run.verdict, run.samples) == ("inconclusive", 40) and "samples=160" in run.next_step
 
 
 def test_given_pairs_are_a_family_of_their_own():
@@ -178,7 +180,7 @@ def test_thresholds_and_the_sample_can_be_set():
     task = FAMILY["repeat"].task("induction")
     comparison = ra.compare(task, task.compile(), samples=60, sample_seed=3, thresholds={"agreement": 0.99})
     assert (comparison.runs[0].verdict, comparison.thresholds.agreement) == ("inconclusive", 0.99)
-    assert comparison.runs[0].evidence[0].steps[0].effect.worst.total == 60
+    assert comparison.runs[0].evidence[0].steps[0].effect.worst.total == 4 * 60
     assert json.loads(json.dumps(asdict(comparison)))["seed"] == 3
     assert list(comparison.models) == ["the model"]
 

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rasp_anchor.analysis.causal.codebook import Codebook
+import numpy as np
+
+from rasp_anchor.analysis.causal.codebook import Codebook, Reading
 from rasp_anchor.analysis.causal.completeness import completeness, kept_by
+from rasp_anchor.analysis.causal.failures import failures_of
 from rasp_anchor.analysis.causal.hypothesis import Hypothesis
 from rasp_anchor.analysis.causal.interchange import (
     CodedInterchange,
@@ -14,9 +17,19 @@ from rasp_anchor.analysis.causal.interchange import (
     in_order,
 )
 from rasp_anchor.analysis.causal.patches import FEWEST, InterchangeTest, Patches
-from rasp_anchor.analysis.causal.records import Completeness, Effect, Method, Thresholds, VariableEvidence
-from rasp_anchor.analysis.causal.shares import Finding, Share, weakest
+from rasp_anchor.analysis.causal.records import (
+    Completeness,
+    Difference,
+    Effect,
+    Method,
+    Thresholds,
+    VariableEvidence,
+)
+from rasp_anchor.analysis.causal.samples import LARGE_MODEL
+from rasp_anchor.analysis.causal.subspace import SubspaceInterchange, learned_basis
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables, name_of
+from rasp_anchor.analysis.shares import Finding, Share, weakest
+from rasp_anchor.language.values import Floats
 from rasp_anchor.model import sites
 from rasp_anchor.model.sites import Site
 
@@ -33,6 +46,7 @@ class _Located:
     group: Group
     method: Method
     scoring: Interchange
+    basis: Floats | None = None  # if only a subspace of the site is meant
 
 
 class Alignment:
@@ -48,14 +62,47 @@ class Alignment:
         self.untestable: list[ProgramVariable] = []  # heads that the sampler's inputs give no causal test
         self.completeness: Completeness | None = None
         self.finding: Finding = "fails"
+        self._helpers: Mapping[Variables, Group] = {}
 
     @property
     def is_sharp(self) -> bool:
         """Whether heads that look like the compiled ones do all the work."""
-        if self.finding != "holds" or self.completeness is None:
-            return False
-        has_helpers = any(not step.startswith("_") for step in self.completeness.helpers)
-        return not has_helpers and all(effect.sharp for effect in self.effects.values())
+        in_its_heads = {"soft heads", "merged variables", "more heads", "another cause"}
+        return self.finding == "holds" and not in_its_heads.intersection(self.differences)
+
+    @property
+    def differences(self) -> list[Difference]:
+        """How the model differs from the compiled form of a program that holds."""
+        needs = self.completeness
+        if needs is None:
+            return []
+        has_helpers = any(not step.startswith("_") for step in needs.helpers)
+        applies: dict[Difference, bool] = {
+            "soft heads": not all(effect.sharp for effect in self.effects.values()),
+            "merged variables": any(each.form == "merged" for each in self.variables.values()),
+            "more heads": has_helpers or (bool(needs.unexplained) and not needs.overruled),
+            "another cause": needs.overruled is not None,
+            "a missing variable": bool(self.missing),
+        }
+        return [difference for difference in applies if applies[difference]]
+
+    @property
+    def is_near_threshold(self) -> bool:
+        """Whether nothing fails, and more patches might settle what is left."""
+        shares = [share for effect in self.effects.values() for share in effect.families.values()]
+        for variable in self.variables.values():
+            if variable.made_by == "attention":
+                shares += filter(None, [variable.change, variable.reading])
+        if self.completeness:
+            shares.append(self.completeness.kept)
+        straddles = any(share.against(self.thresholds.agreement) == "undecided" for share in shares)
+        return self.finding == "undecided" and straddles and not self.untestable
+
+    @property
+    def heads_by_step(self) -> dict[Variables, Group]:
+        """The heads that were found for each step, and their helpers."""
+        steps = {**self.groups, **self._helpers}
+        return {step: (*self.groups.get(step, ()), *self._helpers.get(step, ())) for step in steps}
 
     @property
     def missing(self) -> list[ProgramVariable]:
@@ -94,16 +141,23 @@ class Alignment:
         heads = [head for group in self.groups.values() for head in group]
         return kept_by(self.codebook, self.hypothesis, heads) if heads else None
 
-    def strength(self, step: Variables, group: Group) -> float:
+    def strength(self, step: Variables, group: Group) -> Share:
         """How far the sites hold a step's variables: the lesser of reading and of changing them."""
         test = self.codebook.experiment.test(self.hypothesis, step)
         if test is None or not group:
-            return 0.0
-        change = self._coded(test.scoring, step).agreement(group).value
-        if change < self.thresholds.mixed:
-            return change
-        readings = self.codebook.readings(self.hypothesis, step, group)
-        return min(change, *(reading.value for reading in readings.values()))
+            return Share.of(np.zeros(0, bool))
+        shares = [self._coded(test.scoring, step).agreement(group)]
+        if shares[0].low >= self.thresholds.mixed:
+            shares += [each.share for each in self.codebook.readings(self.hypothesis, step, group).values()]
+        return min(shares, key=lambda share: share.value)
+
+    def best_heads(self, step: Variables) -> Group:
+        """Among all heads, whatever they look like."""
+        test = self.codebook.experiment.test(self.hypothesis, step)
+        if test is None:
+            return ()
+        choosing, _ = self._interchanges(test, step, real=test.has_sources)
+        return choosing.find_group(self.codebook.model.heads)
 
     def _test_step(self, step: Variables, similarities: Similarities) -> Finding:
         test = self.codebook.experiment.test(self.hypothesis, step)
@@ -113,7 +167,7 @@ class Alignment:
             return "undecided"
         candidates = self._heads_after_earlier_steps()
         whole, is_sharp = self._find_heads(test, step, candidates, similarities)
-        effect = self._effect(whole, is_sharp)
+        effect = self._effect(test, whole, is_sharp)
         findings = [effect.finding]
 
         own_sites = dict.fromkeys(step, whole)
@@ -146,7 +200,7 @@ class Alignment:
             is_read = effect.finding != "fails" and bool(own.group) and is_sought
             self.variables[variable] = self._evidence(variable, own, step, is_read=is_read)
             if is_read:
-                findings.append(self._reading(variable, own.group, step)[1])
+                findings.append(self._reading(variable, own, step)[1])
         return weakest(findings)
 
     def _heads_after_earlier_steps(self) -> list[Site]:
@@ -229,9 +283,34 @@ class Alignment:
                 )
                 best, passes = self._first_to_pass(choosing, candidates)
                 found.append(_Located((best,), method, scoring))
-                if passes and self._reading(variable, (best,), test.variables)[1] == "holds":
-                    break
-        return found
+                if passes and self._reading(variable, found[-1], test.variables)[1] == "holds":
+                    return found
+        return [*found, *self._in_a_subspace(test, stages)]
+
+    def _in_a_subspace(self, test: InterchangeTest, stages: Sequence[int]) -> list[_Located]:
+        """At the first stage where the variable can be read, though its codes do not change it."""
+        [variable] = test.variables
+        model = self.codebook.model
+        network = model.model.network
+        if not test.has_sources or model.model.parameters >= LARGE_MODEL or model.readout.numerical:
+            return []
+        values = len(
+            np.unique(self.codebook.experiment.regression(self.hypothesis, test.variables).sample[variable])
+        )
+        for stage in stages:
+            group = (sites.residual(stage),)
+            reading = self.codebook.readings(self.hypothesis, test.variables, group)[variable]
+            if (
+                network.resumable(stage) == stage
+                and reading.share.against(self.thresholds.agreement) == "holds"
+            ):
+                basis = learned_basis(model, test.choosing, *group, stage, min(values, network.width // 2))
+                return [
+                    _Located(
+                        group, "a learned subspace", SubspaceInterchange(model, test.scoring, basis), basis
+                    )
+                ]
+        return []
 
     def _first_to_pass(self, choosing: Interchange, candidates: Sequence[Site]) -> tuple[Site, bool]:
         for site in candidates:
@@ -241,25 +320,26 @@ class Alignment:
 
     def _test_completeness(self) -> Finding:
         needs = completeness(self.codebook, self.hypothesis, self.groups)
+        self._helpers = needs.helpers
         self.completeness = Completeness(
             kept=needs.kept,
             finding=needs.kept.against(self.thresholds.agreement),
             helpers={name_of(step): list(map(str, heads)) for step, heads in needs.helpers.items()},
             unexplained=list(map(str, needs.unexplained)),
+            overruled=needs.overruled,
+            mlps=[f"M{mlp.layer}" for mlp in needs.mlps],
         )
         return self.completeness.finding
 
     def _interchanges(self, test: InterchangeTest, step: Variables, *, real: bool) -> list[Interchange]:
         """For choosing and for scoring. `step` holds the tested variables, and any that share their site."""
-        if not real:
-            return [self._coded(patches, step) for patches in (test.choosing, test.scoring)]
+        make = self._real if real else self._coded
+        return [make(patches, step) for patches in (test.choosing, test.scoring)]
+
+    def _real(self, patches: Patches, step: Variables) -> Interchange:
         is_first = all(variable.by_attention and variable.depth == 1 for variable in step)
-        model = self.codebook.model
         is_last = set(step) <= set(self.hypothesis.steps[-1])
-        return [
-            RealInterchange(model, patches, is_first=is_first, is_last=is_last)
-            for patches in (test.choosing, test.scoring)
-        ]
+        return RealInterchange(self.codebook.model, patches, is_first=is_first, is_last=is_last)
 
     def _coded(self, patches: Patches, step: Variables) -> Interchange:
         beside = {}
@@ -273,38 +353,56 @@ class Alignment:
             beside,
         )
 
-    def _effect(self, located: _Located, is_sharp: bool) -> Effect:
+    def _effect(self, test: InterchangeTest, located: _Located, is_sharp: bool) -> Effect:
         group, scoring = located.group, located.scoring
         finding = self._change(located)
+        apart = None
+        if group and finding != "fails" and test.scoring.fair and len(test.apart):
+            unfair = self._real(test.apart, test.variables)
+            apart = Share.of(unfair.follows(group)[unfair.answered])
+        worked = self.codebook.experiment.worked_test(self.hypothesis, test.variables) or test
+        shown = (self._real if worked.has_sources else self._coded)(worked.scoring[:1], test.variables)
         return Effect(
             group=list(map(str, group)),
             sharp=is_sharp and finding == "holds",
-            shown_answer=scoring.model.decode(scoring.logits(group)),
+            shown_answer=shown.model.decode(shown.logits(group)),
             finding=finding,
             method=located.method,
             worst=scoring.agreement(group),
             families=scoring.shares(group),
             control=scoring.control(group),
+            fair=test.scoring.fair,
+            apart=apart,
+            shown_agrees=bool(shown.follows(group)[0]),
+            failures=None if finding == "holds" else failures_of(scoring, group, self.hypothesis),
         )
 
     def _change(self, located: _Located) -> Finding:
-        """A test that any disturbance of the site would pass decides nothing."""
+        """A test that any disturbance of the site would pass decides nothing, nor does an unfair failure."""
         threshold = self.thresholds.agreement
         shares = located.scoring.shares(located.group).values()
         finding = weakest(share.against(threshold) for share in shares)
-        too_few = located.scoring.answered.sum() < FEWEST // 2
-        if too_few or (finding == "holds" and located.scoring.control(located.group).value >= threshold):
+        too_few = located.scoring.answered.sum() < min(FEWEST, len(located.scoring.patches)) // 2
+        is_excused = finding == "fails" and not located.scoring.patches.fair
+        if (
+            too_few
+            or is_excused
+            or (finding == "holds" and located.scoring.control(located.group).value >= threshold)
+        ):
             return "undecided"
         return finding
 
     def _reading(
-        self, variable: ProgramVariable, group: Group, coded_with: Variables
-    ) -> tuple[Share, Finding]:
-        share = self.codebook.readings(self.hypothesis, coded_with, group)[variable]
-        finding = share.against(self.thresholds.agreement)
+        self, variable: ProgramVariable, located: _Located, coded_with: Variables
+    ) -> tuple[Reading, Finding]:
+        if located.basis is None:
+            reading = self.codebook.readings(self.hypothesis, coded_with, located.group)[variable]
+        else:
+            reading = self.codebook.reading_within(self.hypothesis, variable, located.group, located.basis)
+        finding = reading.share.against(self.thresholds.agreement)
         if finding == "fails" and not self.codebook.has_codes_for(self.hypothesis, variable):
-            return share, "undecided"
-        return share, finding
+            return reading, "undecided"
+        return reading, finding
 
     def _evidence(
         self, variable: ProgramVariable, located: _Located, coded_with: Variables, *, is_read: bool
@@ -312,7 +410,7 @@ class Alignment:
         findings = [self._change(located)]
         reading = None
         if is_read:
-            reading, finding = self._reading(variable, located.group, coded_with)
+            reading, finding = self._reading(variable, located, coded_with)
             findings.append(finding)
         finding = weakest(findings)
         where = site_name(located.group)
@@ -322,7 +420,8 @@ class Alignment:
             method=located.method,
             change=located.scoring.agreement(located.group),
             control=located.scoring.control(located.group),
-            reading=reading,
+            reading=reading.share if reading else None,
+            form=reading.form if reading else None,
         )
 
     def _leave_untested(self, variable: ProgramVariable, why: str) -> None:

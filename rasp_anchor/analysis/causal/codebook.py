@@ -1,38 +1,42 @@
 """`Codebook`: one model's fitted codes, and the reading test."""
 
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.answers import TaskModel
-from rasp_anchor.analysis.causal.codes import Code, factors_at, guess
+from rasp_anchor.analysis.answers import TaskModel
+from rasp_anchor.analysis.causal.codes import Code, Readings, factors_at, guess
 from rasp_anchor.analysis.causal.experiment import Experiment, where_live
+from rasp_anchor.analysis.causal.featurisers import FEATURISERS, Featuriser, Fitting, Form, Subspace
 from rasp_anchor.analysis.causal.hypothesis import KEEP, NO_ANSWER, Hypothesis
 from rasp_anchor.analysis.causal.interchange import Group
-from rasp_anchor.analysis.causal.patches import FEWEST, one_each
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.causal.patches import FEWEST
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Bools, Floats, Ints
-from rasp_anchor.model.recording import Recording
+from rasp_anchor.tasks.examples import Examples
 
 _RARE = 3  # a value seen less often than this in the sample has no code to speak of
+_FEWEST_TRIALS = 2 * FEWEST
 _MOST_RARE = 0.1  # of the cells, or a failure to read says nothing about the model
 
 
+@dataclass(frozen=True)
+class Reading:
+    share: Share
+    form: Form
+
+
 class Codebook:
-    def __init__(self, experiment: Experiment, model: TaskModel) -> None:
+    def __init__(self, experiment: Experiment, model: TaskModel, threshold: float) -> None:
+        """A variable that is read as often as `threshold` by its codes is looked for in no other form."""
+        self._threshold = threshold
         self.experiment = experiment
         self.model = model
+        self._recording = cache(model.record)
         self.code = cache(self._code)
         self.readings = cache(self._readings)
-
-    @cached_property
-    def _fitting(self) -> Recording:
-        return self.model.record(self.experiment.samples.fitting)
-
-    @cached_property
-    def _testing(self) -> Recording:
-        return self.model.record(self.experiment.samples.testing)
 
     def has_codes_for(self, hypothesis: Hypothesis, variable: ProgramVariable) -> bool:
         """Whether the sample is large enough for the number of values that the variable takes."""
@@ -44,65 +48,97 @@ class Codebook:
     def _code(self, hypothesis: Hypothesis, variables: Variables, group: Group, live: bool = True) -> Code:
         """The code of `variables` at the sites side by side. Without `live`, the mean in other cells."""
         regression = self.experiment.regression(hypothesis, variables, live)
-        return regression.fit(self._side_by_side(self._fitting, group, regression.cells))
+        return regression.fit(self._side_by_side(self.experiment.samples.fitting, group, regression.cells))
+
+    def reading_within(
+        self, hypothesis: Hypothesis, variable: ProgramVariable, group: Group, basis: Floats
+    ) -> Reading:
+        """The reading test on a subspace of the sites alone."""
+        fitting = self._fitting(hypothesis, (variable,), group)
+        shares = self._tested(fitting, group, Subspace(fitting, basis), self.experiment.samples.testing)
+        return Reading(shares[variable], Subspace.form)
 
     def _readings(
         self, hypothesis: Hypothesis, variables: Variables, group: Group
+    ) -> dict[ProgramVariable, Reading]:
+        """The reading test of each variable. Its form is chosen on other inputs than it is scored on."""
+        samples = self.experiment.samples
+        fitting = self._fitting(hypothesis, variables, group)
+        plainest, *others = (kind(fitting) for kind in FEATURISERS)
+        scored = cache(partial(self._tested, fitting, group))
+        readings = {}
+        for variable in variables:
+            testing = samples.testing
+            seldom_matters = scored(plainest, testing)[variable].total < _FEWEST_TRIALS
+            if seldom_matters and not samples.is_whole:
+                testing = self.experiment.rich_in(hypothesis, variables)
+            chosen = plainest
+            if scored(plainest, testing)[variable].against(self._threshold) != "holds":
+                fitted = [each for each in (plainest, *others) if variable in scored(each, samples.choosing)]
+                chosen = max(fitted, key=lambda each: scored(each, samples.choosing)[variable].value)
+            readings[variable] = Reading(scored(chosen, testing)[variable], chosen.form)
+        return readings
+
+    def _fitting(self, hypothesis: Hypothesis, variables: Variables, group: Group) -> Fitting:
+        sample = self.experiment.samples.fitting
+        regression = self.experiment.regression(hypothesis, variables)
+        return Fitting(
+            hypothesis=hypothesis,
+            variables=variables,
+            cells=regression.cells,
+            sample=regression.sample,
+            activations=self._side_by_side(sample, group, regression.cells),
+            code_of=lambda some: self.code(hypothesis, some, group),
+            activations_for=lambda code: self._side_by_side(sample, group, code.regression.cells),
+        )
+
+    def _tested(
+        self, fitting: Fitting, group: Group, featuriser: Featuriser, examples: Examples
     ) -> dict[ProgramVariable, Share]:
         """For each variable, how often the program keeps its answer with the values read from the sites.
 
-        So a misreading that nothing depends on is no fault. Only answers count that the control gets wrong.
+        So a misreading that nothing depends on is no fault. Only answers count that the control gets wrong,
+        which is a guess from the token and the position.
         """
-        experiment = self.experiment
-        examples = experiment.samples.testing
-        truth = experiment.live_run(hypothesis, examples)
-        cells = where_live(truth.live, variables, examples)
+        hypothesis = fitting.hypothesis
+        truth = self.experiment.live_run(hypothesis, examples)
+        cells = where_live(truth.live, fitting.variables, examples)
         context = factors_at(examples, {}, cells)
-        regression = experiment.regression(hypothesis, variables)
-        read = self._read(hypothesis, variables, group, cells)
+        regression = self.experiment.regression(hypothesis, fitting.variables)
+        read = featuriser.read(self._side_by_side(examples, group, cells), context)
 
         def spread(values: Ints) -> Ints:
             grid = np.full(cells.shape, KEEP)
             grid[cells] = values
             return grid
 
-        def is_kept_with(variable: ProgramVariable, values: Ints) -> Bools:
-            changes = np.where(truth.live[variable], spread(values), KEEP)
-            kept: Bools = hypothesis.run(examples, {variable: changes}).answers == truth.run.answers
+        def is_kept_with(values: Readings) -> Bools:
+            changes = {each: np.where(truth.live[each], spread(values[each]), KEEP) for each in values}
+            if all((new == truth.run.values[each])[new != KEEP].all() for each, new in changes.items()):
+                return np.ones(cells.shape, bool)
+            kept: Bools = hypothesis.run(examples, changes).answers == truth.run.answers
             return kept
 
+        has_answer = examples.scored & (truth.run.answers != NO_ANSWER)
+        together = is_kept_with(read) if read and featuriser.reads_together else None
         shares = {}
-        for variable in variables:
+        for variable in read:
             guessed = guess(regression, variable, context)
-            needs_reading = (
-                examples.scored & (truth.run.answers != NO_ANSWER) & ~is_kept_with(variable, guessed)
-            )
-            is_right = is_kept_with(variable, read[variable])
-            if needs_reading.any(axis=1).sum() < FEWEST:  # the sampler's inputs hardly use it: compare values
+            control = hypothesis, fitting.variables, variable, examples
+            if control not in self.experiment.kept_by_a_guess:
+                self.experiment.kept_by_a_guess[control] = is_kept_with({variable: guessed})
+            needs_reading = has_answer & ~self.experiment.kept_by_a_guess[control]
+            is_right = is_kept_with({variable: read[variable]}) if together is None else together
+            is_hardly_used = needs_reading.any(axis=1).sum() < min(FEWEST, len(examples) // 20)
+            if is_hardly_used:  # on the sampler's inputs, so compare the values themselves
                 needs_reading = truth.live[variable] & (spread(guessed) != truth.run.values[variable])
                 is_right = spread(read[variable]) == truth.run.values[variable]
-            counted = one_each(needs_reading, np.random.default_rng(experiment.seed))
-            shares[variable] = Share.of(is_right[counted])
+            shares[variable] = self.experiment.share(is_right[self.experiment.trials(needs_reading)])
         return shares
 
-    def _read(
-        self, hypothesis: Hypothesis, variables: Variables, group: Group, cells: Bools
-    ) -> dict[ProgramVariable, Ints]:
-        """The values that the sites hold in these cells of the testing sample."""
-        context = factors_at(self.experiment.samples.testing, {}, cells)
-        code = self.code(hypothesis, variables, group)
-        # Variables that go together, such as two counts, would keep each other at a wrong first guess.
-        start: dict[ProgramVariable, Ints] = {}
-        for variable in variables:
-            if len(variables) > 1:
-                start |= self._read(hypothesis, (variable,), group, cells)
-            else:
-                start[variable] = guess(code.regression, variable, context)
-        reader = code.reader(self._side_by_side(self._fitting, group, code.regression.cells))
-        return reader.read(self._side_by_side(self._testing, group, cells), context, start)
-
-    def _side_by_side(self, recording: Recording, group: Group, cells: Bools) -> Floats:
+    def _side_by_side(self, examples: Examples, group: Group, cells: Bools) -> Floats:
         """[cells, the sites' widths together]."""
+        recording = self._recording(examples)
         if any(site.in_attention for site in group):
             recording.keep(*{head.whole for head in self.model.heads})
         return np.hstack([recording[site][cells] for site in group])

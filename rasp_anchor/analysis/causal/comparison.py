@@ -9,13 +9,15 @@ from importlib.metadata import version
 from numbers import Integral, Real
 from pathlib import Path
 
+from rasp_anchor.analysis.causal.advice import Commands, next_step
 from rasp_anchor.analysis.causal.description import describe, label_of
 from rasp_anchor.analysis.causal.experiment import Experiment
 from rasp_anchor.analysis.causal.given import Series, given_models, judge_given, suited
 from rasp_anchor.analysis.causal.judge import judge
 from rasp_anchor.analysis.causal.pairs import InputPairs
 from rasp_anchor.analysis.causal.records import Attachments, Comparison, Judgement, Thresholds
-from rasp_anchor.analysis.causal.samples import Samples, sized_for
+from rasp_anchor.analysis.causal.samples import FITTED_SIZE, LARGE_MODEL, Samples, sized_for
+from rasp_anchor.analysis.causal.survey import Surveyor
 from rasp_anchor.analysis.causal.trained import Recipes, choose_recipes, choose_seeds, train_with_checkpoints
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.files.datasets import load_data
@@ -80,9 +82,11 @@ def compare(
         name: {step: suited(experiment, name, model) for step, model in by_step.items()}
         for name, by_step in series.items()
     }
-    runs = [
-        judge_given(experiment, name, model, series.get(name, {}), limits) for name, model in judged.items()
-    ]
+    runs = []
+    for name, model in judged.items():
+        run = judge_given(experiment, name, model, series.get(name, {}), limits)
+        runs.append(replace(run, next_step=next_step(run, samples, Commands())))
+    files = {}
     for name, recipe in chosen.items():
         for seed in numbers:
             label = f"{name}, seed {seed}"
@@ -97,7 +101,11 @@ def compare(
                     step: experiment.data.read(each) for step, each in trained.checkpoints.items()
                 }
                 run = replace(judge(experiment, judged[label], limits, series[label]), curve=trained.curve)
-            runs.append(replace(run, recipe=name, seed=seed))
+            if trained.file:
+                files[label] = str(trained.file)
+            longer = f"ra.compare(task, recipes=dataclasses.replace(recipe, steps={4 * recipe.steps}))"
+            advice = next_step(run, samples, Commands(longer=longer))
+            runs.append(replace(run, recipe=name, seed=seed, next_step=advice))
 
     tested = {step.name for run in runs for each in run.evidence for step in each.steps if step.effect}
     hypotheses = [describe(experiment, hypothesis, tested) for hypothesis in experiment.hypotheses]
@@ -123,7 +131,9 @@ def compare(
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
-        attachments=Attachments(judged, series, compiled, experiment.watched[:_SHOWN]),
+        attachments=Attachments(
+            judged, series, compiled, files, Surveyor(experiment, judged).survey, experiment.watched[:_SHOWN]
+        ),
     )
 
 
@@ -142,9 +152,11 @@ def prepare(
         raise RaspAnchorError(f"The sample seed is {seed!r}. Give a whole number, 0 or more.")
     task = sized_for(task, min((model.max_len for model in models), default=None))
     may_look_ahead = not all(model.causal for model in models)
+    is_large = any(model.parameters >= LARGE_MODEL for model in models)
+    fitted_size = FITTED_SIZE // 3 if is_large else FITTED_SIZE
     if len(pairs):
-        return _experiment(task, split, int(size), int(seed), may_look_ahead, pairs)
-    return _remembered(task, split, int(size), int(seed), may_look_ahead)
+        return _experiment(task, split, int(size), int(seed), fitted_size, may_look_ahead, pairs)
+    return _remembered(task, split, int(size), int(seed), fitted_size, may_look_ahead)
 
 
 def _experiment(
@@ -152,11 +164,14 @@ def _experiment(
     split: str | None,
     size: int,
     seed: int,
+    fitted_size: int,
     may_look_ahead: bool,
     pairs: InputPairs = (),
 ) -> Experiment:
     data = load_data(task, split)
-    return Experiment(data, Samples.draw(data, size, seed), size, seed, pairs, may_look_ahead=may_look_ahead)
+    return Experiment(
+        data, Samples.draw(data, size, seed, fitted_size), size, seed, pairs, may_look_ahead=may_look_ahead
+    )
 
 
 _remembered = lru_cache(maxsize=2)(_experiment)

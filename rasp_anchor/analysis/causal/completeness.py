@@ -3,31 +3,40 @@
 Every head that carries none of them is held at its mean, given the token and the position. The answers must
 stay. That is tried once for each step, with the earlier steps' heads replaced by their fitted codes, so that
 they can pass on their variables and nothing more, and with the step's own heads unable to hear each other.
+
+Those trials allow for noise, and so could miss a rare cause. On more inputs, the model's own answers must
+then stay too, right or wrong. Any head that 1 in 100 of them needs is named, and so is any MLP.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.codebook import Codebook
 from rasp_anchor.analysis.causal.codes import factors_at
 from rasp_anchor.analysis.causal.experiment import where_live
-from rasp_anchor.analysis.causal.hypothesis import Hypothesis
+from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, Hypothesis
 from rasp_anchor.analysis.causal.interchange import Group, in_order
-from rasp_anchor.analysis.causal.patches import one_each
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.causal.samples import Samples
 from rasp_anchor.analysis.causal.variables import Variables
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Bools
+from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.sites import Site
-from rasp_anchor.tasks.examples import PAD, Examples
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, distinct
 
 Jobs = Mapping[Site, Variables]  # for each head that is left working, the step that it serves
 _ENOUGH = 0.95  # of the answers kept. Under this, further heads are tried
 _NEGLIGIBLE = 0.02
+_RARE = 0.01  # of the answers. A head or an MLP that decides so many is named
+_RAREST = 0.002  # or so many, if nearly all of the model's departures from the program are its doing
+_NEARLY_ALL = 0.8
+_TOKENS_FOR_RARE = 20_000
 _MOST_PRUNED = 32  # heads. Trying to do without each takes several passes
 
 
@@ -38,6 +47,8 @@ class Circuitry:
     kept: Share  # of the answers that need attention at all
     helpers: dict[Variables, Group]  # needed besides the groups, by the step whose variables they carry
     unexplained: Group  # needed, but no step accounts for what they do
+    overruled: Share | None  # the answers that those heads turn away from the program's, if they do
+    mlps: Group  # needed for more than their mean, given the token and the position
 
 
 def completeness(codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Variables, Group]) -> Circuitry:
@@ -59,7 +70,40 @@ def completeness(codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Var
 
     kept = _Ablations(codebook, hypothesis, samples.testing).kept(jobs | helpers)
     by_step = {step: in_order([h for h in helpers if helpers[h] == step]) for step in helpers.values()}
-    return Circuitry(kept, by_step, unexplained)
+
+    working = [*jobs, *helpers]
+    own = _OwnAnswers(_Ablations(codebook, hypothesis, _many_inputs(samples)))
+    overruled = own.overruled(working)
+    rarest = _RAREST if overruled else _RARE
+    unexplained = in_order([*unexplained, *own.needed_beside([*working, *unexplained], rarest)])
+    return Circuitry(kept, by_step, unexplained, overruled, own.needed_mlps([*working, *unexplained]))
+
+
+def _many_inputs(samples: Samples) -> Examples:
+    affordable = int(_TOKENS_FOR_RARE / samples.fitting.lengths.mean())
+    return distinct(samples.fitting[: max(len(samples.choosing), affordable)])
+
+
+def divergences(
+    codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Variables, Group]
+) -> tuple[float, float]:
+    """The mean KL divergence of two stand-ins from the model's logits.
+
+    In the first, the heads of `groups` give the fitted codes of the program's variables, and all others their
+    mean. So its attention passes on the program and nothing else. In the second, every head gives its mean.
+    """
+    ablations = _Ablations(codebook, hypothesis, codebook.experiment.samples.testing)
+    jobs = {head: step for step, group in groups.items() for head in group}
+    coded = [Intervention(head, ablations.fitted(head, step)) for head, step in jobs.items()]
+    scored = ablations.examples.scored
+    logits = ablations.run.logits_at(scored)
+
+    def divergence(others: Array) -> float:
+        return float(codebook.model.readout.divergence(logits, others).mean())
+
+    stand_ins = [[*ablations.silenced(list(jobs)), *coded], ablations.silenced([])]
+    with_program, without = ablations.run.try_each(stand_ins, scored, divergence).tolist()
+    return with_program, without
 
 
 def kept_by(codebook: Codebook, hypothesis: Hypothesis, heads: Sequence[Site]) -> Share:
@@ -67,19 +111,79 @@ def kept_by(codebook: Codebook, hypothesis: Hypothesis, heads: Sequence[Site]) -
     return _Ablations(codebook, hypothesis, codebook.experiment.samples.testing).kept_by(heads)
 
 
-def _fewest(ranked: Sequence[Site], score: Callable[[Sequence[Site]], float]) -> list[Site]:
+def _fewest(
+    ranked: Sequence[Site],
+    score: Callable[[Sequence[Site]], float],
+    enough: float = _ENOUGH,
+    negligible: float = _NEGLIGIBLE,
+) -> list[Site]:
     """A few of the heads, the most needed first, that score about as well as any number of them."""
     sizes = sorted({0, len(ranked), *(2**power for power in range(len(ranked).bit_length()))})
     best: list[Site] = []
     highest = -1.0
     for size in sizes:
-        if highest < _ENOUGH and (value := score(ranked[:size])) > highest + _NEGLIGIBLE:
+        if highest < enough and (value := score(ranked[:size])) > highest + negligible:
             best, highest = list(ranked[:size]), value
     for head in best[::-1] if len(best) <= _MOST_PRUNED else ():
         rest = [other for other in best if other != head]
-        if score(rest) >= min(highest - _NEGLIGIBLE, _ENOUGH):
+        if score(rest) >= min(highest - negligible, enough):
             best = rest
     return best
+
+
+class _OwnAnswers:
+    """What the model's own answers need, whether or not they are the program's."""
+
+    def __init__(self, ablations: "_Ablations") -> None:
+        self._ablations = ablations
+        self._scored = ablations.examples.scored
+        labels = Labels()
+        self._reader = TaskModel(ablations.model.model, labels)
+        self._logits = ablations.run.logits_at(self._scored)
+        self._answers = labels.codes(self._reader.readout.decode(self._logits))
+
+    def needed_beside(self, working: Sequence[Site], rarest: float) -> list[Site]:
+        """A few further heads, if without any the answers clearly change more often than `rarest`."""
+        ablations = self._ablations
+
+        def kept_with(heads: Sequence[Site]) -> float:
+            return 1 - self._changed(ablations.silenced([*working, *heads])).value
+
+        others = [head for head in ablations.model.heads if head not in working]
+        if not others or self._changed(ablations.silenced(working)).low < rarest:
+            return []
+        by_need = ablations.by_need(others)
+        # A head that overrules the program is one that the program's answer needs least.
+        with_each = {head: kept_with([head]) for head in (by_need if len(others) <= _MOST_PRUNED else ())}
+        ranked = sorted(by_need, key=lambda head: -with_each.get(head, 0))
+        return _fewest(ranked, kept_with, enough=1 - rarest, negligible=rarest / 2)
+
+    def overruled(self, working: Sequence[Site]) -> Share | None:
+        """The answers that are the program's only with the other heads silenced. None if noise could do that.
+
+        Silencing a head tips near ties either way, and so mends about half of a noisy model's errors.
+        """
+        ablations = self._ablations
+        programs = ablations.truth.run.answers[self._scored]
+        departs = ~ablations.model.gives(self._logits, programs) & (programs != NO_ANSWER)
+        if not departs.any():
+            return None
+        alone = ablations.run.intervene(*ablations.silenced(working)).logits_at(self._scored)
+        overruled = Share.of(departs & ablations.model.gives(alone, programs))
+        is_a_cause = overruled.low >= _RAREST and overruled.count >= _NEARLY_ALL * departs.sum()
+        return overruled if is_a_cause else None
+
+    def needed_mlps(self, working: Sequence[Site]) -> Group:
+        network = self._reader.model.network
+        silenced = self._ablations.silenced(working)
+        anyway = self._changed(silenced).value
+        mlps = filter(network.has, map(sites.mlp, range(network.blocks)))
+        at_mean = {mlp: Intervention(mlp, self._ablations.fitted(mlp, ())) for mlp in mlps}
+        return tuple(mlp for mlp in at_mean if self._changed([*silenced, at_mean[mlp]]).low >= anyway + _RARE)
+
+    def _changed(self, interventions: Sequence[Intervention]) -> Share:
+        logits = self._ablations.run.intervene(*interventions).logits_at(self._scored)
+        return Share.of(~self._reader.gives(logits, self._answers))
 
 
 class _Ablations:
@@ -87,21 +191,23 @@ class _Ablations:
 
     def __init__(self, codebook: Codebook, hypothesis: Hypothesis, examples: Examples) -> None:
         self._codebook = codebook
-        self._model = codebook.model
+        self.model = codebook.model
         self._hypothesis = hypothesis
-        self._examples = examples
-        self._truth = codebook.experiment.live_run(hypothesis, examples)
-        self._run = self._model.record(examples)
-        self._fitted = cache(self._fit)
+        self.examples = examples
+        self.truth = codebook.experiment.live_run(hypothesis, examples)
+        self.run = self.model.record(examples)
+        self.fitted = cache(self._fit)
 
-        # An answer that survives without any head says nothing about heads.
-        is_right = self._is_right([], examples.scored)
-        needs_attention = is_right & ~self._is_right(self._silenced([]), examples.scored)
-        self._targets = one_each(needs_attention, np.random.default_rng(codebook.experiment.seed))
+    @cached_property
+    def _targets(self) -> Bools:
+        """An answer that survives without any head says nothing about heads."""
+        scored = self.examples.scored
+        needs_attention = self._is_right([], scored) & ~self._is_right(self.silenced([]), scored)
+        return self._codebook.experiment.trials(needs_attention)
 
     def kept_by(self, working: Sequence[Site]) -> Share:
         """The answers that stay when only these heads work."""
-        return self._share(self._silenced(working))
+        return self._share(self.silenced(working))
 
     def kept(self, jobs: Jobs) -> Share:
         """The answers that stay in the worst of the trials that this module describes."""
@@ -111,20 +217,20 @@ class _Ablations:
             own = [head for head, job in jobs.items() if job == step]
             later = [head for head, job in jobs.items() if job in steps[number + 1 :]]
             earlier = [head for head in jobs if head not in own and head not in later]
-            before = self._silenced(list(jobs))
-            before += [Intervention(head, self._fitted(head, jobs[head])) for head in earlier]
+            before = self.silenced(list(jobs))
+            before += [Intervention(head, self.fitted(head, jobs[head])) for head in earlier]
             shares.append(self._share(before + self._deaf_to_each_other(own, before)))
         return min(shares, key=lambda share: share.value, default=self.kept_by([]))
 
     def by_need(self, heads: Sequence[Site]) -> list[Site]:
         """The heads in order of how much the right answer loses when each alone is held at its mean."""
-        labels = self._truth.run.answers[self._targets]
+        labels = self.truth.run.answers[self._targets]
 
         def margin(logits: Array) -> float:
-            return float(self._model.margin(logits, labels).mean()) if len(labels) else 0.0
+            return float(self.model.margin(logits, labels).mean()) if len(labels) else 0.0
 
-        ablations = [[Intervention(head, self._fitted(head, ()))] for head in heads]
-        margins = self._run.try_each(ablations, self._targets, margin)
+        ablations = [[Intervention(head, self.fitted(head, ()))] for head in heads]
+        margins = self.run.try_each(ablations, self._targets, margin)
         return [heads[place] for place in np.argsort(margins, kind="stable")]
 
     def likeliest_step(self, head: Site, groups: Mapping[Variables, Group]) -> Variables:
@@ -136,25 +242,25 @@ class _Ablations:
             steps.append(step)
             if not group or head.layer <= group[0].layer:  # it comes too early to serve a later step
                 break
-        self._run.keep(*{other.whole for other in self._model.heads})
+        self.run.keep(*{other.whole for other in self.model.heads})
 
         def explained(step: Variables) -> float:
-            cells = where_live(self._truth.live, step, self._examples)
-            around_mean = (self._run[head] - self._fitted(head, ()))[cells]
-            around_code = (self._run[head] - self._fitted(head, step))[cells]
+            cells = where_live(self.truth.live, step, self.examples)
+            around_mean = (self.run[head] - self.fitted(head, ()))[cells]
+            around_code = (self.run[head] - self.fitted(head, step))[cells]
             return float(((around_mean**2).sum() - (around_code**2).sum()) / max(cells.sum(), 1))
 
         return max(steps, key=explained, default=())  # a program may have no head that matters
 
     def _fit(self, head: Site, variables: Variables) -> Array:
         """The head's output by its code where `variables` matter, and by its mean elsewhere."""
-        examples = self._examples
-        live = where_live(self._truth.live, variables, examples)
+        examples = self.examples
+        live = where_live(self.truth.live, variables, examples)
         elsewhere = (examples.tokens != PAD) & ~live
-        width = self._model.model.network.shape_at(head, 1)[-1]
+        width = self.model.model.network.shape_at(head, 1)[-1]
         fitted = np.zeros((*live.shape, width), np.float32)
         if live.any():
-            values = {variable: self._truth.run.values[variable] for variable in variables}
+            values = {variable: self.truth.run.values[variable] for variable in variables}
             code = self._codebook.code(self._hypothesis, variables, (head,))
             fitted[live] = code(factors_at(examples, values, live))
         if elsewhere.any():
@@ -166,25 +272,23 @@ class _Ablations:
             fitted[elsewhere] = mean(factors_at(examples, {}, elsewhere))
         return fitted
 
-    def _silenced(self, working: Sequence[Site]) -> list[Intervention]:
-        return [
-            Intervention(head, self._fitted(head, ())) for head in self._model.heads if head not in working
-        ]
+    def silenced(self, working: Sequence[Site]) -> list[Intervention]:
+        return [Intervention(head, self.fitted(head, ())) for head in self.model.heads if head not in working]
 
     def _deaf_to_each_other(self, heads: Sequence[Site], before: list[Intervention]) -> list[Intervention]:
         """Each head's output as it is when those of its own step in earlier layers are at their mean."""
         outputs = []
         for layer in sorted({head.layer for head in heads})[1:]:
-            muted = [Intervention(head, self._fitted(head, ())) for head in heads if head.layer < layer]
-            alone = self._run.intervene(*before, *muted)
+            muted = [Intervention(head, self.fitted(head, ())) for head in heads if head.layer < layer]
+            alone = self.run.intervene(*before, *muted)
             outputs += [Intervention(h, alone.keep(h.whole)) for h in heads if h.layer == layer]
         return outputs
 
     def _is_right(self, interventions: Sequence[Intervention], at: Bools) -> Bools:
-        logits = self._run.intervene(*interventions).logits_at(at)
+        logits = self.run.intervene(*interventions).logits_at(at)
         is_right = np.zeros(at.shape, bool)
-        is_right[at] = self._model.gives(logits, self._truth.run.answers[at])
+        is_right[at] = self.model.gives(logits, self.truth.run.answers[at])
         return is_right
 
     def _share(self, interventions: Sequence[Intervention]) -> Share:
-        return Share.of(self._is_right(interventions, self._targets)[self._targets])
+        return self._codebook.experiment.share(self._is_right(interventions, self._targets)[self._targets])

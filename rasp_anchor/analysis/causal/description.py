@@ -15,8 +15,8 @@ from rasp_anchor.analysis.causal.records import (
     Pattern,
     ShownPatch,
 )
-from rasp_anchor.analysis.causal.shares import Share
 from rasp_anchor.analysis.causal.variables import ProgramVariable, name_of
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.blocks import declared
 from rasp_anchor.language.values import Floats, Value
 
@@ -24,10 +24,8 @@ from rasp_anchor.language.values import Floats, Value
 def describe(experiment: Experiment, hypothesis: Hypothesis, tested: Collection[str]) -> CompiledHypothesis:
     """`tested` names the steps that some model was tested on. The first two are worked in any case."""
     steps = []
-    only_hands_over = bool(hypothesis.steps)
     for number, step in enumerate(hypothesis.steps):
         test = experiment.test(hypothesis, step) if number < 2 or name_of(step) in tested else None
-        only_hands_over &= test is None or bool(test.scoring.hands_over.mean() > 0.5)
         heads = [_head(experiment, hypothesis, variable) for variable in step]
         patch = _worked(experiment, test) if test and test.has_sources else None
         steps.append(CompiledStep(name=name_of(step), heads=heads, patch=patch))
@@ -40,7 +38,6 @@ def describe(experiment: Experiment, hypothesis: Hypothesis, tested: Collection[
         idea=str(declared(hypothesis.program.expr, "idea") or ""),
         parameters=hypothesis.compiled.parameters,
         steps=steps,
-        by_pattern_only=only_hands_over,
         refused=Share.of(np.isin(np.arange(len(sample)), list(refusals))),
         refusal=refusals[min(refusals)] if refusals else "",
         edges=_edges(hypothesis),

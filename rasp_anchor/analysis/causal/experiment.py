@@ -1,5 +1,7 @@
 """`Experiment`: all that is prepared once for a task, before any model is seen."""
 
+from collections.abc import Hashable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -7,18 +9,20 @@ import numpy as np
 
 from rasp_anchor.analysis.causal.codes import Regression
 from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, Hypothesis, ProgramRun, restricted
-from rasp_anchor.analysis.causal.pairs import InputPairs, Pairs, bases_and_sources, edited_pairs, joined
-from rasp_anchor.analysis.causal.patches import InterchangeTest, PatchDesigner
+from rasp_anchor.analysis.causal.pairs import InputPairs, Pairs, bases_and_sources, edited_pairs
+from rasp_anchor.analysis.causal.patches import InterchangeTest, PatchDesigner, one_each
 from rasp_anchor.analysis.causal.samples import Samples, unusual_inputs, with_labels
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints
-from rasp_anchor.tasks.examples import PAD, Examples, Labels
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, distinct, joined
 from rasp_anchor.tasks.labelling import TaskData
 from rasp_anchor.tasks.outputs import outputs_of
 from rasp_anchor.tasks.program import Program
 
+_ENLARGEMENT = 4  # which halves an interval
 _WATCHED = 128  # inputs on which attention patterns are compared
 
 
@@ -64,16 +68,28 @@ class Experiment:
                     continue
                 program = replace(program, causal=False)
             self.hypotheses.append(Hypothesis(name, program, self.labels, self.samples.fitting))
-        rng = np.random.default_rng([seed, 1])
-        self.pairs = edited_pairs(self.samples.fitting, rng, self._pairs_of(given) if given else None)
-        self._designers = {
-            hypothesis: PatchDesigner(hypothesis, self.pairs, self._known_labels, size, seed)
-            for hypothesis in self.hypotheses
-        }
-        self.test = cache(self._test)
         self.regression = cache(self._regression)
         self.live_run = cache(self._live_run)
         self.held_out_answers = cache(self._held_out_answers)
+        self.kept_by_a_guess: dict[
+            Hashable, Bools
+        ] = {}  # the reading test's controls, which no model affects
+        self._design_patches()
+        self.worked_test = self.test  # its first patch is the one that reports show
+
+    def _design_patches(self) -> None:
+        rng = np.random.default_rng([self.seed, 1])
+        self.pairs = edited_pairs(
+            self.samples.bases, rng, self._pairs_of(self._given) if self._given else None
+        )
+        self._designers = {
+            hypothesis: PatchDesigner(
+                hypothesis, self.pairs, self._known_labels, self.size, self.seed, self.samples.is_whole
+            )
+            for hypothesis in self.hypotheses
+        }
+        self.test = cache(self._test)
+        self.rich_in = cache(self._rich_in)
 
     @cached_property
     def watched(self) -> Examples:
@@ -118,6 +134,25 @@ class Experiment:
         wider._is_widened = True
         return wider
 
+    @cached_property
+    def enlarged(self) -> "Experiment":
+        """The same with more patches, for an agreement that lies too near its threshold."""
+        larger = copy(self)
+        larger.watched = self.watched
+        larger.size = _ENLARGEMENT * self.size
+        drawn = Samples.draw(self.data, larger.size, self.seed).renumbered(self.labels)
+        larger.samples = replace(drawn, fitting=self.samples.fitting, held_out=self.samples.held_out)
+        larger._design_patches()
+        return larger
+
+    def trials(self, answers: Bools) -> Bools:
+        """Which of these answers to count. Those of one input are not independent, so one stands for it."""
+        return answers if self.samples.is_whole else one_each(answers, np.random.default_rng(self.seed))
+
+    def share(self, hits: Bools) -> Share:
+        """Of `trials` on the testing sample."""
+        return Share.of(hits, of_all=self.samples.is_whole)
+
     def varies_elsewhere(self, hypothesis: Hypothesis, variable: ProgramVariable) -> bool:
         """Whether a head that the sample leaves nothing to find out has work to do on unusual inputs."""
         wider = None if self._is_widened else self.widened
@@ -132,6 +167,15 @@ class Experiment:
     def _test(self, hypothesis: Hypothesis, variables: Variables) -> InterchangeTest | None:
         rivals = [other for other in self.hypotheses if other is not hypothesis]
         return self._designers[hypothesis].test(variables, rivals)
+
+    def _rich_in(self, hypothesis: Hypothesis, variables: Variables) -> Examples:
+        """The testing sample, and the sources of the variables' patches, in which a rare value is common."""
+        test = self.test(hypothesis, variables)
+        if test is None or not test.has_sources:
+            return self.samples.testing
+        drawable = test.scoring[test.scoring.on_source != NO_ANSWER]
+        sources = restricted(drawable.pairs.source, drawable.on_source[:, None], drawable.targets)
+        return distinct(joined(self.samples.testing, sources))
 
     def _regression(self, hypothesis: Hypothesis, variables: Variables, live: bool = True) -> Regression:
         """For the code of `variables` where they matter. Otherwise for a site's mean in all other cells."""

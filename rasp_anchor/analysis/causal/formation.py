@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.alignment import Alignment
-from rasp_anchor.analysis.causal.answers import TaskModel
 from rasp_anchor.analysis.causal.interchange import RealInterchange
 from rasp_anchor.analysis.causal.patterns import CompiledPattern
 from rasp_anchor.analysis.causal.records import Formation

@@ -5,11 +5,11 @@ from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any
 
-from rasp_anchor.analysis.causal.answers import TaskModel
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.experiment import Experiment
-from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.judge import judge
 from rasp_anchor.analysis.causal.records import Judgement, Thresholds
+from rasp_anchor.analysis.foreign import in_tokens_of
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.prompts import PromptTask

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from rasp_anchor.analysis.causal.dependence import is_settled, places_of
+from rasp_anchor.analysis.causal.exercised import SEVERAL, Exercised, cases_of
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables, steps_of, variables_of
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.evaluate import Evaluation, evaluate_all
+from rasp_anchor.language.origin import pick_of
 from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import PAD, Examples, Labels, by_length
@@ -29,6 +31,9 @@ class ProgramRun:
     selected: Mapping[ProgramVariable, Bools]  # [inputs, queries, keys], for those that attention computes
     undefined: Mapping[ProgramVariable, Bools]  # where the program raises, or a copy has several sources
     answers: Ints  # the task's labels, or NO_ANSWER
+    choices: Mapping[
+        ProgramVariable, Ints
+    ]  # for each head, how many positions it has to choose among, up to 2
 
 
 class Hypothesis:
@@ -50,6 +55,11 @@ class Hypothesis:
         self._context = [sample.tokens, places_of(sample)]
         self.on_sample = self.run(sample)
         self.live_on_sample = self.live(self.on_sample, sample.scored)
+        self._exercised = Exercised()
+        for variable, cells in self.live(self.on_sample, sample.scored, all_keys=True).items():
+            cases = cases_of(variable, self.on_sample.values, self.on_sample.choices)
+            if cases is not None:
+                self._exercised.note(variable, cases[cells])
 
     @cached_property
     def claimed(self) -> list[ProgramVariable]:
@@ -69,6 +79,15 @@ class Hypothesis:
         """The heads that matter, but have nothing to find out on the sample: a length, if it is fixed."""
         heads = (variable for variable in self.variables if variable.by_attention and not variable.optional)
         return [head for head in heads if self.live_on_sample[head].any() and head not in self.claimed]
+
+    @cached_property
+    def is_routing_only(self) -> bool:
+        """Whether its tests show only what is fetched, while the work is to combine it: a sum modulo p."""
+        tested = [variable for variable in self.claimed if variable.by_attention or variable.named]
+        on_the_way = [variable for variable in tested if variable is not self.output]
+        if self.output.by_attention or not on_the_way or not all(each.copies for each in on_the_way):
+            return False
+        return not any(self.settles(variable, self, self.output, alone=True) for variable in on_the_way)
 
     def is_given(self, variable: ProgramVariable) -> bool:
         """Whether, on the sample, the token and the position alone settle the variable where it matters."""
@@ -132,14 +151,23 @@ class Hypothesis:
         """What the variable's codes stand for."""
         return self._numberings[variable].values
 
-    def run(self, examples: Examples, changes: Changes | None = None, *, usual: bool = False) -> ProgramRun:
-        """With `usual`, there is no answer if a head looks where it never does on the sample.
+    def renumbered(self, variable: ProgramVariable, run: ProgramRun, as_of: ProgramVariable) -> Ints:
+        """The values of `variable` in a run, in the codes of another. PAD stays PAD."""
+        codes = np.append(self._numberings[as_of].codes(list(self.values_of(variable))), PAD)
+        return codes[run.values[variable]]
 
-        Training has not taught any model what to do there, so it would be an unfair test.
+    def run(
+        self, examples: Examples, changes: Changes | None = None, *, fair: bool = False, usual: bool = False
+    ) -> ProgramRun:
+        """Training has taught no model what to do in a case that the task's inputs never reach.
+
+        With `fair`, there is no answer that rests on such a default, tie or cell of a table. With `usual`,
+        there is none if a head looks at a position where it never does on the sample.
         """
         count, longest = examples.tokens.shape
         values = {variable: np.full((count, longest), PAD, np.int32) for variable in self.variables}
         selected = {v: np.zeros((count, longest, longest), bool) for v in self.variables if v.by_attention}
+        choices = {variable: np.zeros((count, longest), np.int8) for variable in selected}
         failed = np.zeros(count, bool)
         for length, rows in by_length(examples.tokens):
             overrides = {
@@ -161,10 +189,17 @@ class Hypothesis:
                 values[variable][rows, :length] = self._numbered(variable, results.sops[id(variable.expr)])
             for variable, matrices in selected.items():
                 matrices[rows, :length, :length] = results.selectors[id(variable.expr.selector)]
+                pick = pick_of(variable.expr.selector)
+                among = results.selectors[id(pick.among if pick else variable.expr.selector)]
+                choices[variable][rows, :length] = np.count_nonzero(among, axis=2).clip(max=SEVERAL)
 
-        undefined = self._undefined(examples, values, selected, failed, changes or {}, usual)
+        unreached = {}
+        for variable in self.variables if fair else ():
+            if (cases := cases_of(variable, values, choices)) is not None:
+                unreached[variable] = self._exercised.is_new(variable, cases)
+        undefined = self._undefined(examples, values, selected, failed, unreached, changes or {}, usual)
         answers = np.where(undefined[self.output], NO_ANSWER, values[self.output])
-        return ProgramRun(examples, values, selected, undefined, answers)
+        return ProgramRun(examples, values, selected, undefined, answers, choices)
 
     def live(self, run: ProgramRun, wanted: Bools, *, all_keys: bool = False) -> dict[ProgramVariable, Bools]:
         """For each variable, the positions whose value the answers at `wanted` depend on.
@@ -223,6 +258,7 @@ class Hypothesis:
         values: Mapping[ProgramVariable, Ints],
         selected: Mapping[ProgramVariable, Bools],
         failed: Bools,
+        unreached: Mapping[ProgramVariable, Bools],
         changes: Changes,
         usual: bool,
     ) -> dict[ProgramVariable, Bools]:
@@ -230,7 +266,7 @@ class Hypothesis:
         nothing_there = (examples.tokens == PAD) | failed[:, None]
         undefined: dict[ProgramVariable, Bools] = {}
         for variable in self.variables:
-            here = nothing_there.copy()
+            here = nothing_there | unreached.get(variable, False)
             if variable.by_attention:
                 contending = self._contending(variable, examples)
                 bad_if_selected = _any(undefined, (*variable.reads, *variable.keys), here.shape)

@@ -5,12 +5,12 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.answers import TaskModel
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.codes import Code, factors_at
 from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER
 from rasp_anchor.analysis.causal.patches import EVERY_PATCH, Patches
-from rasp_anchor.analysis.causal.shares import Share
 from rasp_anchor.analysis.causal.variables import ProgramVariable
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.interventions import Intervention
@@ -64,7 +64,8 @@ class Interchange:
         """The interchange intervention accuracy in each family."""
         follows = self.follows(group)
         shares = {
-            name: Share.of(follows[rows & self.answered]) for name, rows in self.patches.families.items()
+            name: Share.of(follows[rows & self.answered], of_all=self.patches.are_all)
+            for name, rows in self.patches.families.items()
         }
         return {
             name: share for name, share in shares.items() if name == EVERY_PATCH or share.total >= _FEWEST

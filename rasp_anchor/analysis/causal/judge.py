@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal import wording
 from rasp_anchor.analysis.causal.alignment import Alignment, Similarities
-from rasp_anchor.analysis.causal.answers import TaskModel
 from rasp_anchor.analysis.causal.codebook import Codebook
+from rasp_anchor.analysis.causal.completeness import divergences
 from rasp_anchor.analysis.causal.description import as_record
 from rasp_anchor.analysis.causal.experiment import Experiment
 from rasp_anchor.analysis.causal.formation import formation
@@ -17,17 +18,19 @@ from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, Hypothesis, restri
 from rasp_anchor.analysis.causal.patching_map import affordable_pairs, minimal_pairs, patching_map
 from rasp_anchor.analysis.causal.patterns import CompiledPattern, pattern_of
 from rasp_anchor.analysis.causal.records import (
+    Difference,
     Evidence,
+    Grade,
     Judgement,
     PatternSimilarity,
     StepEvidence,
     Thresholds,
     Verdict,
 )
-from rasp_anchor.analysis.causal.samples import with_labels
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.causal.samples import LARGE_MODEL, with_labels
 from rasp_anchor.analysis.causal.ties import SHOWN_INPUTS, TieBreak, break_tie, mixture
 from rasp_anchor.analysis.causal.variables import ProgramVariable, name_of
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Bools
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.recording import Recording
@@ -40,16 +43,34 @@ def judge(
     model: Model,
     thresholds: Thresholds,
     checkpoints: Mapping[int, Model] | None = None,
+    *,
+    may_draw_more: bool = True,
 ) -> Judgement:
     """`checkpoints` are the same model during training, by step."""
     judged = Judge(experiment, model, thresholds, checkpoints or {})
     judgement = judged.judgement()
-    if judgement.verdict == "inconclusive" and any(alignment.untestable for alignment in judged.alignments):
-        judgement = _on_wider_inputs(judged, judgement)
+    if judgement.verdict == "inconclusive":
+        is_near = any(alignment.is_near_threshold for alignment in judged.alignments)
+        if any(alignment.untestable for alignment in judged.alignments):
+            judgement = _on_wider_inputs(judged, judgement)
+        if (
+            judgement.verdict == "inconclusive"
+            and is_near
+            and may_draw_more
+            and model.parameters < LARGE_MODEL
+        ):
+            judgement = _on_more_patches(judged)
     if judgement.verdict == "match":
         return judgement
     count = affordable_pairs(model, int(experiment.watched.lengths[0]))
     return replace(judgement, patching_map=patching_map(model, minimal_pairs(experiment.pairs, count), count))
+
+
+def _on_more_patches(first: "Judge") -> Judgement:
+    """Once, and no more: every further look is another chance for luck to decide."""
+    larger = first.experiment.enlarged
+    second = Judge(larger, first.model.model, first.thresholds, first.checkpoints)
+    return replace(second.judgement(), samples=larger.size)
 
 
 def _on_wider_inputs(first: "Judge", judgement: Judgement) -> Judgement:
@@ -70,7 +91,7 @@ def _on_wider_inputs(first: "Judge", judgement: Judgement) -> Judgement:
         verdict=retried.verdict,
         hypothesis=retried.hypothesis,
         reason=retried.reason + " This rests in part on inputs that the sampler does not draw.",
-        next_step=retried.next_step,
+        differences=retried.differences,
         variables=retried.variables,
         evidence=[
             replace(theirs, steps=ours.steps)
@@ -86,21 +107,22 @@ class Judge:
         self.experiment = experiment
         self.thresholds = thresholds
         self.model = TaskModel(model, experiment.labels)
-        self._checkpoints = checkpoints
+        self.checkpoints = checkpoints
         self._watched = self.model.record(experiment.watched)
         self.is_right = self.model.is_right(experiment.samples.held_out)
-        codebook = Codebook(experiment, self.model)
+        codebook = Codebook(experiment, self.model, thresholds.agreement)
         self.alignments = [
             Alignment(codebook, hypothesis, thresholds) for hypothesis in experiment.hypotheses
         ]
 
     def judgement(self) -> Judgement:
-        accuracy = Share.of(self.is_right[self.experiment.samples.held_out.scored])
+        scored = self.experiment.samples.held_out.scored
+        accuracy = Share.of(self.is_right[scored])
         same_answers = {}
         tested = []
         for alignment in self.alignments:
-            same_answers[alignment], is_close = self._same_answers(alignment.hypothesis)
-            if is_close:
+            is_same = same_answers[alignment] = self._same_answers(alignment.hypothesis)
+            if is_same[scored].mean() >= self.thresholds.accuracy and self._weak_position(is_same) is None:
                 alignment.test(self._similarities(alignment.hypothesis, self._watched))
                 tested.append(alignment)
 
@@ -110,33 +132,42 @@ class Judge:
         winner = tie.left[0] if len(tie.left) == 1 else None
         leader = tie.left[0] if tie.left else program
         mixed = mixture(leader, [alignment for alignment in tested if alignment is not leader])
-        verdict = self._verdict(tested, tie, bool(mixed))
-
-        evidence = [self._evidence(alignment, same_answers[alignment]) for alignment in self.alignments]
         followed = winner or program
+        variables = [followed.test_variable(v) for v in followed.hypothesis.variables if v.named]
+        differences: list[Difference] = winner.differences if winner else []
+        if winner and mixed:
+            differences.append("mixed")
+
+        evidence = [
+            self._evidence(each, float(same_answers[each][scored].mean())) for each in self.alignments
+        ]
+        by_nearness = {each: _nearness(found) for each, found in zip(self.alignments, evidence, strict=True)}
+        graded = winner or max(self.alignments, key=by_nearness.__getitem__)
         judgement = Judgement(
             test_accuracy=accuracy.count / accuracy.total,
             accuracy=accuracy,
-            verdict=verdict,
+            verdict=self._verdict(tested, tie, differences),
             hypothesis=winner.hypothesis.name if winner else None,
             reason="",
             answer=self.model.decode(self._watched.logits_at(self.experiment.example_target)),
             evidence=evidence,
-            variables=[followed.test_variable(v) for v in followed.hypothesis.variables if v.named],
+            variables=variables,
             mixed=mixed,
             kept=followed.kept(),
+            grade=self._grade(graded, same_answers[graded]),
+            differences=differences,
             patterns=self._patterns(evidence),
-            formation=formation(followed, self._checkpoints),
+            formation=formation(followed, self.checkpoints),
             deciding_inputs=list(tie.inputs),
         )
         weak_position = self._weak_position(self.is_right)
         reason = wording.reason(judgement, self.thresholds, tie.how, weak_position)
-        return replace(judgement, reason=reason, next_step=wording.next_step(judgement))
+        return replace(judgement, reason=reason)
 
-    def _verdict(self, tested: list[Alignment], tie: TieBreak, is_mixed: bool) -> Verdict:
+    def _verdict(self, tested: list[Alignment], tie: TieBreak, differences: list[Difference]) -> Verdict:
         program = self.alignments[0]
         if tie.left == [program]:
-            return "match" if program.is_sharp and not program.missing and not is_mixed else "diffuse"
+            return "diffuse" if differences else "match"
         if len(tie.left) == 1:
             return "rival"
         if tie.left:
@@ -146,8 +177,8 @@ class Judge:
         is_open = any(alignment.finding == "undecided" for alignment in tested)
         return "inconclusive" if is_open else "unexplained"
 
-    def _same_answers(self, hypothesis: Hypothesis) -> tuple[float, bool]:
-        """The share of held-out answers that are the program's, and whether that is enough to test it."""
+    def _same_answers(self, hypothesis: Hypothesis) -> Bools:
+        """[inputs, length]: the held-out answers of the model that are the program's."""
         held_out = self.experiment.samples.held_out
         is_same = self.is_right
         if hypothesis is not self.experiment.hypotheses[0]:
@@ -159,8 +190,24 @@ class Judge:
             theirs = restricted(held_out, answers, differs & (answers != NO_ANSWER))
             if theirs.scored.any():
                 is_same |= self.model.is_right(theirs)
-        share = float(is_same[held_out.scored].mean())
-        return share, share >= self.thresholds.accuracy and self._weak_position(is_same) is None
+        return is_same
+
+    def _grade(self, alignment: Alignment, is_same: Bools) -> Grade:
+        scored = self.experiment.samples.held_out.scored
+        grade = Grade(
+            hypothesis=alignment.hypothesis.name,
+            answers=Share.of(is_same[scored]),
+            whole_inputs=Share.of(np.asarray((is_same | ~scored).all(axis=1))),
+        )
+        if not alignment.groups:
+            return grade
+        left, baseline = divergences(alignment.codebook, alignment.hypothesis, alignment.heads_by_step)
+        return replace(
+            grade,
+            divergence=round(left, 4),
+            baseline=round(baseline, 4),
+            logits=round(1 - left / baseline, 4) if baseline > 0 else None,
+        )
 
     def _weak_position(self, is_right: Bools) -> tuple[int, Share] | None:
         """A scored position at which the model is clearly unreliable. An average could hide it."""
@@ -179,7 +226,7 @@ class Judge:
 
     @cached_property
     def _untrained(self) -> Recording:
-        model = self._checkpoints.get(0) or _with_fresh_weights(self.model.model)
+        model = self.checkpoints.get(0) or _with_fresh_weights(self.model.model)
         return TaskModel(model, self.experiment.labels).record(self.experiment.watched)
 
     def _evidence(self, alignment: Alignment, same_answers: float) -> Evidence:
@@ -216,6 +263,7 @@ class Judge:
             finding=alignment.finding,
             variables=[alignment.variables[variable] for variable in listed],
             completeness=alignment.completeness,
+            routing_only=hypothesis.is_routing_only,
         )
 
     def _patterns(self, evidence: list[Evidence]) -> dict[str, list[list[float]]]:
@@ -224,6 +272,11 @@ class Judge:
         length = self.experiment.watched.lengths[0]
         heads = [head for head in self.model.heads if str(head) in named]
         return {str(head): as_record(self._watched[pattern_of(head)][0], length) for head in heads}
+
+
+def _nearness(evidence: Evidence) -> tuple[float, float]:
+    weakest = evidence.weakest
+    return weakest.value if weakest else -1, evidence.same_answers
 
 
 def _with_fresh_weights(model: Model) -> Model:

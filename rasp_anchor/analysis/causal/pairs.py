@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.values import Ints, Value
-from rasp_anchor.tasks.examples import PAD, Examples, pad, stack
+from rasp_anchor.tasks.examples import PAD, Examples, first_of_each, joined, pad, stack
 
 InputPairs = Sequence[tuple[Sequence[Value], Sequence[Value]]]  # each a base and a source
 # Edits within kinds of token keep an input like those of the sampler.
@@ -109,21 +109,13 @@ def edited_pairs(sample: Examples, rng: np.random.Generator, given: Pairs | None
     edits = np.repeat([EDITS.index(edit) for edit in sources], len(sample))
     pairs = Pairs(sample[np.tile(rows, len(sources))], np.concatenate(list(sources.values())), edits)
     differ = (pairs.base.tokens != pairs.source_tokens).any(axis=1)
-    pairs = pairs[rng.permutation(np.flatnonzero(differ))]
+    # A pair that comes twice is one trial. The first edit that makes it, and so the smallest, gets it.
+    firsts = first_of_each(np.hstack([pairs.base.tokens, pairs.source_tokens]))
+    pairs = pairs[rng.permutation(firsts[differ[firsts]])]
     if given is None:
         return pairs
     source_tokens = stack([given.source_tokens, pairs.source_tokens])
     return Pairs(joined(given.base, pairs.base), source_tokens, np.concatenate([given.edit, pairs.edit]))
-
-
-def joined(first: Examples, second: Examples) -> Examples:
-    """Both sets of examples, each with its likeliest labels, numbered alike already."""
-    positions = None
-    if first.positions is not None and second.positions is not None:
-        positions = stack([first.positions, second.positions])
-    values = max(first.values, second.values, key=len)
-    tokens = stack([first.tokens, second.tokens])
-    return Examples(first.vocabulary, values, tokens, stack([first.labels, second.labels]), positions)
 
 
 def _partners(sample: Examples) -> Ints:

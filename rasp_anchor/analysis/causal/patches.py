@@ -17,9 +17,11 @@ from rasp_anchor.analysis.causal.hypothesis import KEEP, NO_ANSWER, Hypothesis, 
 from rasp_anchor.analysis.causal.pairs import EDITS, MINIMAL_EDITS, Pairs
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables
 from rasp_anchor.language.values import Bools, Ints, is_number
+from rasp_anchor.tasks.examples import first_of_each
 
 EVERY_PATCH = "all"
 FEWEST = 30  # patches that make a test, or a family
+_FEWEST_OF_ALL = 8
 _FIRST_TRY = 8  # pairs for each patch wanted. Only if they give too few are the rest looked at
 
 
@@ -35,6 +37,8 @@ class Patches:
     on_source: Ints  # and its answer on the source, or NO_ANSWER
     families: Mapping[str, Bools]  # a model must agree on each of these sets
     usual: bool  # under these patches, the program's heads look only where they do on the sample
+    fair: bool  # and it needs no default, tie or cell of a table that the task's inputs never reach
+    are_all: bool = False  # there are no others, so an agreement on them is exact
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -49,6 +53,8 @@ class Patches:
             self.on_source[rows],
             {name: members[rows] for name, members in self.families.items()},
             self.usual,
+            self.fair,
+            self.are_all,
         )
 
     @property
@@ -87,38 +93,45 @@ class InterchangeTest:
     scoring: Patches  # the first is the one that reports show
     has_sources: bool  # if not, no input gives the new values, so only fitted codes can put them in
     is_last: bool  # no attention comes after, so the sites must hold the source's variables in full
+    apart: Patches  # those that lead the program into a case that no input reaches. They count neither way
     shown: Mapping[str, int]  # what each hypothesis answers under the first scoring patch
 
 
 class PatchDesigner:
-    """Makes the tests of one hypothesis. `size` is how many patches a test should score."""
+    """Makes the tests of one hypothesis. `size` is how many patches a test should score.
 
-    def __init__(self, hypothesis: Hypothesis, pairs: Pairs, labels: int, size: int, seed: int) -> None:
+    If the bases are the task's every input (`is_whole`), a few patches may be all that there are.
+    """
+
+    def __init__(
+        self, hypothesis: Hypothesis, pairs: Pairs, labels: int, size: int, seed: int, is_whole: bool
+    ) -> None:
         self._hypothesis = hypothesis
         self._labels = labels  # a later code is an answer that the sample never has, so no model can give it
         self._size = size
         self._seed = seed
-        given = int(pairs.made_by(["given"]).sum())
-        self._pools = [_Pool(hypothesis, pairs[: given + _FIRST_TRY * size]), _Pool(hypothesis, pairs)]
+        self._fewest = _FEWEST_OF_ALL if is_whole else FEWEST
+        first_try = int(pairs.made_by(["given"]).sum()) + _FIRST_TRY * size
+        self._few = _Pool(hypothesis, pairs[:size], fair=False)
+        self._first_try = first_try
+        self._pools = {
+            fair: [_Pool(hypothesis, pairs[:first_try], fair=fair), _Pool(hypothesis, pairs, fair=fair)]
+            for fair in (True, False)
+        }
 
     def test(self, variables: Variables, rivals: Sequence[Hypothesis] = ()) -> InterchangeTest | None:
-        """The test of `variables`, changed together. None if too few changes of them give a new answer."""
+        """The test of `variables`, changed together. None if too few changes of them give a new answer.
+
+        Only if there is no fair test is it made of other patches. A model may pass that one, but not fail it.
+        """
         rng = np.random.default_rng([self._seed, *map(self._hypothesis.variables.index, variables)])
         steps = self._hypothesis.steps
         is_last = not steps or variables == steps[-1] or variables == (self._hypothesis.output,)
-        # A patch that sends a head where it never looks on the sample is a last resort. Yet if the sampler
-        # always puts the answer in one place, only such a patch tells a search from a fixed look.
-        for usual, pool in product((True, False), self._pools):
-            telling, lacks_pairs = _most_telling(self._from_pairs(pool, variables, usual, rng), is_last)
-            is_enough = len(telling) >= self._size and not lacks_pairs
-            if is_enough or (pool is self._pools[-1] and len(telling) >= FEWEST):
+        for pools in self._pools.values():
+            telling, has_sources = self._telling(pools, variables, is_last, rng)
+            if len(telling) >= self._fewest:
                 break
-        has_sources = len(telling) >= FEWEST
-        if not has_sources:
-            telling = self._invented(self._pools[0], variables, rng, one_donor=True)
-        if len(telling) < FEWEST:
-            telling = self._invented(self._pools[-1], variables, rng, one_donor=False)
-        if len(telling) < FEWEST:
+        else:
             return None
 
         families, predictions = self._families(telling, variables, rivals if has_sources else (), is_last)
@@ -128,12 +141,47 @@ class PatchDesigner:
         if len(choosing) < FEWEST // 4:  # nearly all that there is, is the user's
             choosing = chosen[: len(chosen) // 4]
         scoring = np.setdiff1d(chosen, choosing, assume_unique=True)
+        if len(telling) < FEWEST:  # nothing is left over to generalise to
+            choosing = scoring = chosen
+            telling = replace(telling, are_all=True)
         clearest = _clarity(telling, families, predictions)[scoring].argmax()
         scoring = np.roll(scoring, -clearest)
 
+        apart = self._unfair(variables, rng)
         telling = replace(telling, families={EVERY_PATCH: np.ones(len(telling), bool), **families})
         shown = {name: int(answers[scoring[0]]) for name, answers in predictions.items()}
-        return InterchangeTest(variables, telling[choosing], telling[scoring], has_sources, is_last, shown)
+        return InterchangeTest(
+            variables, telling[choosing], telling[scoring], has_sources, is_last, apart, shown
+        )
+
+    def _telling(
+        self, pools: Sequence["_Pool"], variables: Variables, is_last: bool, rng: np.random.Generator
+    ) -> tuple[Patches, bool]:
+        """The best patches to be had, and whether they come from pairs of inputs."""
+        # A patch that sends a head where it never looks on the sample is a last resort. Yet if the sampler
+        # always puts the answer in one place, only such a patch tells a search from a fixed look.
+        for usual, pool in product((True, False), pools):
+            telling, lacks_pairs = _most_telling(self._from_pairs(pool, variables, usual, rng), is_last)
+            is_enough = len(telling) >= self._size and not lacks_pairs
+            if is_enough or (pool is pools[-1] and len(telling) >= FEWEST):
+                break
+        if len(telling) >= FEWEST:
+            return telling, True
+        pairs = pools[0].pairs
+        if 0 < len(pairs) < self._first_try:  # one of the few bases can take many different changes
+            pools = [
+                _Pool(self._hypothesis, pairs[np.arange(self._first_try) % len(pairs)], fair=pools[0].fair)
+            ]
+        telling = self._invented(pools[0], variables, rng, one_donor=True)
+        if len(telling) < FEWEST:
+            telling = self._invented(pools[-1], variables, rng, one_donor=False)
+        return telling, False
+
+    def _unfair(self, variables: Variables, rng: np.random.Generator) -> Patches:
+        patches = self._from_pairs(self._few, variables, False, rng)
+        changes = {variable: np.where(patches.at, new, KEEP) for variable, new in patches.new.items()}
+        answers = self._hypothesis.run(patches.pairs.base, changes, fair=True).answers[patches.targets]
+        return patches[(answers == NO_ANSWER) & patches.same_tokens & (patches.on_source != NO_ANSWER)]
 
     def _from_pairs(
         self, pool: "_Pool", variables: Variables, usual: bool, rng: np.random.Generator
@@ -164,7 +212,9 @@ class PatchDesigner:
         possible = differs & live & live[donors]
         at = one_each(possible, rng) | (possible & (rng.random(live.shape) < rng.random((len(live), 1))))
         no_source = np.full(live.shape, NO_ANSWER)
-        return self._with_new_answers(pool, at, new, no_source, True, rng)
+        patches = self._with_new_answers(pool, at, new, no_source, True, rng)
+        changes = [np.where(patches.at, values, KEEP) for values in patches.new.values()]
+        return patches[first_of_each(np.hstack([patches.pairs.base.tokens, patches.targets, *changes]))]
 
     def _with_new_answers(
         self,
@@ -180,7 +230,7 @@ class PatchDesigner:
         rows = np.flatnonzero(at.any(axis=1))
         base = pool.pairs.base[rows]
         changes = {variable: np.where(at, values, KEEP)[rows] for variable, values in new.items()}
-        patched = hypothesis.run(base, changes, usual=usual)
+        patched = hypothesis.run(base, changes, fair=pool.fair, usual=usual)
         before = pool.base.answers[rows]
         is_new = base.scored & self._is_label(before) & self._is_label(patched.answers)
         is_new &= patched.answers != before
@@ -203,6 +253,7 @@ class PatchDesigner:
             on_source=on_source[rows][targets],
             families={},
             usual=usual,
+            fair=pool.fair,
         )
 
     def _is_label(self, answers: Ints) -> Bools:
@@ -254,9 +305,10 @@ class PatchDesigner:
 class _Pool:
     """Pairs, and one program's runs on them."""
 
-    def __init__(self, hypothesis: Hypothesis, pairs: Pairs) -> None:
+    def __init__(self, hypothesis: Hypothesis, pairs: Pairs, *, fair: bool) -> None:
         self._hypothesis = hypothesis
         self.pairs = pairs
+        self.fair = fair
 
     @cached_property
     def base(self) -> ProgramRun:
@@ -264,7 +316,8 @@ class _Pool:
 
     @cached_property
     def source(self) -> ProgramRun:
-        return self._hypothesis.run(self.pairs.source)
+        """A source that reaches a case which no input of the task does is not one that the task can draw."""
+        return self._hypothesis.run(self.pairs.source, fair=self.fair)
 
     @cached_property
     def live(self) -> dict[ProgramVariable, Bools]:
@@ -290,13 +343,15 @@ def _rows_of(run: ProgramRun, rows: Ints) -> ProgramRun:
 
 def _most_telling(patches: Patches, is_last: bool) -> tuple[Patches, bool]:
     """The patches that meet as many of these wishes as enough can, and whether more pairs might meet more."""
-    is_fair = patches.on_source != NO_ANSWER if is_last else ~patches.hands_over
+    is_drawable = patches.on_source != NO_ANSWER
+    is_fair = is_drawable if is_last else ~patches.hands_over
     # Each with the least share that must meet it: fewer would be a special case, not a test of the variable.
     wishes = [
         (is_fair, 0.0),
+        (is_drawable, 0.02),
         (~patches.pairs.made_by(["free"]), 0.1),
         (patches.pairs.made_by(MINIMAL_EDITS), 0.1),
-        (patches.same_tokens, 0.5 if all(variable.by_attention for variable in patches.new) else 0.1),
+        (patches.same_tokens, 0.02),
     ]
     kept = np.ones(len(patches), bool)
     lacks_pairs = False

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.answers import TaskModel
-from rasp_anchor.analysis.causal.foreign import in_tokens_of
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.hypothesis import restricted
 from rasp_anchor.analysis.causal.pairs import (
     MINIMAL_EDITS,
@@ -14,6 +13,7 @@ from rasp_anchor.analysis.causal.pairs import (
 )
 from rasp_anchor.analysis.causal.records import PatchingMap
 from rasp_anchor.analysis.causal.samples import sized_for
+from rasp_anchor.analysis.foreign import in_tokens_of
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.datasets import load_data
 from rasp_anchor.language.values import Floats, Ints

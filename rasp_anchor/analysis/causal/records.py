@@ -4,18 +4,27 @@ A head is named like L0H1, for layer 0 and index 1. Positions count from 0 and l
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import InitVar, dataclass, field
 from typing import Any, Literal
 
-from rasp_anchor.analysis.causal.shares import Finding, Share
+from rasp_anchor.analysis.breaking.beyond import Generalisation
+from rasp_anchor.analysis.breaking.counterexamples import Counterexample, Search
+from rasp_anchor.analysis.causal.featurisers import Form
+from rasp_anchor.analysis.circuit.records import FoundCircuit
+from rasp_anchor.analysis.shares import Finding, Share
+from rasp_anchor.analysis.traits import Trait
 from rasp_anchor.display import Drawable, Exhibited, save
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import Examples
 
 Verdict = Literal["match", "diffuse", "rival", "inconclusive", "unexplained", "not-learned"]
-Method = Literal["real activations", "fitted codes"]
+Method = Literal["real activations", "fitted codes", "a learned subspace"]
+# The ways in which a model that runs a program can differ from the compiled one.
+Difference = Literal[
+    "soft heads", "merged variables", "more heads", "another cause", "a missing variable", "mixed"
+]
 Pattern = list[list[float]]  # [reader][position], on the comparison's example
 
 
@@ -61,7 +70,6 @@ class CompiledHypothesis:
     idea: str  # in the author's words, from `.annotated(idea=...)`
     parameters: int
     steps: list[CompiledStep]
-    by_pattern_only: bool  # its patches only show that the finished answer reaches the scored position
     refused: Share  # the sampled inputs that break an assumption of the compiled model
     refusal: str  # why the first of them does
     edges: list[tuple[str, str]]  # which of its heads and named variables feeds which
@@ -80,6 +88,24 @@ class PatternSimilarity:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FailedPatch:
+    base: list[Value]
+    source: list[Value]
+    positions: list[int]
+    predicted: Value
+    answer: Value  # the model's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failures:
+    """The patches of one test that a model does not follow."""
+
+    unmoved: Share  # those of them under which it keeps the base's answer
+    traits: list[Trait]  # none if they are spread evenly
+    shown: list[FailedPatch]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Effect:
     """The interchange interventions on one step."""
 
@@ -91,6 +117,10 @@ class Effect:
     families: dict[str, Share]  # the agreement in each family of patches
     worst: Share  # the lowest of those
     control: Share  # how often a random change of the same size gives the predicted answer
+    fair: bool  # if not, every patch that could be made needs a case which no input reaches
+    apart: Share | None  # on patches that need a case which no input reaches. It counts neither way
+    shown_agrees: bool  # whether `shown_answer` is the predicted one
+    failures: Failures | None = None  # unless it holds
 
     @property
     def holds(self) -> bool:
@@ -119,6 +149,7 @@ class VariableEvidence:
     change: Share | None = None
     control: Share | None = None
     reading: Share | None = None
+    form: Form | None = None  # in which it was read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +160,8 @@ class Completeness:
     finding: Finding
     helpers: dict[str, list[str]]  # by step, further heads that are needed, and carry that step's variables
     unexplained: list[str]  # heads that are needed, but that no step accounts for
+    overruled: Share | None  # the answers that such heads turn away from the program's, if they do
+    mlps: list[str]  # those that are needed for more than their mean, given the token and the position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +174,16 @@ class Evidence:
     finding: Finding
     variables: list[VariableEvidence]  # its heads, and its other named variables
     completeness: Completeness | None  # None if an earlier test fails
+    routing_only: bool  # the program's heads fetch values, and nothing that is tested says how they combine
+
+    @property
+    def weakest(self) -> Share | None:
+        """The lowest agreement among the tests that decide whether the program holds."""
+        shares = [step.effect.worst for step in self.steps if step.effect]
+        shares += [v.reading for v in self.variables if v.reading and v.made_by == "attention"]
+        if self.completeness:
+            shares.append(self.completeness.kept)
+        return min(shares, key=lambda share: share.value, default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +210,41 @@ class PatchingMap:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Grade:
+    """How much of a model's behaviour one program accounts for."""
+
+    hypothesis: str
+    answers: Share  # of the model's, on held-out inputs
+    whole_inputs: Share  # on which every answer is the program's
+    # KL divergences from the model's logits, in nats. None if the program's heads were not looked for.
+    divergence: float | None = None  # of the model with its heads replaced by the program's variables
+    baseline: float | None = None  # of the model with every head at its mean, given the token and position
+    logits: float | None = None  # the share of the baseline that the variables remove
+
+
+@dataclass(frozen=True)
+class Route:
+    """Through which of a head's query, key and value it reads another head's variable."""
+
+    writer: str
+    reader: str
+    in_program: list[str]
+    in_model: list[str]  # directly or through MLPs, in its circuit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """A closer look at one model. None of it bears on the verdict."""
+
+    circuit: FoundCircuit | None  # None if the model has too many edges to try, or has not learned the task
+    compiled_circuit: FoundCircuit | None
+    routes: list[Route]
+    counterexamples: list[Counterexample]
+    search: Search
+    beyond: Generalisation | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Judgement:
     """The verdict on one model: one that was trained for the comparison, or the given `model`."""
 
@@ -188,6 +266,11 @@ class Judgement:
         default_factory=dict
     )  # if it holds several programs' variables: strengths
     kept: Share | None = None  # the answers that stay with only the heads found for `followed` working
+    grade: Grade | None = None  # of `followed`, or if no program holds, of the nearest
+    differences: list[Difference] = field(
+        default_factory=list
+    )  # from the compiled form of the one that holds
+    samples: int | None = None  # if the comparison's own were too few to decide, how many were then drawn
     next_step: str = ""  # what to try, unless the verdict is `match`
     deciding_inputs: list[list[Value]] = field(default_factory=list)  # for an `inconclusive` verdict
     patching_map: PatchingMap | None = None  # unless the verdict is `match`
@@ -215,6 +298,8 @@ class Attachments:
     models: Mapping[str, Model] = field(default_factory=dict)  # by run
     checkpoints: Mapping[str, Mapping[int, Model]] = field(default_factory=dict)
     compiled: Mapping[str, Model] = field(default_factory=dict)  # by hypothesis
+    files: Mapping[str, str] = field(default_factory=dict)  # by run, where a trained model is kept
+    survey: Callable[[Judgement], Survey | None] = lambda _: None
     shown: Examples | None = None  # inputs for a report to draw heads on; the first is the `example`
 
 
@@ -267,6 +352,10 @@ class Comparison(Drawable, Exhibited):
     def checkpoints(self) -> Mapping[str, Mapping[int, Model]]:
         """For each model that was trained here, what it was at some steps of its training."""
         return self.attached.checkpoints
+
+    def survey(self, run: Judgement) -> Survey | None:
+        """One run's circuit, and where it breaks. It is worked out when first asked for."""
+        return self.attached.survey(run)
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the record, the page, figures and tables in `folder`. `force` replaces another's."""

@@ -1,44 +1,51 @@
 """The inputs of a comparison. Whatever is fitted or chosen on one set is scored on another."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.pairs import joined
-from rasp_anchor.tasks.examples import PAD, Examples, Labels, widen
+from rasp_anchor.tasks.examples import PAD, Examples, Labels, distinct, is_every_input, joined, widen
 from rasp_anchor.tasks.labelling import TaskData
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.task import Task
 
+FITTED_SIZE = 300  # codes are fitted on as many inputs as this many patches are made from
+LARGE_MODEL = 10**7  # parameters. From here each pass takes seconds, so nothing is drawn unasked
 _INPUTS_A_PATCH = 8
 _TOKENS_A_PATCH = 160  # long inputs have more positions each, so fewer of them are needed
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    fitting: Examples  # fits codes and means, and gives the bases of pairs
+    fitting: Examples  # fits codes and means. Its size is fixed, so that more samples move no estimate
+    bases: Examples  # of the pairs
     choosing: Examples  # chooses which further heads a model needs
     testing: Examples  # scores reading and completeness
     held_out: Examples  # scores accuracy. Only these are from the test side of the split
+    _: KW_ONLY
+    is_whole: bool = False  # the sampler has so few inputs that `testing` holds them all
 
     @classmethod
-    def draw(cls, data: TaskData, size: int, seed: int) -> "Samples":
-        """`size` is how many patches, or inputs, each agreement should rest on."""
-        rng = np.random.default_rng([seed, 0])
-        testing = data.draw(rng, 2 * size, "train")
-        choosing = data.draw(rng, size // 2, "train")
-        inputs_a_patch = np.clip(_TOKENS_A_PATCH / testing.lengths.mean(), 3, _INPUTS_A_PATCH)
-        fitting = data.draw(rng, int(size * inputs_a_patch), "train")
-        samples = (fitting, choosing, testing, data.held_out[: _INPUTS_A_PATCH * size])
-        return cls(*(with_labels(sample) for sample in samples))
+    def draw(cls, data: TaskData, size: int, seed: int, fitted_size: int = FITTED_SIZE) -> "Samples":
+        """`size` is how many patches, or inputs, each agreement should rest on. A repeat is no new trial."""
+        for_fitting, rng = np.random.default_rng([seed, 3]), np.random.default_rng([seed, 0])
+        typical_length = data.draw(for_fitting, 100, "train").lengths.mean()
+        inputs_a_patch = np.clip(_TOKENS_A_PATCH / typical_length, 3, _INPUTS_A_PATCH)
+        fitting = data.draw(for_fitting, int(fitted_size * inputs_a_patch), "train")
+        is_whole = is_every_input(fitting)
+        testing = distinct(fitting if is_whole else data.draw(rng, 2 * size, "train"))
+        choosing = distinct(data.draw(rng, size // 2, "train"))
+        bases = data.draw(rng, int(size * inputs_a_patch), "train")
+        samples = (fitting, bases, choosing, testing, distinct(data.held_out[: _INPUTS_A_PATCH * size]))
+        return cls(*(with_labels(sample) for sample in samples), is_whole=is_whole)
 
     def __iter__(self) -> Iterator[Examples]:
-        return iter((self.fitting, self.choosing, self.testing, self.held_out))
+        return iter((self.fitting, self.bases, self.choosing, self.testing, self.held_out))
 
     def renumbered(self, labels: Labels) -> "Samples":
-        return Samples(*(sample.renumbered(labels) for sample in self))
+        return Samples(*(sample.renumbered(labels) for sample in self), is_whole=self.is_whole)
 
     def mixed_with(self, others: Examples) -> "Samples":
         """Half of each sample replaced by some of `others`, which accuracy is then scored on."""
@@ -46,6 +53,7 @@ class Samples:
         fitting, choosing, testing = others[4 * tenth :], others[:tenth], others[tenth : 4 * tenth]
         return Samples(
             joined(self.fitting[: len(fitting)], fitting),
+            joined(self.bases[: len(fitting)], fitting),
             joined(self.choosing[::2], choosing[: len(self.choosing)]),
             joined(self.testing[::2], testing[: len(self.testing)]),
             testing,

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.alignment import Alignment
+from rasp_anchor.analysis.causal.codebook import Codebook
 from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, restricted
 from rasp_anchor.analysis.causal.interchange import in_order
 from rasp_anchor.analysis.causal.patches import one_each
-from rasp_anchor.analysis.causal.shares import Share
 from rasp_anchor.analysis.causal.variables import Variables
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Value
+from rasp_anchor.model import sites
 
 SHOWN_INPUTS = 5
 
@@ -52,18 +55,32 @@ def break_tie(holders: Sequence[Alignment]) -> TieBreak:
 
 def mixture(leader: Alignment, others: Sequence[Alignment]) -> dict[str, float]:
     """The strength of each program whose own variables the model holds, if there are several such."""
-    strengths: dict[str, float] = {}
+    strengths: dict[str, Share] = {}
+    least = leader.thresholds.mixed
     for other in others:
         ours = _first_own_step(leader, other)
         theirs = _first_own_step(other, leader)
         if ours and theirs:
             group = in_order([*leader.groups[ours], *other.groups[theirs]])
             strength = other.strength(theirs, group)
-            if strength >= leader.thresholds.mixed:
+            if strength.low >= least and strength.low >= _least_beside(leader, ours, other, theirs):
                 strengths.setdefault(leader.hypothesis.name, leader.strength(ours, group))
                 strengths[other.hypothesis.name] = strength
-    present = {name: round(value, 3) for name, value in strengths.items() if value >= leader.thresholds.mixed}
+    present = {name: round(share.value, 3) for name, share in strengths.items() if share.low >= least}
     return present if len(present) > 1 else {}
+
+
+def _least_beside(leader: Alignment, ours: Variables, other: Alignment, theirs: Variables) -> float:
+    """One program's variables tell of another's. As much as the compiled leader has of them is no mixture."""
+    experiment = leader.codebook.experiment
+    thresholds = leader.thresholds
+    compiled = TaskModel(experiment.data.read(leader.hypothesis.compiled), experiment.labels)
+    heads = in_order([sites.head(each.head.layer, each.head.index) for each in ours if each.head])
+    if not compiled.takes(experiment.samples.fitting).all():
+        return thresholds.mixed
+    control = Alignment(Codebook(experiment, compiled, thresholds.agreement), other.hypothesis, thresholds)
+    anyway = control.strength(theirs, in_order([*heads, *control.best_heads(theirs)])).value
+    return anyway + thresholds.mixed * (1 - anyway)
 
 
 def _first_own_step(alignment: Alignment, other: Alignment) -> Variables | None:

@@ -25,6 +25,7 @@ class TrainedModel:
     checkpoints: dict[int, Model]
     curve: list[dict[str, float]]
     diverged: int | None
+    file: Path | None = None  # of the model, if it is kept
 
 
 def choose_recipes(task: Task | PromptTask, recipes: Recipes | None) -> dict[str, Recipe]:
@@ -82,12 +83,12 @@ def train_with_checkpoints(
         if record and not record["has_model"]:
             return TrainedModel(None, {}, record["curve"], record["diverged_at"])
         if record and (checkpoints := _whole(files)):
-            return TrainedModel(load(folder / MODEL), checkpoints, record["curve"], None)
+            return TrainedModel(load(folder / MODEL), checkpoints, record["curve"], None, folder / MODEL)
         run = training.run(claimed.state, label)
         for step, checkpoint in run.checkpoints.items():
             checkpoint.save(files[step])
         claimed.store(run, task.name, {})
-    return TrainedModel(run.model, run.checkpoints, run.curve, run.diverged)
+    return TrainedModel(run.model, run.checkpoints, run.curve, run.diverged, folder / MODEL)
 
 
 def _whole(files: Mapping[int, Path]) -> dict[int, Model]:

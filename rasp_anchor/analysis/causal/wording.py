@@ -1,8 +1,7 @@
-"""A verdict in words: why it was reached, and what to try next. Each sentence is made from the record."""
+"""A verdict in words: why it was reached. Each sentence is made from the record."""
 
-from rasp_anchor.analysis.causal.records import Evidence, Judgement, Thresholds, VariableEvidence
-from rasp_anchor.analysis.causal.shares import Finding, Share
-from rasp_anchor.language.values import show
+from rasp_anchor.analysis.causal.records import Effect, Evidence, Judgement, Thresholds, VariableEvidence
+from rasp_anchor.analysis.shares import Finding, Share
 
 
 def reason(run: Judgement, thresholds: Thresholds, tie: str, weak_position: tuple[int, Share] | None) -> str:
@@ -15,7 +14,7 @@ def reason(run: Judgement, thresholds: Thresholds, tie: str, weak_position: tupl
 
     holders = [evidence.hypothesis for evidence in run.evidence if evidence.holds]
     if run.hypothesis:
-        sentences = [_follows(run.followed), *_shortfalls(run.followed), tie]
+        sentences = [_follows(run.followed), *_shortfalls(run), tie]
     elif holders:
         sentences = [f"It passes every test of {' and of '.join(holders)}, and nothing tells them apart."]
     elif run.verdict == "inconclusive":
@@ -23,7 +22,7 @@ def reason(run: Judgement, thresholds: Thresholds, tie: str, weak_position: tupl
         sentences = [f"The evidence neither shows nor rules out {evidence.hypothesis}."]
         sentences += _obstacles(evidence, "undecided", thresholds)
     else:
-        sentences = _obstacles(run.followed, "fails", thresholds)
+        sentences = [*_obstacles(run.followed, "fails", thresholds), _nearest(run)]
     if run.mixed:
         strengths = " and ".join(f"{name} (strength {value:.2f})" for name, value in run.mixed.items())
         sentences.append(f"It is mixed: it holds variables of {strengths}.")
@@ -36,41 +35,6 @@ def on_unusual_inputs(retried: Judgement) -> str:
     return " Inputs that the sampler does not draw leave that open too."
 
 
-def next_step(run: Judgement) -> str:
-    assert run.followed
-    if run.verdict == "match":
-        return ""
-    if run.verdict == "not-learned":
-        return "Train for longer or with another recipe. A checkpoint from elsewhere may need --bos."
-    if run.verdict in ("diffuse", "rival"):
-        return "The patching map shows which heads carry the answer, and from where."
-    if run.verdict == "unexplained":
-        completeness = run.followed.completeness
-        suspects = completeness.unexplained if completeness else []
-        where = f"what {', '.join(suspects)} attend to" if suspects else "the patching map"
-        return (
-            "Decompile it to see what it does run: add --discover, or call ra.decompile. "
-            f"Or look at {where}, and write what you see as a rival."
-        )
-    if run.deciding_inputs:
-        example = " ".join(map(show, run.deciding_inputs[0]))
-        return (
-            f"The programs disagree on inputs such as {example}. Let the sampler draw those, and train again."
-        )
-    if any(evidence.holds for evidence in run.evidence):
-        return "No input was found on which the programs disagree. Give pairs that part them, with --pairs."
-    evidence = next(evidence for evidence in run.evidence if evidence.finding == "undecided")
-    heads = [variable for variable in evidence.variables if variable.made_by == "attention"]
-    if untested := [variable.name for variable in heads if variable.finding == "undecided" and variable.note]:
-        return (
-            f"What would decide is inputs on which {' or '.join(untested)} differs, and changes the answer. "
-            "Let the sampler draw them, or give pairs of them with --pairs."
-        )
-    if not evidence.steps:
-        return "Give a program that selects or aggregates, on inputs that vary."
-    return "More patches would narrow the interval: raise --samples, or give pairs with --pairs."
-
-
 def _follows(evidence: Evidence) -> str:
     steps = []
     for step in evidence.steps:
@@ -80,16 +44,42 @@ def _follows(evidence: Evidence) -> str:
     return f"It follows {evidence.hypothesis}: {', then '.join(steps)}."
 
 
-def _shortfalls(evidence: Evidence) -> list[str]:
-    """What keeps a program that holds from being an exact match."""
+def _shortfalls(run: Judgement) -> list[str]:
+    """What keeps a program that holds from being an exact match, and what its tests leave open."""
+    assert run.followed and run.followed.completeness
+    evidence, needs = run.followed, run.followed.completeness
     sentences = []
-    helpers = evidence.completeness.helpers if evidence.completeness else {}
-    if helpers:
-        needs = [f"{' + '.join(heads)} for {step}" for step, heads in helpers.items()]
-        sentences.append(f"It also needs {', and '.join(needs)}.")
+    if merged := [variable.name for variable in evidence.variables if variable.form == "merged"]:
+        sentences.append(f"It holds {' and '.join(merged)} only merged with the step's other variables.")
+    if needs.helpers:
+        helpers = [f"{' + '.join(heads)} for {step}" for step, heads in needs.helpers.items()]
+        sentences.append(f"It also needs {', and '.join(helpers)}.")
+    others = ", ".join(needs.unexplained) or "heads outside the program"
+    if needs.overruled:
+        count = f"{needs.overruled.count:,} of {needs.overruled.total:,}"
+        sentences.append(
+            f"There is another cause: {count} answers are not the program's, because of {others}."
+        )
+    elif needs.unexplained:
+        sentences.append(f"Some answers need {others}, which no step accounts for.")
     if missing := [variable.name for variable in evidence.variables if variable.finding == "fails"]:
         sentences.append(f"No one site holds {' or '.join(missing)}.")
+    if evidence.routing_only:
+        sentences.append("That shows what its heads fetch, and not how it combines those values.")
     return sentences
+
+
+def _nearest(run: Judgement) -> str:
+    if run.grade is None or run.grade.hypothesis == run.evidence[0].hypothesis:
+        return ""
+    [nearest] = [evidence for evidence in run.evidence if evidence.hypothesis == run.grade.hypothesis]
+    return f"The nearest program is {nearest.hypothesis}, whose weakest test is {nearest.weakest}."
+
+
+def _shared_by(effect: Effect) -> str:
+    if not effect.failures or not effect.failures.traits:
+        return ""
+    return f"Of its patches, {effect.failures.traits[0]}."
 
 
 def _obstacles(evidence: Evidence, finding: Finding, thresholds: Thresholds) -> list[str]:
@@ -103,6 +93,12 @@ def _obstacles(evidence: Evidence, finding: Finding, thresholds: Thresholds) -> 
             told |= {look.variable for look in step.likeness}
             if finding == "fails":
                 sentences.append(f"No group of heads follows {step.name}: agreement {effect.worst}.")
+                sentences.append(_shared_by(effect))
+            elif not effect.fair:
+                sentences.append(
+                    f"Every patch of {step.name} needs a case that no input reaches, and on those the "
+                    f"agreement is {effect.worst}."
+                )
             elif effect.control.value >= thresholds.agreement:
                 sentences.append(f"A random change passes the test of {step.name} too: {effect.control}.")
             else:
@@ -111,11 +107,11 @@ def _obstacles(evidence: Evidence, finding: Finding, thresholds: Thresholds) -> 
         if variable.made_by == "attention" and variable.finding == finding and variable.name not in told:
             sentences.append(_about(variable, thresholds))
     if (completeness := evidence.completeness) and completeness.finding == finding:
-        kept = (
+        sentences.append(
             f"With every other head at its mean, the share of its answers that stay is {completeness.kept}."
         )
-        needed = f" It needs {', '.join(completeness.unexplained)}, which no step accounts for."
-        sentences.append(kept + needed * bool(completeness.unexplained))
+        if completeness.unexplained:
+            sentences.append(f"It needs {', '.join(completeness.unexplained)}, which no step accounts for.")
     return list(filter(None, sentences))
 
 

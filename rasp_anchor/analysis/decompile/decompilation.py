@@ -4,13 +4,11 @@ import ast
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 
 from rasp_anchor.analysis.causal.comparison import SAMPLES
-from rasp_anchor.analysis.causal.foreign import in_tokens_of
 from rasp_anchor.analysis.causal.records import Evidence
 from rasp_anchor.analysis.decompile.columns import Attention
-from rasp_anchor.analysis.decompile.inputs import Inputs, InputSource, gather, tokens_in
 from rasp_anchor.analysis.decompile.observation import Observation
 from rasp_anchor.analysis.decompile.pool import Pool
 from rasp_anchor.analysis.decompile.program_file import program_file
@@ -18,17 +16,14 @@ from rasp_anchor.analysis.decompile.records import Decompilation, OtherProgram, 
 from rasp_anchor.analysis.decompile.search import Claims, Search
 from rasp_anchor.analysis.decompile.source import ANSWER, Listing
 from rasp_anchor.analysis.decompile.trial import THRESHOLDS, Outcome, Trial, built
+from rasp_anchor.analysis.inputs import Inputs, InputSource, model_on_inputs
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.origin import Expr
-from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.model import Model
-from rasp_anchor.tasks.answers import read_as
-from rasp_anchor.tasks.recordings import refusals_on
-from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.plan import load_trainable
 from rasp_anchor.training.progress import progress_bar
 
 BUDGET = 300.0
+_FEWEST_INPUTS = 40
 _SEARCH_SHARE = 0.6  # of the budget
 _OTHERS_SHARE = 0.2  # after this, a program that has passed is given no more rivals
 _MOST_TESTED = 6  # programs
@@ -71,15 +66,11 @@ def decompile(
         seed: Draws the inputs, and divides them between the search and the tests.
         progress: Show progress on standard error.
     """
-    _check(model, budget, seed)
-    source = load_trainable(inputs, {}) if isinstance(inputs, str) else inputs
+    if not isinstance(budget, Real) or not budget > 0:
+        raise RaspAnchorError(f"The budget is {budget!r}. Give a number of seconds above 0.")
     started = time.process_time()
-    model = _in_tokens(model, tokens_in(source))
-    if isinstance(source, Task):
-        model = read_as(model, source.readout, source.candidates)
-    sample = gather(model, source, scored, seed)
-    _check_not_refused(model, sample)
-    model = model.for_inputs(sample.search.inputs() + sample.test.inputs())
+    model, sample = model_on_inputs(model, inputs, scored, seed, _FEWEST_INPUTS)
+    _check_spelling(model, sample)
     # The search must not see the labels that a compiled model has.
     model = Model(model.weights, model.architecture, model.vocabulary, model.readout, info=model.info)
 
@@ -126,46 +117,14 @@ def decompile(
     )
 
 
-def _check(model: Model, budget: float, seed: int) -> None:
-    if not isinstance(model, Model):
-        raise RaspAnchorError(
-            f"Cannot decompile a {type(model).__name__}. Give a model, such as ra.load(path)."
-        )
-    if not isinstance(budget, Real) or not budget > 0:
-        raise RaspAnchorError(f"The budget is {budget!r}. Give a number of seconds above 0.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise RaspAnchorError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
-
-
-def _check_not_refused(model: Model, sample: Inputs) -> None:
-    """On an input that breaks an assumption, a compiled model has no answer for a program to agree with."""
-    refused = [
-        (examples, row, reason)
-        for examples in (sample.search, sample.test)
-        for row, reason in refusals_on(model, examples).items()
-    ]
-    if refused:
-        examples, row, reason = refused[0]
-        first = " ".join(map(show, examples[row : row + 1].inputs()[0]))
-        raise RaspAnchorError(
-            f"The model refuses {len(refused):,} of the {len(sample.search) + len(sample.test):,} inputs. "
-            f"Decompile it on inputs that it can run. One that it cannot is {first}: {reason}"
-        )
-
-
-def _in_tokens(model: Model, tokens: Sequence[Value]) -> Model:
-    """The model in the inputs' tokens. Raises unless a program can spell them, and its outputs."""
-    for token in (*tokens, *model.readout.values):
+def _check_spelling(model: Model, sample: Inputs) -> None:
+    for value in (*sample.frame.vocabulary.tokens, *model.readout.values):
         try:
-            ast.literal_eval(repr(token))
+            ast.literal_eval(repr(value))
         except (ValueError, SyntaxError) as error:
             raise RaspAnchorError(
-                f"A program cannot spell the value {token!r}. Use a model of numbers, text or tuples of them."
+                f"A program cannot spell the value {value!r}. Use a model of numbers, text or tuples of them."
             ) from error
-    if not set(tokens) <= set(model.vocab):
-        numerals = [int(piece) for piece in model.vocab if isinstance(piece, str) and piece.isdecimal()]
-        model = in_tokens_of(model, tokens, numerals if any(type(token) is int for token in tokens) else ())
-    return model
 
 
 class _Clock:

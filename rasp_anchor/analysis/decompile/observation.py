@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.answers import TaskModel
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.dependence import places_of
-from rasp_anchor.analysis.causal.shares import Share
 from rasp_anchor.analysis.decompile.columns import Cells, cells_of
 from rasp_anchor.analysis.decompile.encoding import Groups, unexplained
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Bools, Floats, Value, is_number
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array

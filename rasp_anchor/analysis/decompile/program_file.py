@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rasp_anchor.analysis.decompile.inputs import Inputs
 from rasp_anchor.analysis.decompile.source import ANSWER, wrapped
+from rasp_anchor.analysis.inputs import Inputs
 from rasp_anchor.language.values import Bools, Value
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions
 

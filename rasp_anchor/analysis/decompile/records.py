@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rasp_anchor.analysis.causal.records import Completeness, VariableEvidence
-from rasp_anchor.analysis.causal.shares import Share
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.display import Drawable, Exhibited, save
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value

@@ -1,20 +1,21 @@
 """Running a found program's Python, and putting it to the tests of `compare` on the test inputs."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rasp_anchor.analysis.causal.answers import TaskModel
+from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.causal.comparison import SAMPLES
 from rasp_anchor.analysis.causal.experiment import Experiment
 from rasp_anchor.analysis.causal.judge import judge
 from rasp_anchor.analysis.causal.records import Judgement, Thresholds
 from rasp_anchor.analysis.causal.samples import Samples, with_labels
-from rasp_anchor.analysis.causal.shares import Share
-from rasp_anchor.analysis.decompile.inputs import Inputs, trimmed
 from rasp_anchor.analysis.decompile.observation import answered
 from rasp_anchor.analysis.decompile.source import ANSWER
+from rasp_anchor.analysis.inputs import Inputs, trimmed
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Ints, Value
@@ -43,7 +44,9 @@ class Outcome:
 
     @property
     def passes(self) -> bool:
-        return self.judgement is not None and self.judgement.verdict in ("match", "diffuse")
+        if self.judgement is None or "another cause" in self.judgement.differences:
+            return False
+        return self.judgement.verdict in ("match", "diffuse")
 
     @property
     def unread(self) -> list[str]:
@@ -88,7 +91,7 @@ class Trial:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RaspAnchorWarning)  # about a program that nobody wrote
                 experiment = Experiment(data, self._samples(data, size), size, self._seed)
-                return Outcome(agreement, judge(experiment, self._model, THRESHOLDS))
+                return Outcome(agreement, judge(experiment, self._model, THRESHOLDS, may_draw_more=False))
         except RaspAnchorError as error:
             return Outcome(agreement, refusal=str(error))
 
@@ -102,7 +105,8 @@ class Trial:
         choosing = testing + testing // 4
         fitting = choosing + min(_FITTING_INPUTS, int(_FITTING_TOKENS / self._mean_length))
         parts = (test[choosing:fitting], test[testing:choosing], test[:testing], self._held_out)
-        return Samples(*(trimmed(with_labels(data.labelled(part))) for part in parts))
+        fitted, *others = (trimmed(with_labels(data.labelled(part))) for part in parts)
+        return Samples(fitted, fitted, *others)
 
 
 class _FoundData(TaskData):
@@ -123,6 +127,15 @@ class _FoundData(TaskData):
 
     def draw(self, rng: np.random.Generator, count: int, side: Side) -> Examples:
         return self.labelled(self._inputs.test[rng.integers(len(self._inputs.test), size=count)])
+
+    def draw_any(self, rng: np.random.Generator, count: int) -> Examples:
+        return self.draw(rng, count, "test")
+
+    def draw_one(self, rng: np.random.Generator) -> int:
+        return int(rng.integers(len(self._inputs.test)))
+
+    def examples_of(self, drawn: Sequence[int]) -> Examples:
+        return self.labelled(self._inputs.test[np.array(drawn)])
 
     @property
     def held_out(self) -> Examples:

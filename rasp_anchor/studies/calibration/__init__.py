@@ -25,8 +25,22 @@ UNLISTED = "a wrong program alone"
 WRONG_MLPS = "a program with its heads but other MLPs, alone"
 UNTRAINED = "any program, if the model is untrained"
 _MEETINGS = (TRUE, EQUIVALENT, LISTED, UNLISTED, WRONG_MLPS, UNTRAINED)
+_ON_OFFER = (TRUE, EQUIVALENT, LISTED)
 
-_STEERED = Recipe(heads=4, width=48, mlp_width=96, rate=5e-3, steps=1200)
+STEERED = "steered"
+# Chosen on seed 100, by steering's own check.
+_STEERING = Recipe(
+    heads=3,
+    width=48,
+    mlp_width=96,
+    norm_first=True,
+    embedding_scale=0.3,
+    optimizer="muon",
+    rate=5e-3,
+    decay=0.1,
+    steps=2000,
+)
+_FURTHER_STEERED = 1  # seed, beyond the study's own
 _SMALL_FAMILY = "repeat"
 
 
@@ -46,14 +60,18 @@ class Meeting:
         return self.model.partition(",")[0]
 
     @property
+    def is_trained(self) -> bool:
+        return self.kind == STEERED
+
+    @property
     def is_recognised(self) -> bool:
         return self.named == self.algorithm
 
 
-def steered_model(lab: Lab, task: Task) -> Model | None:
+def steered_model(lab: Lab, task: Task, seed: int) -> Model | None:
     """A dense network trained to run the task's program, or None if it is not shown to."""
     with warnings.catch_warnings(action="ignore", category=RaspAnchorWarning):
-        run = lab.train(task, _STEERED, lab.seeds[0], follow=task.expr)
+        run = lab.train(task, _STEERING, seed, follow=task.expr)
     is_accurate = (run.test_accuracy or 0) >= 0.99
     return run.model if run.model and run.model.info["follows"]["holds"] and is_accurate else None
 
@@ -84,10 +102,11 @@ def known_models(lab: Lab, family: Family, algorithm: str) -> tuple[dict[str, Mo
     dropped = len(models) - len(sound)
 
     if not lab.small and not family.same_heads:  # steering says nothing of MLPs
-        if steered := steered_model(lab, task):
-            sound["steered"] = steered
-        else:
-            dropped += 1
+        for seed in range(len(lab.seeds) + _FURTHER_STEERED):
+            if steered := steered_model(lab, task, seed):
+                sound[f"{STEERED}, seed {seed}"] = steered
+            else:
+                dropped += 1
     return sound, dropped
 
 
@@ -111,20 +130,37 @@ def meetings(
 
 
 def summary(results: Sequence[Meeting], dropped: int) -> list[str]:
-    true = [meeting for meeting in results if meeting.against in (TRUE, EQUIVALENT, LISTED)]
-    wrong = [meeting for meeting in results if meeting.against not in (TRUE, EQUIVALENT)]
-    recognised = sum(meeting.is_recognised for meeting in true)
-    verdicts = Counter(meeting.verdict for meeting in wrong)
-    wrong_heads = sum(meeting.verdict == "diffuse" and meeting.against != WRONG_MLPS for meeting in wrong)
-    models = {(meeting.family, meeting.algorithm, meeting.model) for meeting in results}
-    return [
-        f"{len(models)} models of {len({meeting.family for meeting in results})} tasks got {len(results)} "
-        f"verdicts. {dropped} more were left out, as rotation changed their answers or steering failed.",
-        f"Where the model's algorithm was on offer, it was named in {recognised} of {len(true)} verdicts "
-        f"({recognised / len(true):.1%}).",
-        f"Against a wrong program, {verdicts['match']} of {len(wrong)} verdicts were match. "
-        f"{wrong_heads} were diffuse although the program's heads were wrong.",
-    ]
+    sentences = [f"{dropped} models were left out, as rotation changed their answers or steering failed."]
+    for name, own in _by_origin(results).items():
+        true = [meeting for meeting in own if meeting.against in _ON_OFFER]
+        wrong = [meeting for meeting in own if meeting.against not in (TRUE, EQUIVALENT)]
+        recognised = sum(meeting.is_recognised for meeting in true)
+        matches = sum(meeting.verdict == "match" for meeting in wrong)
+        wrong_heads = sum(meeting.verdict == "diffuse" and meeting.against != WRONG_MLPS for meeting in wrong)
+        models = {(meeting.family, meeting.algorithm, meeting.model) for meeting in own}
+        sentences.append(
+            f"{name}: {len(models)} models of {len({meeting.family for meeting in own})} tasks. Where the "
+            f"model's algorithm was on offer, it was named in {recognised} of {len(true)} verdicts "
+            f"({recognised / len(true):.1%}). Against a wrong program, {matches} of {len(wrong)} verdicts "
+            f"were match. {wrong_heads} were diffuse although the program's heads were wrong."
+        )
+    return sentences
+
+
+def _by_origin(results: Sequence[Meeting]) -> dict[str, list[Meeting]]:
+    """Compiled models are far cleaner than trained ones, so the two are never added up."""
+    groups = {
+        "Trained": [meeting for meeting in results if meeting.is_trained],
+        "Compiled and untrained": [meeting for meeting in results if not meeting.is_trained],
+    }
+    return {name: own for name, own in groups.items() if own}
+
+
+def _confusion(title: str, results: Sequence[Meeting]) -> Table:
+    verdicts = get_args(Verdict)
+    counts = Counter((meeting.against, meeting.verdict) for meeting in results)
+    rows = [[against, *(counts[against, verdict] for verdict in verdicts)] for against in _MEETINGS]
+    return Table(title, ["the model meets", *verdicts], [row for row in rows if any(row[1:])])
 
 
 def run(lab: Lab) -> Findings:
@@ -136,16 +172,13 @@ def run(lab: Lab) -> Findings:
             dropped += unsound
             results += meetings(family, algorithm, models, lab.seeds)
 
-    verdicts = get_args(Verdict)
-    counts = Counter((meeting.against, meeting.verdict) for meeting in results)
-    rows = [[against, *(counts[against, verdict] for verdict in verdicts)] for against in _MEETINGS]
-    on_offer = [meeting for meeting in results if meeting.against in (TRUE, EQUIVALENT, LISTED)]
+    on_offer = [meeting for meeting in results if meeting.against in _ON_OFFER]
     kinds = list(dict.fromkeys(meeting.kind for meeting in on_offer))
     shares = [[float(np.mean([m.is_recognised for m in on_offer if m.kind == kind]))] for kind in kinds]
     mistakes = [meeting for meeting in on_offer if not meeting.is_recognised]
     mistakes += [meeting for meeting in results if meeting.against == UNLISTED and meeting.named]
     sections: list[Plot | Table] = [
-        Table("Confusion matrix", ["the model meets", *verdicts], rows),
+        *(_confusion(f"{name} models", own) for name, own in _by_origin(results).items()),
         Plot(
             "Its algorithm is named", "kind of model", "share of verdicts", [Series("judge", kinds, shares)]
         ),

@@ -166,6 +166,31 @@ def _in_hops(s: Spelling, *hops: int) -> Expr:
     return moved
 
 
+def _at_a_named_place(s: Spelling, moves: int) -> Expr:
+    """The token one place after that which this token names, once the tokens have been moved on."""
+    moved = s.shift(TOKENS, moves, "moved") if moves else TOKENS
+    return s.fetch(moved, INDICES, TOKENS + (1 + moves), "key")
+
+
+def _fetch_then_shift(s: Spelling) -> Expr:
+    return s.shift(s.fetch(TOKENS, INDICES, TOKENS, "fetched"), 1, "key")
+
+
+def _shift_then_fetch(s: Spelling) -> Expr:
+    return s.fetch(TOKENS, INDICES, s.shift(TOKENS, 1, "asked"), "key")
+
+
+def _naming_a_place(length: int, at: int) -> Sampler:
+    """Random tokens, of which the one `at` this position is one of the first four positions."""
+
+    def sampler(rng: np.random.Generator, count: int) -> Any:
+        tokens = rng.integers(10, size=(count, length))
+        tokens[:, at] = rng.integers(4, size=count)
+        return tokens
+
+    return sampler
+
+
 FAMILIES = (
     Family(
         "two after a marker",
@@ -228,5 +253,19 @@ FAMILIES = (
         range(8),
         6,
         _uniform(8, 6),
+    ),
+    Family(
+        "after a named place",
+        {"direct": lambda s: _at_a_named_place(s, 0), "shift-first": lambda s: _at_a_named_place(s, 1)},
+        range(10),
+        7,
+        _naming_a_place(7, at=6),
+    ),
+    Family(
+        "a place named earlier",
+        {"fetch-then-shift": _fetch_then_shift, "shift-then-fetch": _shift_then_fetch},
+        range(10),
+        6,
+        _naming_a_place(6, at=4),
     ),
 )

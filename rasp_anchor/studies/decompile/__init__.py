@@ -144,7 +144,7 @@ def steered_models(lab: Lab) -> Iterator[Attempt]:
     for family in () if lab.small else FAMILIES:
         for algorithm in () if family.same_heads else family.algorithms:
             task = family.task(algorithm)
-            if model := steered_model(lab, task):
+            if model := steered_model(lab, task, lab.seeds[0]):
                 found = decompile(model, task)
                 yield _attempt(
                     "steered", family.name, algorithm, found, has_the_heads_of(found, task, task.expr)

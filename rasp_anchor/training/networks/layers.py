@@ -158,6 +158,7 @@ class Attention(hk.Module):
             )
             keys = self._rotate(self._normalise(self._project(placed, W_K, "b_K"), "k_norm"), key_places)
             values = self._project(x, W_V, "b_V")
+        queries = _visit_heads(hooks, sites.queries(self.layer), queries)
         keys = _visit_heads(hooks, sites.keys(self.layer), keys)
         values = _visit_heads(hooks, sites.values(self.layer), values)
 

@@ -1,4 +1,4 @@
-"""The inputs of a decompilation: some to search on, and others to test on.
+"""The inputs of an analysis that has no program: some to search on, and others to test on.
 
 Of a task, only the inputs, the scored positions and the position IDs get past this module.
 """
@@ -6,27 +6,31 @@ Of a task, only the inputs, the scored positions and the position IDs get past t
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 
 import numpy as np
 from tracr.rasp import rasp
 
+from rasp_anchor.analysis.foreign import in_tokens_of
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.origin import Expr
-from rasp_anchor.language.values import Bools, Ints, Value, Vocabulary
+from rasp_anchor.language.values import Bools, Ints, Value, Vocabulary, show
 from rasp_anchor.model.model import Model
+from rasp_anchor.tasks.answers import read_as
 from rasp_anchor.tasks.data import TaskData, task_data
 from rasp_anchor.tasks.examples import PAD, Examples, TokenLists, count_tokens, last_positions, pad
 from rasp_anchor.tasks.outputs import failure, outputs_of
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.recordings import refusals_on
 from rasp_anchor.tasks.splits import RANDOM
 from rasp_anchor.tasks.task import Task
+from rasp_anchor.training.plan import load_trainable
 
 InputSource = Task | PromptTask | TokenLists
 Scoring = Callable[[Ints, Ints | None], Bools]  # from tokens and position IDs to the scored positions
 
 _DRAWN = 8000
-_FEWEST = 40  # different inputs
 _SEARCH_SHARE = 0.45
 _SEARCH_TOKENS = 50_000
 _MOST_UNSEEN = 500  # tokens of a model that a program is written for, although no input has them
@@ -40,6 +44,42 @@ class Inputs:
     scoring: Scoring
     search: Examples
     test: Examples  # none of them is among the search's
+
+
+def model_on_inputs(
+    model: Model, inputs: InputSource | str, scored: Expr | None, seed: int, fewest: int
+) -> tuple[Model, Inputs]:
+    """The model in the inputs' tokens, and the inputs. Raises unless `fewest` of them differ."""
+    if not isinstance(model, Model):
+        raise RaspAnchorError(f"Got a {type(model).__name__}. Give a model, such as ra.load(path).")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise RaspAnchorError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    source = load_trainable(inputs, {}) if isinstance(inputs, str) else inputs
+    tokens = tokens_in(source)
+    if not set(tokens) <= set(model.vocab):
+        numerals = [int(piece) for piece in model.vocab if isinstance(piece, str) and piece.isdecimal()]
+        model = in_tokens_of(model, tokens, numerals if any(type(token) is int for token in tokens) else ())
+    if isinstance(source, Task):
+        model = read_as(model, source.readout, source.candidates)
+    sample = gather(model, source, scored, seed, fewest)
+    _check_not_refused(model, sample)
+    return model.for_inputs(sample.search.inputs() + sample.test.inputs()), sample
+
+
+def _check_not_refused(model: Model, sample: Inputs) -> None:
+    """On an input that breaks an assumption, a compiled model has no answer to explain."""
+    refused = [
+        (examples, row, reason)
+        for examples in (sample.search, sample.test)
+        for row, reason in refusals_on(model, examples).items()
+    ]
+    if refused:
+        examples, row, reason = refused[0]
+        first = " ".join(map(show, examples[row : row + 1].inputs()[0]))
+        raise RaspAnchorError(
+            f"The model refuses {len(refused):,} of the {len(sample.search) + len(sample.test):,} inputs. "
+            f"Give inputs that it can run. One that it cannot is {first}: {reason}"
+        )
 
 
 def tokens_in(source: InputSource) -> tuple[Value, ...]:
@@ -57,7 +97,7 @@ def tokens_in(source: InputSource) -> tuple[Value, ...]:
         ) from error
 
 
-def gather(model: Model, source: InputSource, scored: Expr | None, seed: int) -> Inputs:
+def gather(model: Model, source: InputSource, scored: Expr | None, seed: int, fewest: int) -> Inputs:
     if scored is not None and not isinstance(scored, rasp.SOp):
         raise RaspAnchorError(
             f"`scored` is a {type(scored).__name__}. Give a RASP expression that is true where the output "
@@ -78,10 +118,10 @@ def gather(model: Model, source: InputSource, scored: Expr | None, seed: int) ->
     examples = Examples(frame.vocabulary, (None,), tokens, np.where(is_scored, 0, PAD), positions)
     examples = examples[np.flatnonzero(is_scored.any(axis=1))]
     distinct = np.unique(examples.tokens, axis=0, return_index=True)[1]
-    if len(distinct) < _FEWEST:
+    if len(distinct) < fewest:
         raise RaspAnchorError(
-            f"There are only {len(distinct)} different inputs with a scored position. A program is found on "
-            f"some and tested on others, so give at least {_FEWEST}, and a few thousand if you can."
+            f"There are only {len(distinct)} different inputs with a scored position. Some are searched "
+            f"and others are kept for testing, so give at least {fewest}, and a few thousand if you can."
         )
     examples = examples[rng.permutation(distinct)]
     count = int(min(_SEARCH_SHARE * len(examples), _SEARCH_TOKENS / examples.lengths.mean()))

@@ -20,17 +20,21 @@ class Share:
     high: float
 
     @classmethod
-    def of(cls, hits: Bools) -> "Share":
+    def of(cls, hits: Bools, *, of_all: bool = False) -> "Share":
+        """With `of_all`, these are all the cases that there are, so the share is exact."""
         count = int(hits.sum())
         total = hits.size
         if not total:
             return cls(0, 0, 0.0, 0.0, 1.0)
+        value = round(count / total, 4)
+        if of_all:
+            return cls(count, total, value, value, value)
         padded_total = total + _Z**2
         centre = (count + _Z**2 / 2) / padded_total
         margin = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / padded_total
         low = max(0.0, centre - margin)
         high = min(1.0, centre + margin)
-        return cls(count, total, round(count / total, 4), round(low, 4), round(high, 4))
+        return cls(count, total, value, round(low, 4), round(high, 4))
 
     def against(self, threshold: float) -> Finding:
         """A test is decided only if the whole interval lies on one side of its threshold."""
