@@ -12,7 +12,7 @@ import typer
 from rasp_anchor.errors import RaspAnchorError
 
 # In --help, before the rest.
-_FIRST = ("list", "run", "explain", "compile", "verify", "data", "train", "compare", "decompile")
+_FIRST = ("list", "run", "explain", "compile", "verify", "data", "train", "compare", "circuit", "decompile")
 
 
 def build_app() -> typer.Typer:

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from rasp_anchor.analysis.causal.advice import Commands, next_step
 from rasp_anchor.analysis.causal.comparison import SAMPLES, compare
 from rasp_anchor.analysis.causal.patching_map import map_of_pairs, map_of_task
 from rasp_anchor.analysis.causal.trained import choose_recipes
@@ -164,7 +165,19 @@ def compare_command(
             message = f"The rival {label} reads later positions, which no causal model can. It is left out."
             warnings.warn(message, RaspAnchorWarning, stacklevel=1)
         groups = discover(comparison, task, progress=True) if decompiles else []
-        comparison = replace(comparison, command=command, discovered=[group for group, _ in groups])
+        opened_by = {label: path for path, label in labels.items() if label in given} | dict(
+            comparison.attached.files
+        )
+        runs = []
+        for run in comparison.runs:
+            commands = _commands(name, options, opened_by.get(run.name), decompiles)
+            if run.recipe in comparison.recipes:
+                steps = 4 * comparison.recipes[run.recipe]["steps"]
+                commands = replace(commands, longer=f"{command} --set steps={steps}")
+            runs.append(replace(run, next_step=next_step(run, samples, commands)))
+        comparison = replace(
+            comparison, runs=runs, command=command, discovered=[group for group, _ in groups]
+        )
         views.write(comparison, folder)
         for group, found in groups:
             replace(found, command=discovering.command).save(out / group.folder, force=force)
@@ -258,6 +271,24 @@ def free_folder(title: str, names: Collection[str], source: Source, force: bool)
             check_folder(folder, names, force=force, source=source)
             break
     return folder
+
+
+def _commands(
+    task: str, options: Mapping[str, Sequence[object]], model: str | None, has_decompiled: bool
+) -> Commands:
+    """The further steps on one model of the comparison that was made with these `options`."""
+    again = command_line("compare", task, options)
+    with_samples = command_line("compare", task, {**options, "--samples": []})
+    model = model or "CHECKPOINT"
+    on_task = {"--param": options["--param"], "--bos": options["--bos"]}
+    return Commands(
+        counterexamples=command_line("verify", task, {"--model": [model], **on_task}),
+        circuit=command_line("circuit", model, {"--task": [task], **on_task}),
+        decompile=None if has_decompiled else f"{again} --discover",
+        with_rival=f"{again} --rival program.py",
+        with_pairs=f"{command_line('compare', task, {**options, '--pairs': []})} --pairs FILE",
+        with_samples=f"{with_samples} --samples {{samples}}",
+    )
 
 
 def _named_for_its_file(task: Task | PromptTask, name: str) -> Task | PromptTask:

@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from rasp_anchor.analysis.breaking.counterexamples import counterexamples
 from rasp_anchor.checking.prove import prove
 from rasp_anchor.checking.verify import verify_program
 from rasp_anchor.cli.common import (
@@ -218,6 +219,16 @@ def verify_command(
         holds = verification.holds
         text = str(verification)
         details = asdict(verification)
+    # A trained model owes nothing on inputs that its task never draws, so those are searched apart.
+    if not by_proof and model.circuit is None and isinstance(program, Task | PromptTask):
+        found = counterexamples(model, program, budget=samples and max(samples, 100), seed=seed)
+        holds = holds and not found
+        text += f"\n\nOn the task's own inputs: {found}"
+        details["on_task"] = {
+            "counterexamples": list(map(asdict, found)),
+            "search": asdict(found.search),
+            "beyond": asdict(found.beyond),
+        }
     record = {"program": program.name, "method": "proof" if by_proof else "inputs", "holds": holds} | details
     finish(record, as_json, lambda console: console.print(f"{program.name}: {text}"))
     if not holds:

@@ -180,7 +180,8 @@ class Rewiring:
         positions = slice(length - count, length)
         change = self._changes[slot, :, -count:]
         np.subtract(cut.terms[writer][self._rows, positions], term[:, -count:], out=change)
-        change[~cut.at[self._rows, positions]] = 0
+        if not (is_cut := cut.at[self._rows, positions]).all():
+            change[~is_cut] = 0
 
     def _differences(self, takes: Array, stage: int, count: int) -> Array:
         """How the stream at `stage` changes, at its last `count` positions, for each row of `takes`."""

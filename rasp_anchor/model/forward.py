@@ -6,7 +6,7 @@ replace it by returning another. `recording.py` builds the public interventions 
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -273,7 +273,8 @@ class Network:
         if centres:
             x = x - _row_sums(x) / width
         variance = np.einsum("...i,...i->...", x, x)[..., None] / width
-        standardised: Array = x / np.sqrt(variance + self.architecture.norm_epsilon)
+        deviation = np.sqrt(variance + self.architecture.norm_epsilon)
+        standardised: Array = np.divide(x, deviation, out=x if centres else None)  # centring made a copy
         return standardised
 
     def _attend(
@@ -290,18 +291,20 @@ class Network:
         start = past[0].shape[2] if past else 0
         first_reader = start + length - readers
         norm = self.norm_before(2 * layer + 1)
-        x = self.before(norm, stream)
+        x = cache(lambda: self.before(norm, stream))  # if every reader has an edge cut, none reads this
 
         def projected(letter: str, count: int) -> Array:
             first = start + length - count
             if rewiring is None:
-                return self._normalise_heads(layer, letter, self.project(layer, letter, x[:, -count:], first))
+                return self._normalise_heads(
+                    layer, letter, self.project(layer, letter, x()[:, -count:], first)
+                )
             names = [f"L{layer}H{index}.{letter.lower()}" for index in range(self.head_count(layer))]
             width = self.weight(layer, f"attn.W_{letter}").shape[-1]
             by_head = np.empty((len(stream), len(names), count, width), np.float32)
             plain = stream[:, -count:]
             for heads, read in rewiring.read_by(names, plain):
-                own_x = x[:, -count:] if read is plain else self.before(norm, read)
+                own_x = x()[:, -count:] if read is plain else self.before(norm, read)
                 by_head[:, heads] = self.project(layer, letter, own_x, first, heads)
             return self._normalise_heads(layer, letter, by_head)
 

@@ -3,15 +3,29 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from rasp_anchor.analysis.causal.records import Comparison, Formation, Judgement
+from rasp_anchor.analysis.causal.records import Comparison, Difference, Formation, Grade, Judgement, Route
 
 _MEANINGS = {
     "match": "found the compiled algorithm, with heads like the compiled ones",
-    "diffuse": "found the compiled algorithm, but not in the compiled form",
-    "rival": "found another algorithm, {}",
+    "diffuse": "found the compiled algorithm, but {differences}",
+    "rival": "found another algorithm, {hypothesis}",
     "inconclusive": "learned the task, but the evidence does not decide how",
     "unexplained": "learned the task in a way that no listed program explains",
     "not-learned": "did not learn the task well enough to be judged",
+}
+# If the tests show only what the heads fetch, the algorithm is not known.
+_ROUTING = {
+    "match": "fetched the program's values with heads like the compiled ones",
+    "diffuse": "fetched the program's values, but {differences}",
+    "rival": "fetched the values of another program, {hypothesis}",
+}
+_DIFFERENCES: dict[Difference, str] = {
+    "soft heads": "with heads that attend otherwise",
+    "merged variables": "with some variables merged",
+    "more heads": "with further heads",
+    "another cause": "with a further head that overrules it on some inputs",
+    "a missing variable": "without one of its variables",
+    "mixed": "with variables of another program too",
 }
 
 
@@ -34,8 +48,20 @@ class Cohort:
 
     def _clause(self, runs: list[Judgement]) -> str:
         who = f"{len(runs)} of {len(self.runs)} seeds" if len(self.runs) > 1 else "The model"
-        mixed = ", and held variables of more than one program" if runs[0].mixed else ""
-        return f"{who} {_MEANINGS[runs[0].verdict].format(runs[0].hypothesis)}{mixed}."
+        first = runs[0]
+        differences = [
+            words for name, words in _DIFFERENCES.items() if any(name in r.differences for r in runs)
+        ]
+        is_alike = all(run.differences == first.differences for run in runs)
+        is_routing = first.hypothesis and first.followed and first.followed.routing_only
+        meaning = (_ROUTING if is_routing else _MEANINGS)[first.verdict].format(
+            hypothesis=first.hypothesis, differences=(" and " if is_alike else " or ").join(differences)
+        )
+        if is_routing:
+            meaning += " (how it combines them is not shown)"
+        if first.mixed and first.verdict != "diffuse":
+            meaning += ", and held variables of more than one program"
+        return f"{who} {meaning}."
 
 
 def cohorts(comparison: Comparison) -> list[Cohort]:
@@ -66,3 +92,30 @@ def formation_sentence(formed: Formation, threshold: float) -> str:
         rise = f"{heads} reaches {threshold} at step {passes[0]}"
         return f"{rise}, dips, and stays up from step {formed.formed_at}."
     return f"{heads} stays at {threshold} or more from step {formed.formed_at}."
+
+
+def grade_sentence(grade: Grade) -> str:
+    sentence = (
+        f"{grade.hypothesis} accounts for {percent(grade.answers.value)} of its answers, and for "
+        f"{percent(grade.whole_inputs.value)} of whole inputs."
+    )
+    if grade.logits is None:
+        return sentence
+    return (
+        f"{sentence} Its variables account for {percent(grade.logits)} of the logits: with only those passed "
+        f"on by attention, the KL divergence is {grade.divergence:.3f} nats, against {grade.baseline:.3f} "
+        "with every head at its mean."
+    )
+
+
+def percent(share: float) -> str:
+    """Only the whole is 100%."""
+    return "100%" if share >= 1 else f"{min(share, 0.999):.1%}"
+
+
+def route_sentence(route: Route) -> str:
+    parts = " and the ".join(route.in_compiled)
+    compiled = f"In the compiled model, {route.writer} reaches the {parts} of the head for {route.reader}."
+    if not route.in_model:
+        return f"{compiled} This model's circuit has no edge between their heads."
+    return f"{compiled} In this model it reaches the {' and the '.join(route.in_model)}."

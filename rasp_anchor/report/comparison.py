@@ -16,14 +16,21 @@ from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, 
 from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.values import show
-from rasp_anchor.report import alignment, patching_map
-from rasp_anchor.report.cohorts import cohorts, formation_sentence, recipe_decides
+from rasp_anchor.report import alignment, circuit, patching_map
+from rasp_anchor.report.cohorts import (
+    cohorts,
+    formation_sentence,
+    grade_sentence,
+    recipe_decides,
+    route_sentence,
+)
 from rasp_anchor.report.comparison_exhibits import (
     diagram,
     exhibits_of,
     hypothesis_of,
     panels,
     similarity_table,
+    surveys,
 )
 from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.explorer import explorer_data
@@ -37,7 +44,10 @@ _STYLES = {"match": "bold blue", "diffuse": "blue", "rival": "bold dark_orange3"
 
 def record(comparison: Comparison) -> dict[str, Any]:
     """As JSON. A token or label that JSON cannot hold becomes its text."""
-    plain: dict[str, Any] = json.loads(json.dumps(asdict(comparison), default=show), parse_constant=str)
+    fields = asdict(comparison) | {
+        "surveys": {name: asdict(each) for name, each in surveys(comparison).items()}
+    }
+    plain: dict[str, Any] = json.loads(json.dumps(fields, default=show), parse_constant=str)
     return plain
 
 
@@ -77,6 +87,10 @@ def page(comparison: Comparison, exhibits: Exhibits) -> str:
         diagram_meaning=alignment.MEANING,
         hypothesis_of=partial(hypothesis_of, comparison),
         formation_sentence=formation_sentence,
+        grade_sentence=grade_sentence,
+        route_sentence=route_sentence,
+        surveys=surveys(comparison),
+        circuit=circuit,
         patching_map=patching_map,
         model_key=_model_key,
         notes=_notes,
@@ -139,6 +153,8 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             is_open = run.verdict not in ("match", "rival")
             if is_open or len(cohort.runs) == 1:
                 console.print(f"  {f'Seed {run.seed}: ' if len(cohort.runs) > 1 else ''}{run.reason}")
+                if run.grade and run.verdict != "not-learned":
+                    console.print(f"  {grade_sentence(run.grade)}")
             if is_open and run.next_step:
                 console.print(f"  Next: {run.next_step}")
     for group in comparison.discovered:

@@ -4,9 +4,16 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 
 from rasp_anchor import display
-from rasp_anchor.analysis.causal.records import Comparison, CompiledHypothesis, Evidence, Judgement, Pattern
+from rasp_anchor.analysis.causal.records import (
+    Comparison,
+    CompiledHypothesis,
+    Evidence,
+    Judgement,
+    Pattern,
+    Survey,
+)
 from rasp_anchor.analysis.shares import Share
-from rasp_anchor.report import patching_map
+from rasp_anchor.report import circuit, patching_map
 from rasp_anchor.report.alignment import alignment_diagram
 from rasp_anchor.report.cohorts import cohorts
 from rasp_anchor.report.drawings import Diagram, HeatMap, HeatMaps
@@ -29,6 +36,9 @@ def exhibits_of(comparison: Comparison) -> Exhibits:
     typical = typical_runs(comparison)
     exhibits: list[Exhibit] = [*_agreement_plot(comparison)]
     exhibits += filter(None, (diagram(comparison, run) for run in typical))
+    for name, survey in surveys(comparison).items():
+        if survey.circuit:
+            exhibits.append(circuit.diagram(survey.circuit, f"Circuit: {name}"))
     attention = [panel.maps for panel in panels(comparison)]
     if maps := [m for figure in attention for m in _titled(figure)]:
         exhibits.append(HeatMaps("Attention", maps))
@@ -36,13 +46,18 @@ def exhibits_of(comparison: Comparison) -> Exhibits:
         if run.patching_map:
             exhibits.append(patching_map.figure(run.patching_map, f"Patching map: {run.name}"))
     exhibits += training_plots(comparison)
-    exhibits += [verdicts_table(comparison), tests_table(comparison), similarity_table(comparison)]
+    exhibits += (table(comparison) for table in (verdicts_table, grades_table, tests_table, similarity_table))
     return Exhibits(exhibits)
 
 
 def typical_runs(comparison: Comparison) -> list[Judgement]:
     """The first run of each recipe with each verdict."""
     return [runs[0] for cohort in cohorts(comparison) for runs in cohort.by_outcome][:_MOST_TYPICAL]
+
+
+def surveys(comparison: Comparison) -> dict[str, Survey]:
+    """Of the typical runs, by name. Each takes a second or two."""
+    return {run.name: survey for run in typical_runs(comparison) if (survey := comparison.survey(run))}
 
 
 def hypothesis_of(comparison: Comparison, run: Judgement) -> CompiledHypothesis:
@@ -98,6 +113,15 @@ def verdicts_table(comparison: Comparison) -> Table:
         for run in comparison.runs
     ]
     return Table("Verdicts", ["run", "held-out accuracy", "verdict", "follows", "mixed"], rows)
+
+
+def grades_table(comparison: Comparison) -> Table:
+    rows = [
+        [run.name, grade.hypothesis, grade.answers.value, grade.whole_inputs.value, grade.logits]
+        for run in comparison.runs
+        if (grade := run.grade)
+    ]
+    return Table("Grades", ["run", "program", "answers", "whole inputs", "logits"], rows)
 
 
 def tests_table(comparison: Comparison) -> Table:

@@ -11,6 +11,7 @@ from rasp_anchor.language.values import Value
 # Blue against orange is safe for every kind of colour blindness.
 BLUE = "#0b4f8a"
 ORANGE = "#b85c00"
+GREEN = "#007a5a"
 INK = "#1b2430"
 GREY = "#566170"
 

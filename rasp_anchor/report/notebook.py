@@ -10,6 +10,7 @@ from rasp_anchor.language.interpreter import interpret
 from rasp_anchor.language.origin import given_name, origins, walk
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
+from rasp_anchor.report import circuit as _circuit  # noqa: F401 (it registers its views)
 from rasp_anchor.report import comparison, decompilation, signatures
 from rasp_anchor.report import vectors as _vectors  # noqa: F401 (it registers its figures)
 from rasp_anchor.report.diagram import diagram

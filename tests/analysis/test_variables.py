@@ -221,9 +221,9 @@ def test_other_kinds_of_task_match_themselves(name):
 
 
 def test_a_step_that_a_random_change_also_passes_decides_nothing():
-    """Nearly every patch of the first step ends the response, and so does noise in a narrow code."""
-    task = ra.load_program("minesweeper", max_size=3)
-    run = judge(task, task.compile(layout="compact"))
+    """With two answers, noise gives the other one about as often as this threshold asks."""
+    task = uniform(ra.shift(T == 0, default=False).named("after_zero"), tokens=2)
+    run = judge(task, task.compile(), thresholds={"agreement": 0.1})
     assert run.verdict == "inconclusive" and "A random change passes" in run.reason
     assert not any(variable.finding == "fails" for variable in run.variables)
 

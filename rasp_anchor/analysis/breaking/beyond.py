@@ -34,6 +34,18 @@ class Generalisation:
     longest_tried: int  # that the model and the program both take
     fails_from: int | None  # the first length at which it is clearly under 95%
 
+    @property
+    def on_length(self) -> str:
+        longest = f"The task's inputs have up to {self.longest} tokens"
+        if self.fails_from:
+            return f"{longest}, and the first length at which it fails is {self.fails_from}."
+        if self.longest_tried > self.longest:
+            return f"{longest}, and it fails at no length that was tried, up to {self.longest_tried}."
+        return f"{longest}, and the model or the program takes no more."
+
+    def __str__(self) -> str:
+        return "\n".join([self.on_length, *(f"  {trial.inputs}: {trial.agreement}" for trial in self.trials)])
+
 
 def generalisation(model: Model, data: TaskData, seed: int) -> Generalisation:
     """For a model that is in the task's tokens already."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.analysis.answers import TaskModel
+from rasp_anchor.analysis.breaking.beyond import Generalisation, generalisation
 from rasp_anchor.analysis.foreign import in_tokens_of
 from rasp_anchor.analysis.shares import Share
 from rasp_anchor.analysis.traits import Trait, by_value, telling_traits
@@ -76,9 +77,11 @@ class Counterexamples(list[Counterexample]):
     """The simplest first. `search` says how much was tried, and what they share."""
 
     search: Search
+    beyond: Generalisation  # how the model fares on inputs that the task never draws
 
     def __str__(self) -> str:
-        return "\n".join([str(self.search), *(f"  {each}" for each in self[:_SHRUNK])])
+        shown = (f"  {each}" for each in self[:_SHRUNK])
+        return "\n".join([str(self.search), *shown, f"Beyond the task: {self.beyond}"])
 
 
 def counterexamples(
@@ -131,6 +134,7 @@ def search_for_counterexamples(
     found = Counterexamples(marker.described(failing[_simplest_first(failing)[:_LISTED]]))
     traits = telling_traits(_conditions(sample, fails), fails) if fails.any() else []
     found.search = Search(sampled=Share.of(fails), exhaustive=is_exhaustive, climbed=climbed, traits=traits)
+    found.beyond = generalisation(model, data, seed)
     return found
 
 

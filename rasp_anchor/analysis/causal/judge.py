@@ -204,9 +204,9 @@ class Judge:
         left, baseline = divergences(alignment.codebook, alignment.hypothesis, alignment.heads_by_step)
         return replace(
             grade,
-            divergence=round(left, 4),
-            baseline=round(baseline, 4),
-            logits=round(1 - left / baseline, 4) if baseline > 0 else None,
+            divergence=round(left, 6),
+            baseline=round(baseline, 6),
+            logits=round(1 - left / baseline, 6) if baseline > 0 else None,
         )
 
     def _weak_position(self, is_right: Bools) -> tuple[int, Share] | None:

@@ -228,8 +228,8 @@ class Route:
 
     writer: str
     reader: str
-    in_program: list[str]
-    in_model: list[str]  # directly or through MLPs, in its circuit
+    in_compiled: list[str]  # directly or through MLPs
+    in_model: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

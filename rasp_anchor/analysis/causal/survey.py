@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from functools import cache
+from itertools import permutations
 
-from rasp_anchor.analysis.breaking.beyond import generalisation
 from rasp_anchor.analysis.breaking.counterexamples import search_for_counterexamples
 from rasp_anchor.analysis.causal.experiment import Experiment
 from rasp_anchor.analysis.causal.hypothesis import Hypothesis
@@ -11,6 +11,7 @@ from rasp_anchor.analysis.causal.records import Judgement, Route, Survey
 from rasp_anchor.analysis.causal.samples import LARGE_MODEL
 from rasp_anchor.analysis.circuit.records import FoundCircuit
 from rasp_anchor.analysis.circuit.search import circuit_on, inputs_to_prune_on
+from rasp_anchor.model import sites
 from rasp_anchor.model.model import Model
 
 _SEARCHED = 200  # inputs for a circuit. A report should take seconds
@@ -40,14 +41,15 @@ class Surveyor:
         [hypothesis] = [each for each in experiment.hypotheses if each.name == run.followed.hypothesis]
         is_accurate = run.verdict != "not-learned"
         circuit = self._circuit(model) if is_accurate else None
+        compiled = self._compiled_circuit(hypothesis) if circuit else None
         found = search_for_counterexamples(model, experiment.data, _TRIED, experiment.seed)
         return Survey(
             circuit=circuit,
-            compiled_circuit=self._compiled_circuit(hypothesis) if circuit else None,
-            routes=_routes(circuit, hypothesis, run) if circuit else [],
+            compiled_circuit=compiled,
+            routes=_routes(circuit, compiled, hypothesis, run) if circuit and compiled else [],
             counterexamples=found[:5],
             search=found.search,
-            beyond=generalisation(model, experiment.data, experiment.seed) if is_accurate else None,
+            beyond=found.beyond if is_accurate else None,
         )
 
     def _circuit(self, model: Model) -> FoundCircuit | None:
@@ -59,25 +61,23 @@ class Surveyor:
         return circuit_on(model, search, test)
 
 
-def _routes(circuit: FoundCircuit, hypothesis: Hypothesis, run: Judgement) -> list[Route]:
-    """For each head of the program that reads another's variable, how the model's heads do."""
+def _routes(
+    circuit: FoundCircuit, compiled: FoundCircuit, hypothesis: Hypothesis, run: Judgement
+) -> list[Route]:
+    """For each compiled head that reads another, how the model's heads for the same variables do."""
     assert run.followed
-    effects = zip(hypothesis.steps, run.followed.steps, strict=True)
-    heads = {
-        v: each.effect.group for step, each in effects for v in step if each.effect and each.effect.holds
-    }
+    compiled_heads, heads = {}, {}
+    for step, evidence in zip(hypothesis.steps, run.followed.steps, strict=True):
+        for variable in step:
+            if variable.head and evidence.effect and evidence.effect.holds:
+                compiled_heads[variable.name] = [str(sites.head(variable.head.layer, variable.head.index))]
+                heads[variable.name] = evidence.effect.group
     routes = []
-    for reader in heads:
-        by_part = {"query": reader.queries, "key": reader.keys, "value": reader.reads}
-        for writer in heads:
-            in_program = [
-                part
-                for part, operands in by_part.items()
-                if any(writer in each.heads_behind for each in operands)
-            ]
-            if in_program:
-                in_model = _parts_reached(circuit, heads[writer], heads[reader])
-                routes.append(Route(writer.name, reader.name, in_program, in_model))
+    for writer, reader in permutations(heads, 2):
+        if in_compiled := _parts_reached(compiled, compiled_heads[writer], compiled_heads[reader]):
+            routes.append(
+                Route(writer, reader, in_compiled, _parts_reached(circuit, heads[writer], heads[reader]))
+            )
     return routes
 
 

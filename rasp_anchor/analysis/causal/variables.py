@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from tracr.rasp import rasp
 
@@ -48,11 +47,6 @@ class ProgramVariable:
     @property
     def copies(self) -> bool:
         return self.by_attention and self.role not in ("mean", "count")
-
-    @cached_property
-    def heads_behind(self) -> set["ProgramVariable"]:
-        """Itself if attention computes it. Otherwise, the nearest such variables that it is a function of."""
-        return {self} if self.by_attention else set().union(*(each.heads_behind for each in self.reads))
 
     def __repr__(self) -> str:
         return self.name

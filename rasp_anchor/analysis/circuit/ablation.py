@@ -8,7 +8,7 @@ import numpy as np
 
 from rasp_anchor.analysis.answers import TaskModel
 from rasp_anchor.analysis.circuit.records import Baseline
-from rasp_anchor.language.values import Bools
+from rasp_anchor.language.values import Bools, Floats, Ints
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.edges import Cut
 from rasp_anchor.model.model import Model
@@ -19,7 +19,7 @@ from rasp_anchor.tasks.examples import PAD, Examples, Labels
 class Behaviour:
     keeps_answer: Bools  # [scored positions]
     keeps_input: Bools  # [inputs]: every scored answer of it
-    log_odds: float  # of the model's own answers, on average
+    log_odds: Floats  # [scored positions]: of the model's own answers
 
 
 class Ablation:
@@ -34,7 +34,7 @@ class Ablation:
         self._logits = self.run.logits_at(examples.scored)
         self.answers = labels.codes(model.readout.decode(self._logits))
         self.means: Mapping[int, Array] = {}  # by writer, [positions, d_model]
-        self._rows = np.nonzero(examples.scored)[0]
+        self.rows = np.nonzero(examples.scored)[0]  # the input of each answer
         self._present = examples.tokens != PAD
 
     def measure_means(self, baseline: Baseline, longest: int) -> dict[int, Array]:
@@ -67,10 +67,27 @@ class Ablation:
         cut = Cut(edges, self._terms, self._present)
         return self._behaviour(self.run.rewired(cut).logits_at(self.examples.scored))
 
+    @cached_property
+    def span(self) -> float:
+        """The mean log odds that all the edges together add. Effects are shares of this."""
+        added = float((self.whole.log_odds - self.empty.log_odds).mean())
+        return added if added > 0 else 1.0
+
     def recovered(self, behaviour: Behaviour) -> float:
         """The share of the log odds that the edges account for."""
-        span = self.whole.log_odds - self.empty.log_odds
-        return (behaviour.log_odds - self.empty.log_odds) / span if span > 0 else 1.0
+        return 1 - float((self.whole.log_odds - behaviour.log_odds).mean()) / self.span
+
+    def nearest_to_a_tie(self) -> Ints:
+        """The inputs, in order of the least log odds that any of their answers has."""
+        least = np.full(len(self.examples), np.inf)
+        np.minimum.at(least, self.rows, self.whole.log_odds)
+        return np.argsort(least, kind="stable")
+
+    def on(self, rows: Ints) -> "Ablation":
+        """The same on some of the inputs."""
+        fewer = Ablation(self.reader.model, self.examples[rows])
+        fewer.means = self.means
+        return fewer
 
     @cached_property
     def _terms(self) -> dict[int, Array]:
@@ -82,5 +99,5 @@ class Ablation:
 
     def _behaviour(self, logits: Array) -> Behaviour:
         keeps_answer = self.reader.gives(logits, self.answers)
-        lost = np.bincount(self._rows[~keeps_answer], minlength=len(self.examples))
-        return Behaviour(keeps_answer, lost == 0, float(self.reader.log_odds(logits, self.answers).mean()))
+        lost = np.bincount(self.rows[~keeps_answer], minlength=len(self.examples))
+        return Behaviour(keeps_answer, lost == 0, self.reader.log_odds(logits, self.answers))

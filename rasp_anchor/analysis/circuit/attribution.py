@@ -30,8 +30,7 @@ def attributions(ablation: Ablation) -> Floats:
     for rows, length in ablation.run.inputs.batches(_TOKENS_AT_ONCE):
         scored = ablation.examples.scored[rows, :length]
         scores += _of_batch(ablation, rows, scored, ablation.answers[places[rows, :length][scored]])
-    span = ablation.whole.log_odds - ablation.empty.log_odds
-    return np.asarray(scores * ablation.graph.exists / len(ablation.answers) / (span if span > 0 else 1))
+    return np.asarray(scores * ablation.graph.exists / len(ablation.answers) / ablation.span)
 
 
 def _of_batch(ablation: Ablation, rows: Rows, scored: Bools, answers: Ints) -> Floats:

@@ -19,7 +19,7 @@ class FoundCircuit(Drawable, Exhibited):
     edges: list[Edge]  # in the order of their readers
     effects: list[float]  # for each, about what share of the answers' log odds is lost without it
     total_edges: int  # in the model
-    layers: dict[str, int]  # for each writer and reader in `edges`, its row in a picture
+    nodes: list[str]  # the writers in `edges` and the owners of their readers, in the order of the pass
     owners: dict[str, str]  # for each reader, the head or MLP that it is part of
     whole_inputs: Share  # on which the circuit gives every scored answer of the model
     answers: Share

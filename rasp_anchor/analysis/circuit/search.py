@@ -10,6 +10,7 @@ from rasp_anchor.analysis.inputs import InputSource, model_on_inputs, trimmed
 from rasp_anchor.analysis.shares import Share
 from rasp_anchor.errors import unknown
 from rasp_anchor.language.origin import Expr
+from rasp_anchor.model.edges import OUTPUT
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import Examples
 
@@ -92,14 +93,12 @@ def circuit_on(
     behaviour = measuring.keeping(kept)
     readers = [graph.readers[graph.reader_numbers[edge.reader]] for edge in edges]
     owners = {reader.name: reader.owner for reader in readers}
-    stages = {writer.name: writer.stage for writer in graph.writers} | {
-        "output": 2 * model.network.blocks + 1
-    }
+    involved = {*(edge.writer for edge in edges), *owners.values()}
     return FoundCircuit(
         edges=edges,
         effects=effects[kept].round(4).tolist(),
         total_edges=int(graph.exists.sum()),
-        layers={name: stages[name] for name in (*(edge.writer for edge in edges), *owners.values())},
+        nodes=[*(writer.name for writer in graph.writers if writer.name in involved), OUTPUT],
         owners=owners,
         whole_inputs=Share.of(behaviour.keeps_input),
         answers=Share.of(behaviour.keeps_answer),

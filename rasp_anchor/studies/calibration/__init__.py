@@ -12,7 +12,7 @@ from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.causal.records import Verdict
 from rasp_anchor.errors import RaspAnchorWarning
 from rasp_anchor.model.model import Model
-from rasp_anchor.studies.calibration import disguises
+from rasp_anchor.studies.calibration import circuits, disguises
 from rasp_anchor.studies.calibration.families import FAMILIES, Family
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
 from rasp_anchor.tasks.recipe import Recipe
@@ -165,12 +165,18 @@ def _confusion(title: str, results: Sequence[Meeting]) -> Table:
 
 def run(lab: Lab) -> Findings:
     results: list[Meeting] = []
+    recoveries = []
     dropped = 0
     for family in FAMILIES:
         for algorithm in family.algorithms if not lab.small or family.name == _SMALL_FAMILY else ():
             models, unsound = known_models(lab, family, algorithm)
             dropped += unsound
             results += meetings(family, algorithm, models, lab.seeds)
+            task = family.task(algorithm)
+            recoveries.append(circuits.of_compiled(models["readable"], task))
+            recoveries += [
+                circuits.of_steered(models[name], task) for name in models if name.startswith(STEERED)
+            ]
 
     on_offer = [meeting for meeting in results if meeting.against in _ON_OFFER]
     kinds = list(dict.fromkeys(meeting.kind for meeting in on_offer))
@@ -179,6 +185,7 @@ def run(lab: Lab) -> Findings:
     mistakes += [meeting for meeting in results if meeting.against == UNLISTED and meeting.named]
     sections: list[Plot | Table] = [
         *(_confusion(f"{name} models", own) for name, own in _by_origin(results).items()),
+        circuits.table(recoveries),
         Plot(
             "Its algorithm is named", "kind of model", "share of verdicts", [Series("judge", kinds, shares)]
         ),
