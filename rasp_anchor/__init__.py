@@ -24,6 +24,7 @@ from rasp_anchor.language import approx
 from rasp_anchor.language.blocks import at_most, broadcast, position_ids, shift
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.picks import first, greatest, last, least
+from rasp_anchor.language.summaries import commonest, count, histogram, mean, periodic, where, window
 from rasp_anchor.language.text.session import from_rasp
 from rasp_anchor.model import sites
 from rasp_anchor.model.edges import Edge
@@ -54,9 +55,11 @@ __all__ = [
     "approx",
     "at_most",
     "broadcast",
+    "commonest",
     "compare",
     "compile",
     "compiling",
+    "count",
     "counterexamples",
     "decompile",
     "explain",
@@ -70,11 +73,14 @@ __all__ = [
     "from_weights",
     "function_vectors",
     "greatest",
+    "histogram",
     "last",
     "least",
     "load",
     "load_pretrained",
     "load_program",
+    "mean",
+    "periodic",
     "planted",
     "position_ids",
     "prove",
@@ -84,4 +90,6 @@ __all__ = [
     "sites",
     "train",
     "verify",
+    "where",
+    "window",
 ]

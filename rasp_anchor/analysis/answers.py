@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from rasp_anchor.analysis.deadline import check_deadline
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Ints, Value, identity
+from rasp_anchor.language.values import NUMERICAL_TOLERANCE, Bools, Floats, Ints, Value, identity
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.recording import Recording
@@ -32,6 +33,10 @@ class TaskModel(AnswerKey):
         return (
             run.admitting(examples.scored, self.targets(predicted).places) if self.model.candidates else run
         )
+
+    def gives(self, logits: Floats, labels: Ints) -> Bools:
+        check_deadline()  # every pass of an analysis ends here
+        return super().gives(logits, labels)
 
     def takes(self, examples: Examples) -> Bools:
         """Which inputs are short enough for the model, and made of tokens that it has."""

@@ -18,7 +18,15 @@ from rasp_anchor.language.values import Bools, Ints, Value, Vocabulary, show
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.answers import read_as
 from rasp_anchor.tasks.data import TaskData, task_data
-from rasp_anchor.tasks.examples import PAD, Examples, TokenLists, count_tokens, last_positions, pad
+from rasp_anchor.tasks.examples import (
+    PAD,
+    Examples,
+    TokenLists,
+    count_tokens,
+    is_every_input,
+    last_positions,
+    pad,
+)
 from rasp_anchor.tasks.outputs import failure, outputs_of
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
@@ -32,7 +40,10 @@ Scoring = Callable[[Ints, Ints | None], Bools]  # from tokens and position IDs t
 
 _DRAWN = 8000
 _SEARCH_SHARE = 0.45
-_SEARCH_TOKENS = 50_000
+_MOST_WHOLE = 400  # inputs. If there are no others, all are tried
+_FEWEST_WHOLE = 4
+_SHORT = 32  # tokens
+_FEWEST_SHORT = 100  # inputs
 _MOST_UNSEEN = 500  # tokens of a model that a program is written for, although no input has them
 
 
@@ -43,7 +54,8 @@ class Inputs:
     frame: Program  # all of a program but its expression: the vocabulary, the length and the positions
     scoring: Scoring
     search: Examples
-    test: Examples  # none of them is among the search's
+    test: Examples  # none of them is among the search's, unless the inputs are whole
+    is_whole: bool  # there are so few inputs that the search and the test both have them all
 
 
 def model_on_inputs(
@@ -118,14 +130,36 @@ def gather(model: Model, source: InputSource, scored: Expr | None, seed: int, fe
     examples = Examples(frame.vocabulary, (None,), tokens, np.where(is_scored, 0, PAD), positions)
     examples = examples[np.flatnonzero(is_scored.any(axis=1))]
     distinct = np.unique(examples.tokens, axis=0, return_index=True)[1]
-    if len(distinct) < fewest:
+    is_whole = _FEWEST_WHOLE <= len(distinct) <= _MOST_WHOLE and _are_all(examples, len(distinct))
+    if len(distinct) < fewest and not is_whole:
         raise RaspAnchorError(
             f"There are only {len(distinct)} different inputs with a scored position. Some are searched "
             f"and others are kept for testing, so give at least {fewest}, and a few thousand if you can."
         )
-    examples = examples[rng.permutation(distinct)]
-    count = int(min(_SEARCH_SHARE * len(examples), _SEARCH_TOKENS / examples.lengths.mean()))
-    return Inputs(frame, scoring, trimmed(examples[:count]), trimmed(examples[count:]))
+    examples = trimmed(examples[rng.permutation(distinct)])
+    if is_whole:
+        return Inputs(frame, scoring, examples, examples, is_whole=True)
+    count = int(_SEARCH_SHARE * len(examples))
+    return Inputs(frame, scoring, trimmed(examples[:count]), trimmed(examples[count:]), is_whole=False)
+
+
+def _are_all(examples: Examples, different: int) -> bool:
+    """Whether they are every sequence of their tokens and lengths, or all that a sampler seems to have."""
+    tokens = len(np.unique(examples.tokens[examples.tokens != PAD]))
+    possible = sum(tokens**length for length in np.unique(examples.lengths).tolist())
+    return different == possible or is_every_input(examples)
+
+
+def shortest(examples: Examples, *, tokens: int, pairs: int) -> Ints:
+    """The rows of the shortest inputs, in their order, with at most so many tokens and pairs of positions."""
+    order = np.argsort(examples.lengths, kind="stable")
+    lengths = examples.lengths[order]
+    # Arrays are padded to the longest input.
+    fits = (lengths.cumsum() <= tokens) & (np.arange(1, len(order) + 1) * lengths**2 <= pairs)
+    count = max(int(fits.sum()), min(len(order), _FEWEST_SHORT))
+    if count < len(order) and lengths[-1] <= _SHORT:  # all lengths are cheap, so leave none out
+        return np.arange(int(count * lengths[:count].mean() / lengths.mean()))
+    return np.sort(order[:count])
 
 
 def trimmed(examples: Examples) -> Examples:

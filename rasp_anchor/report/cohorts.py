@@ -55,13 +55,17 @@ class Cohort:
         is_alike = all(run.differences == first.differences for run in runs)
         is_routing = first.hypothesis and first.followed and first.followed.routing_only
         meaning = (_ROUTING if is_routing else _MEANINGS)[first.verdict].format(
-            hypothesis=first.hypothesis, differences=(" and " if is_alike else " or ").join(differences)
+            hypothesis=first.hypothesis, differences=_listed(differences, "and" if is_alike else "or")
         )
         if is_routing:
             meaning += " (how it combines them is not shown)"
         if first.mixed and first.verdict != "diffuse":
             meaning += ", and held variables of more than one program"
         return f"{who} {meaning}."
+
+
+def _listed(phrases: list[str], conjunction: str) -> str:
+    return f"{', '.join(phrases[:-1])} {conjunction} {phrases[-1]}" if len(phrases) > 1 else "".join(phrases)
 
 
 def cohorts(comparison: Comparison) -> list[Cohort]:

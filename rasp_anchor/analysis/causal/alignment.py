@@ -48,6 +48,10 @@ class _Located:
     scoring: Interchange
     basis: Floats | None = None  # if only a subspace of the site is meant
 
+    @property
+    def agreement(self) -> float:
+        return self.scoring.agreement(self.group).value
+
 
 class Alignment:
     """One model against one program. `test` fills in the attributes."""
@@ -57,6 +61,7 @@ class Alignment:
         self.hypothesis = hypothesis
         self.thresholds = thresholds
         self.groups: dict[Variables, Group] = {}
+        self.tests: dict[Variables, InterchangeTest] = {}
         self.effects: dict[Variables, Effect] = {}
         self.variables: dict[ProgramVariable, VariableEvidence] = {}
         self.untestable: list[ProgramVariable] = []  # heads that the sampler's inputs give no causal test
@@ -167,6 +172,11 @@ class Alignment:
             return "undecided"
         candidates = self._heads_after_earlier_steps()
         whole, is_sharp = self._find_heads(test, step, candidates, similarities)
+        if self._change(whole) != "holds" and (stricter := self._on_same_tokens(test)):
+            retried = self._find_heads(stricter, step, candidates, similarities)
+            if self._change(retried[0]) != "fails" and retried[0].agreement > whole.agreement:
+                test, (whole, is_sharp) = stricter, retried
+        self.tests[step] = test
         effect = self._effect(test, whole, is_sharp)
         findings = [effect.finding]
 
@@ -202,6 +212,11 @@ class Alignment:
             if is_read:
                 findings.append(self._reading(variable, own, step)[1])
         return weakest(findings)
+
+    def _on_same_tokens(self, test: InterchangeTest) -> InterchangeTest | None:
+        if not test.has_sources or test.scoring.same_tokens.all():
+            return None
+        return self.codebook.experiment.test(self.hypothesis, test.variables, same_tokens=True)
 
     def _heads_after_earlier_steps(self) -> list[Site]:
         passed = [group for step, group in self.groups.items() if self.effects[step].holds]

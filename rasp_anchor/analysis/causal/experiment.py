@@ -164,9 +164,12 @@ class Experiment:
     def _held_out_answers(self, hypothesis: Hypothesis) -> Ints:
         return hypothesis.run(self.samples.held_out).answers
 
-    def _test(self, hypothesis: Hypothesis, variables: Variables) -> InterchangeTest | None:
+    def _test(
+        self, hypothesis: Hypothesis, variables: Variables, same_tokens: bool = False
+    ) -> InterchangeTest | None:
         rivals = [other for other in self.hypotheses if other is not hypothesis]
-        return self._designers[hypothesis].test(variables, rivals)
+        designer = self._designers[hypothesis]
+        return (designer.test_on_same_tokens if same_tokens else designer.test)(variables, rivals)
 
     def _rich_in(self, hypothesis: Hypothesis, variables: Variables) -> Examples:
         """The testing sample, and the sources of the variables' patches, in which a rare value is common."""

@@ -20,6 +20,7 @@ Form = Literal["codes", "a number", "a histogram", "merged", "a learned subspace
 _RIDGE = 1e-6  # of the activations' variance. A compiled model has no noise of its own
 _CELLS_A_VALUE = 4  # on average, for a merged variable's codes to be fitted
 _MOST_BINS = 256
+_SWEEPS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,25 +175,36 @@ def _decoded(fitting: Fitting, features: Floats, activations: Floats, context: F
 
 
 def _nearest_class(fitting: Fitting, classes: Ints, activations: Floats, context: Factors) -> Ints:
-    """The likeliest class, if an activation is a vector for its class, token and place, plus noise."""
-    factors = [classes, fitting.sample[TOKEN], fitting.sample[PLACE]]
-    seen = [np.unique(factor, return_inverse=True) for factor in factors]
+    """The likeliest class, if an activation is a vector for its class, token and place, plus noise.
+
+    A head weighs what it merges differently at each place, so each class has a further vector for each place.
+    """
+    tokens, token_of = np.unique(fitting.sample[TOKEN], return_inverse=True)
+    places, place_of = np.unique(fitting.sample[PLACE], return_inverse=True)
+    count = classes.max() + 1
+    factors = [classes, token_of, place_of, place_of * count + classes]
+    sizes = [count, len(tokens), len(places), len(places) * count]
     errors = fitting.activations.astype(float)
-    vectors = [np.zeros((len(values), errors.shape[1])) for values, _ in seen]
-    for _ in range(8):  # each factor in turn takes the mean of what the others leave
-        for (_, which), own in zip(seen, vectors, strict=True):
+    vectors = [np.zeros((size, errors.shape[1])) for size in sizes]
+    for _ in range(_SWEEPS):  # each factor in turn takes the mean of what the others leave
+        for which, own, shrinkage in zip(factors, vectors, (0, 0, 0, _CELLS_A_VALUE), strict=True):
             step = np.zeros_like(own)
             np.add.at(step, which, errors)
-            step /= np.bincount(which)[:, None]
+            step /= np.bincount(which, minlength=len(own))[:, None] + shrinkage
             own += step
             errors -= step[which]
 
-    rest = activations.astype(float)
-    for (values, _), own, factor in zip(seen[1:], vectors[1:], (TOKEN, PLACE), strict=True):
-        places = values.searchsorted(context[factor]).clip(max=len(values) - 1)
-        rest -= own[places] * (values[places] == context[factor])[:, None]
+    def found(seen: Ints, factor: str) -> tuple[Ints, Bools]:
+        where = seen.searchsorted(context[factor]).clip(max=len(seen) - 1)
+        return where, seen[where] == context[factor]
+
+    by_class, by_token, by_place, by_both = vectors
+    (token, has_token), (place, has_place) = found(tokens, TOKEN), found(places, PLACE)
+    rest = activations - by_token[token] * has_token[:, None] - by_place[place] * has_place[:, None]
     noise, directions = np.linalg.eigh(errors.T @ errors / len(errors))
     whitening = directions / np.sqrt(noise.clip(0) + _RIDGE * fitting.activations.var(axis=0).mean() + 1e-30)
-    codes = vectors[0] @ whitening
-    scores = rest @ whitening @ codes.T - (codes**2).sum(axis=1) / 2 + np.log(np.bincount(classes))
+    scores = np.tile(np.log(np.bincount(classes)), (len(rest), 1))
+    for number, further in enumerate(by_both.reshape(len(places), count, -1)):
+        codes = (by_class + further) @ whitening
+        scores[place == number] += rest[place == number] @ whitening @ codes.T - (codes**2).sum(axis=1) / 2
     return np.asarray(scores.argmax(axis=1))

@@ -26,8 +26,8 @@ def formation(alignment: Alignment, checkpoints: Mapping[int, Model]) -> list[Fo
 
     records = []
     for step, group in alignment.groups.items():
-        test = experiment.test(hypothesis, step)
-        if not (times and group and test and test.has_sources):
+        test = alignment.tests[step]
+        if not (times and group and test.has_sources):
             continue
         place = {"is_first": step[0].depth == 1, "is_last": test.is_last}
         answered = RealInterchange(models[-1], test.scoring, **place).answered

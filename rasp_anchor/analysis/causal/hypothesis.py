@@ -9,6 +9,7 @@ import numpy as np
 from rasp_anchor.analysis.causal.dependence import is_settled, places_of
 from rasp_anchor.analysis.causal.exercised import SEVERAL, Exercised, cases_of
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables, steps_of, variables_of
+from rasp_anchor.analysis.deadline import check_deadline
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.evaluate import Evaluation, evaluate_all
 from rasp_anchor.language.origin import pick_of
@@ -164,6 +165,7 @@ class Hypothesis:
         With `fair`, there is no answer that rests on such a default, tie or cell of a table. With `usual`,
         there is none if a head looks at a position where it never does on the sample.
         """
+        check_deadline()
         count, longest = examples.tokens.shape
         values = {variable: np.full((count, longest), PAD, np.int32) for variable in self.variables}
         selected = {v: np.zeros((count, longest, longest), bool) for v in self.variables if v.by_attention}

@@ -125,15 +125,39 @@ class PatchDesigner:
         Only if there is no fair test is it made of other patches. A model may pass that one, but not fail it.
         """
         rng = np.random.default_rng([self._seed, *map(self._hypothesis.variables.index, variables)])
-        steps = self._hypothesis.steps
-        is_last = not steps or variables == steps[-1] or variables == (self._hypothesis.output,)
         for pools in self._pools.values():
-            telling, has_sources = self._telling(pools, variables, is_last, rng)
+            telling, has_sources = self._telling(pools, variables, self._is_last(variables), rng)
             if len(telling) >= self._fewest:
                 break
         else:
             return None
+        return self._test_of(telling, has_sources, variables, rivals, rng)
 
+    def test_on_same_tokens(
+        self, variables: Variables, rivals: Sequence[Hypothesis]
+    ) -> InterchangeTest | None:
+        """The test with every position left unpatched at which the source has another token.
+
+        A head's output tells of its own token too, so a patch there changes more than the variables.
+        """
+        rng = np.random.default_rng([self._seed, *map(self._hypothesis.variables.index, variables)])
+        patches = self._from_pairs(self._pools[True][-1], variables, True, rng, same_tokens=True)
+        telling, _ = _most_telling(patches, self._is_last(variables))
+        return self._test_of(telling, True, variables, rivals, rng) if len(telling) >= FEWEST else None
+
+    def _is_last(self, variables: Variables) -> bool:
+        steps = self._hypothesis.steps
+        return not steps or variables == steps[-1] or variables == (self._hypothesis.output,)
+
+    def _test_of(
+        self,
+        telling: Patches,
+        has_sources: bool,
+        variables: Variables,
+        rivals: Sequence[Hypothesis],
+        rng: np.random.Generator,
+    ) -> InterchangeTest:
+        is_last = self._is_last(variables)
         families, predictions = self._families(telling, variables, rivals if has_sources else (), is_last)
         chosen = self._balanced(telling, families, rng)
         given = telling.pairs.made_by(["given"])[chosen]
@@ -184,12 +208,20 @@ class PatchDesigner:
         return patches[(answers == NO_ANSWER) & patches.same_tokens & (patches.on_source != NO_ANSWER)]
 
     def _from_pairs(
-        self, pool: "_Pool", variables: Variables, usual: bool, rng: np.random.Generator
+        self,
+        pool: "_Pool",
+        variables: Variables,
+        usual: bool,
+        rng: np.random.Generator,
+        *,
+        same_tokens: bool = False,
     ) -> Patches:
         at = np.zeros(pool.pairs.source_tokens.shape, bool)
         for variable in variables:
             differs = pool.base.values[variable] != pool.source.values[variable]
             at |= differs & pool.live[variable] & pool.live_in_source[variable]
+        if same_tokens:
+            at &= pool.pairs.base.tokens == pool.pairs.source_tokens
         is_sound = np.ones(len(at), bool)
         for variable in variables:
             is_sound &= ~(at & pool.source.undefined[variable]).any(axis=1)

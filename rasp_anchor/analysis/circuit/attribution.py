@@ -5,7 +5,7 @@ respect to what its reader reads. Gradients are averaged along the line from the
 ones, since at the real ones a confident model has hardly any (EAP-IG, arXiv:2403.17806).
 """
 
-from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from rasp_anchor.model.gradients import ReaderGradients
 
 _STEPS = 5  # along the line, as in the paper
 _TOKENS_AT_ONCE = 256
-_ENOUGH = 0.9  # of the log odds, on the search's inputs
+# Shares of the log odds, on the search's inputs. The last few points can take most of the edges.
+_NEARLY_ALL = 0.95
+_ENOUGH = 0.85
+_SPARSE = 0.025  # of the edges. A larger circuit is taken only if this one is not enough
 _FEWEST_EDGES = 32
 _HALVINGS = 3  # of the gap between a count of edges that is too few and one that is enough
 
@@ -76,19 +79,15 @@ def fewest_that_suffice(ablation: Ablation, scores: Floats) -> Bools:
         chosen = kept.reshape(scores.shape) & graph.exists
         return np.asarray(chosen & graph.reaching_output(chosen)[:, None])
 
-    def suffices(count: int) -> bool:
-        return ablation.recovered(ablation.keeping(top(count))) >= _ENOUGH
-
-    enough = next((count for count in _doublings(scores.size) if suffices(count)), scores.size)
-    too_few = enough // 2
+    recovered = cache(lambda count: ablation.recovered(ablation.keeping(top(count))))
+    total = int(graph.exists.sum())
+    too_few, enough = 0, min(total, max(_FEWEST_EDGES, int(_SPARSE * total)))
+    if _ENOUGH <= recovered(enough) < _NEARLY_ALL:
+        return top(enough)
+    wanted = _NEARLY_ALL if recovered(enough) >= _NEARLY_ALL else _ENOUGH
+    while recovered(enough) < wanted and enough < total:
+        too_few, enough = enough, min(2 * enough, total)
     for _ in range(_HALVINGS):
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if suffices(middle) else (middle, enough)
+        too_few, enough = (too_few, middle) if recovered(middle) >= wanted else (middle, enough)
     return top(enough)
-
-
-def _doublings(limit: int) -> Iterator[int]:
-    count = _FEWEST_EDGES
-    while count < limit:
-        yield count
-        count *= 2

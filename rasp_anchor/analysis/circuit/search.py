@@ -41,8 +41,8 @@ def find_circuit(
         inputs: Lists of tokens, of any lengths. Or a task, or its name, of which only the inputs are used.
         scored: An S-op that is true where the output is an answer. The default is the task's, or the last.
         method: "pruning" tries to cut every edge, and keeps whole inputs' answers. "attribution" ranks the
-            edges by gradients, and keeps 90% of the answers' log odds. The default is pruning, if it is
-            quick.
+            edges by gradients, and keeps 85% or more of the answers' log odds. The default is pruning, if it
+            is quick.
         baseline: "mean" is a writer's mean over all positions. "position" is its mean at each position, under
             which no edge is needed for what the position alone settles. That is the default for attribution,
             since a language model's terms differ vastly by position.

@@ -1,27 +1,23 @@
-"""From a trained model to the RASP program that it runs.
+"""From a model to the RASP program that it runs. `decompilation` is the driver, and reads as this list:
 
-The search proposes programs from one sample of inputs, and the judge of `compare` tests them on another.
+    prune      which heads the answers need, and what each of them reads
+    naming     what each head and MLP writes, in layer order: candidate variables
+    fitting    programs that give the answers from those variables
+    refining   inputs and tests that a program fails go back into the search
+    source     a program as Python; `program_file` makes a file of it
 
-What the search sees:
+A program is searched for on one sample of inputs. `trial` tests it on another, with the judge of `compare`.
 
-    inputs          the two samples, with nothing in them of a task's program
-    observation     what the model does on the first: its answers, the heads it needs, their activations
+The stages share these tools:
 
-Its tools:
+    costs        what makes one program shorter than another
+    columns      a program as a tree of variables, each with its values on the search's inputs
+    variables    the candidates so far, and how far the model speaks for each
+    conditions   tests on a key and a query that a head's attention suggests; `membership` words them
+    selectors    conjunctions of those that fit the attention
+    head_forms   the variables that a head could write
+    encoding     how well activations encode a variable
+    formulas     a short function from variables to given values, made of `terms`
 
-    columns         candidate variables, each with its values on that sample
-    conditions      tests on a key and a query that a head's attention suggests; `membership` words them
-    selectors       conjunctions of those that fit the attention
-    encoding        how well activations encode a column
-    formulas        a short function from columns to given values
-
-Its stages:
-
-    pool            the candidates so far, and their prices
-    layers          candidates from each layer in turn
-    search          programs that give the answers; `pooling` proposes an averaging head for two shifts
-    source          a found program as Python; `program_file` makes a file of it
-    trial           running that Python, and judging it
-
-`decompilation` is the driver, and `records` is what it returns. `discovery` serves `compare --discover`.
+`records` is what the driver returns. `discovery` serves `compare --discover`.
 """

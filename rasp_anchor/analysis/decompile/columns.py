@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from rasp_anchor.analysis.deadline import check_deadline
+from rasp_anchor.analysis.decompile import costs
 from rasp_anchor.language.values import Bools, Floats, Ints, Value, as_objects
 from rasp_anchor.tasks.examples import PAD, Examples, Labels
 
@@ -15,10 +17,6 @@ Lookups = Mapping[str, Mapping[Value, Value]]  # the tables that a piece of Pyth
 Pick = Literal["all", "first", "last", "least", "greatest"]
 
 NOT_A_NUMBER = 1e12  # the levels of text, flags and None start here
-_HEAD_COST = 2.0  # costs are in units of one comparison
-_PICK_COST = 0.5
-_MEAN_COST = 1.0
-_MISMATCH_COST = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ class Selection:
 
     @property
     def cost(self) -> float:
-        picking = _PICK_COST * ((self.pick != "all") + (self.by is not None))
+        picking = costs.PICK * ((self.pick != "all") + (self.by is not None))
         return sum(condition.cost for condition in self.conditions) + picking
 
 
@@ -89,7 +87,7 @@ class Attention:
 
     @property
     def cost(self) -> float:
-        return _HEAD_COST + self.selection.cost + _MEAN_COST * (self.role == "mean")
+        return costs.HEAD + self.selection.cost + costs.MEAN * (self.role == "mean")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +117,10 @@ class Column:
     def program(self) -> tuple["Column", ...]:
         """It and all that it is made from, each after its operands."""
         return (*needed_by(self.operands), self)
+
+    @cached_property
+    def length(self) -> float:
+        return length_of([self])
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -156,17 +158,20 @@ def length_of(columns: Iterable[Column]) -> float:
 
 def mismatch(first: Column, second: Column) -> float:
     """The further cost of comparing a token with a place."""
-    return _MISMATCH_COST * ({first.unit, second.unit} == {"token", "place"})
+    return costs.MISMATCH * ({first.unit, second.unit} == {"token", "place"})
 
 
 def is_quantity(value: Value) -> bool:
-    return type(value) in (int, float)
+    """A number that the search can calculate with. One too large or too fine for that is a mere label."""
+    return type(value) in (int, float) and abs(value) < NOT_A_NUMBER / 1000 and round(value, 9) == value
 
 
 class Levels:
     """Values as floats, so that NumPy can compare and add them. Text keeps its order, above all numbers."""
 
     def __init__(self, values: Iterable[Value]) -> None:
+        values = list(values)
+        self._numbers = {float(value): value for value in reversed(values) if is_quantity(value)}
         others = Labels(value for value in values if not is_quantity(value)).values
         self._others = Labels(sorted(others, key=lambda value: (type(value).__name__, str(value))))
 
@@ -176,11 +181,11 @@ class Levels:
     def value(self, level: float) -> Value:
         if level >= NOT_A_NUMBER:
             return self._others.values[int(level - NOT_A_NUMBER)]
-        return int(level) if level == int(level) else float(level)
+        return self._numbers.get(level, int(level) if level == int(level) else float(level))
 
     def _level(self, value: Value) -> float:
         if is_quantity(value):
-            return float(round(value, 9))
+            return float(value)
         return NOT_A_NUMBER + int(self._others.codes([value])[0])
 
 
@@ -230,7 +235,7 @@ class Sheet:
         return self.made(Attention("count", Selection(conditions)))
 
     def mapped(self, formula: Formula) -> Column:
-        """The column of a formula with one or two operands. Python computes it, as it will in the program."""
+        """The column of a formula of up to three operands. Python computes it, as it will in the program."""
         operands = formula.operands or (self.tokens,)
         if formula.text == operands[0].symbol:
             return operands[0]
@@ -242,7 +247,7 @@ class Sheet:
         by_operand = zip(operands, np.unravel_index(occurring, sizes), strict=True)
         calls = zip(*(as_objects(operand.values)[codes] for operand, codes in by_operand), strict=True)
         results = Labels()
-        codes = results.codes(None if None in call else function(*call) for call in calls)
+        codes = results.codes(None if None in call else _tidied(function(*call)) for call in calls)
         whole = Formula(formula.text, operands, formula.cost, formula.lookups)
         return self._column(whole, results.values, codes[which])
 
@@ -259,6 +264,7 @@ class Sheet:
         return chosen
 
     def _made(self, head: Attention) -> Column:
+        check_deadline()
         rows = self.cells[0]
         source = head.source
         if source is not None and head.role == "copy":
@@ -268,14 +274,28 @@ class Sheet:
             return self._column(
                 head, values.values, np.where(chosen < 0, default, source.codes[rows, chosen])
             )
-        selected = self.selected(head.selection.conditions, self.cells)
-        counts = np.count_nonzero(selected, axis=1)
+        counts = self._totals(head.selection.conditions, self.present).astype(int)
         if source is None:
             return self._column(head, range(counts.max() + 1), counts)
         numbers = np.array(source.values, float)[source.codes]
-        means = np.einsum("ck,ck->c", selected, numbers[rows]) / np.maximum(counts, 1)
+        means = self._totals(head.selection.conditions, numbers) / np.maximum(counts, 1)
         distinct, codes = np.unique(means.round(9), return_inverse=True)
         return self._column(head, distinct.tolist(), codes)
+
+    def _totals(self, conditions: Sequence[Condition], numbers: Floats | Bools) -> Floats:
+        """For each cell, the sum of the `numbers` at the positions that it selects."""
+        if any(condition.queries for condition in conditions):
+            selected = self.selected(conditions, self.cells)
+            if numbers is self.present:
+                return np.asarray(np.count_nonzero(selected, axis=1), float)
+            return np.asarray(np.einsum("ck,ck->c", selected, numbers[self.cells[0]]))
+        # Tests on the key alone select the same for every query, so a running sum will do.
+        terms = np.where(self.present, numbers, 0).astype(float)
+        for condition in conditions:
+            terms *= condition.holds[0][condition.keys.codes]
+        return np.asarray(
+            terms.cumsum(axis=1)[self.cells] if self.causal else terms.sum(axis=1)[self.cells[0]]
+        )
 
     def _column(self, made_by: Formula | Attention | str, values: Sequence[Value], codes: Ints) -> Column:
         """`codes` has an entry for each cell. Only values that occur are kept, in order if they have one."""
@@ -287,6 +307,11 @@ class Sheet:
         grid = np.zeros(self.present.shape, np.int32)
         grid[self.cells] = renumbered[codes]
         return Column(made_by, tuple(kept[place] for place in order), grid)
+
+
+def _tidied(value: Value) -> Value:
+    """Without the last digits that arithmetic on floats leaves."""
+    return round(value, 9) if type(value) is float and abs(value) > 1e-3 else value
 
 
 def preference(selection: Selection, rows: Ints, length: int) -> Ints:

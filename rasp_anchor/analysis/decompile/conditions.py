@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
+from rasp_anchor.analysis.decompile import costs
 from rasp_anchor.analysis.decompile.columns import Cells, Column, Condition, Levels, Sheet, mismatch
 from rasp_anchor.analysis.decompile.membership import membership
-from rasp_anchor.analysis.decompile.terms import ENTRY_COST
 from rasp_anchor.language.values import Bools, Floats, Ints
 
 _LEAST_RECALL = 0.3  # of the attention, that a condition lets through. One head may cover several places
@@ -16,13 +16,14 @@ _TELLING = 4  # times that a value should have been attended to, before its abse
 _MOST_EXCEPTIONS = 2  # query values that stand for another, such as a separator for the start token
 _MOST_CELLS = 400  # of a table of pairs
 _MOST_PAIRS = 1 << 20  # of values, for two columns to be compared
+_PERIODS = (2, 3, 4)
 _ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal, "!=": np.not_equal}
 
 
 def suggested(
-    sheet: Sheet, columns: Sequence[Column], cells: Cells, attention: Floats, *, is_exact: bool
+    sheet: Sheet, columns: Sequence[Column], cells: Cells, attention: Floats, *, is_sharp: bool
 ) -> list[Condition]:
-    """`attention` is [cells, keys]. If it `is_exact`, any small table of pairs may be a condition."""
+    """`attention` is [cells, keys]. If it `is_sharp`, any small table of pairs may be a condition."""
     queries, keys = np.nonzero(attention > 0.25)
     weights = attention[queries, keys]
     visible = sheet.visible(cells)
@@ -37,7 +38,7 @@ def suggested(
         for query in (query for query in columns if len(query.values) * size <= _MOST_PAIRS):
             pairs = query.codes[cells][queries] * size + attended
             joint = np.bincount(pairs, weights, len(query.values) * size).astype(float).reshape(-1, size)
-            conditions = [*_comparisons(key, query, joint), *_by_table(key, query, joint, is_exact)]
+            conditions = [*_comparisons(key, query, joint), *_by_table(key, query, joint, is_sharp)]
             found += [each for each in conditions if joint[each.holds].sum() >= _LEAST_RECALL * joint.sum()]
     return [sheet.condition(condition) for condition in found if not condition.holds.all()]
 
@@ -46,15 +47,6 @@ def among(sheet: Sheet, keys: Column, codes: Ints | int) -> Condition:
     """The key has one of these values."""
     holds = np.isin(np.arange(len(keys.values)), codes)
     return sheet.condition(_member(keys, holds, ~holds))
-
-
-def within(sheet: Sheet, nearest: int, furthest: int) -> Condition:
-    """The key is so many places before the query."""
-    places = np.array(sheet.indices.values)
-    distances = places[:, None] - places
-    holds = (nearest <= distances) & (distances <= furthest)
-    text = f"{nearest} <= query - key <= {furthest}"
-    return sheet.condition(Condition(text, sheet.indices, sheet.indices, holds, 1.5))
 
 
 def same(sheet: Sheet, column: Column, offset: int = 0) -> Condition:
@@ -121,10 +113,20 @@ def _comparisons(keys: Column, queries: Column, joint: Floats) -> Iterator[Condi
         reach = int(-differences[joint > 0.01 * joint.max()].min())
         window = (-reach <= differences) & (differences <= 0)
         relations.append(Condition(f"query - {reach} <= key <= query", keys, queries, window, 2.0))
+    if are_numbers and keys is queries and keys.unit == "place":
+        relations += _periodic(keys, differences, joint)
     for relation in relations:
         relation = replace(relation, cost=relation.cost + mismatch(keys, queries))
         yield relation
         yield from _with_exceptions(relation, joint)
+
+
+def _periodic(places: Column, differences: Floats, joint: Floats) -> Iterator[Condition]:
+    for period in _PERIODS if len(places.values) > 2 * _PERIODS[-1] else []:
+        remainders = (-differences % period).astype(int)
+        steps = int(np.bincount(remainders.ravel(), joint.ravel()).argmax())
+        text = f"(query - key) % {period} == {steps}"
+        yield Condition(text, places, places, remainders == steps, 2 * costs.OPERATION)
 
 
 def _at_offset(keys: Column, queries: Column, differences: Floats, offset: int) -> Condition:
@@ -164,22 +166,22 @@ def _with_exceptions(relation: Condition, joint: Floats) -> Iterator[Condition]:
             yield Condition(text, keys, queries, holds, relation.cost + size)
 
 
-def _by_table(keys: Column, queries: Column, joint: Floats, is_exact: bool) -> Iterator[Condition]:
+def _by_table(keys: Column, queries: Column, joint: Floats, is_sharp: bool) -> Iterator[Condition]:
     asked = np.flatnonzero(joint.any(axis=1))
     wanted = joint.argmax(axis=1)[asked]
     is_a_function = joint[asked, wanted].sum() > 0.9 * joint.sum()
-    is_a_pattern = keys.unit == queries.unit == "place" and not is_exact  # a trained head's habits
+    is_a_pattern = keys.unit == queries.unit == "place" and not is_sharp  # a trained head's habits
     if is_a_function and not is_a_pattern and len(set(wanted)) > 1 and joint.sum() > _TELLING * len(asked):
         holds = np.zeros(joint.shape, bool)
         holds[asked, wanted] = True
         table = {queries.values[query]: keys.values[key] for query, key in zip(asked, wanted, strict=True)}
-        cost = 2 + ENTRY_COST * len(table)
+        cost = 2 + costs.ENTRY * len(table)
         yield Condition("key == WANTED.get(query)", keys, queries, holds, cost, {"WANTED": table})
-    elif is_exact and joint.size <= _MOST_CELLS:
+    elif is_sharp and joint.size <= _MOST_CELLS:
         holds = joint > 0
         allowed = {
             queries.values[query]: [keys.values[key] for key in np.flatnonzero(holds[query])]
             for query in asked
         }
-        cost = 2.5 + ENTRY_COST * holds.sum()
+        cost = 2.5 + costs.ENTRY * holds.sum()
         yield Condition("key in ALLOWED.get(query, [])", keys, queries, holds, cost, {"ALLOWED": allowed})

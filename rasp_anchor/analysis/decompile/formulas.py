@@ -1,35 +1,26 @@
 """Fitting a short function: a formula where one fits, a table otherwise, and a few exceptions to either."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, permutations
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 
-from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Levels, Sheet
-from rasp_anchor.analysis.decompile.encoding import partition
-from rasp_anchor.analysis.decompile.terms import UNSET, Term, TermMaker, escaped
+from rasp_anchor.analysis.deadline import check_deadline
+from rasp_anchor.analysis.decompile import costs
+from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Sheet
+from rasp_anchor.analysis.decompile.encoding import crossed
+from rasp_anchor.analysis.decompile.features import Features
+from rasp_anchor.analysis.decompile.terms import Term, numbered
 from rasp_anchor.language.values import Bools, Floats, Ints, Value
 
-_NEARLY_ALL = 0.997
-_PLAIN = 1.45  # the cost of a formula that no other could much improve on
-_LONG = 4.0
-_MOST_EXCEPTIONS = 3
-_MOST_IN_TRIPLES = 8  # columns
-_MODULI = range(2, 13)
-
-# Each with whether the order of its operands matters.
-_ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], bool]] = {
-    "{} + {}": (np.add, False),
-    "{} - {}": (np.subtract, True),
-    "abs({} - {})": (lambda a, b: abs(a - b), False),
-    "max({}, {})": (np.maximum, False),
-    "min({}, {})": (np.minimum, False),
-    "{} * {}": (np.multiply, False),
-}
+_PLAIN = 1.5  # the cost of a formula that no other could much improve on
+_MOST_EXCEPTIONS = 4
+_MOST_ENTRIES = 200  # of a table. A longer one explains nothing
+_TELLING = 8  # terms that are built on further
+_TESTS_TRIED = 5
+_TOLERANCE = 2e-5  # of a float32 answer
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +31,7 @@ class Fitted:
 
 
 class Fitter:
-    """Functions from `columns`, in some cells, to the values `wanted` there."""
+    """Functions from `columns`, in some cells, to what is `wanted` there: values, and indices into them."""
 
     def __init__(
         self,
@@ -49,67 +40,205 @@ class Fitter:
         cells: Cells,
         wanted: tuple[Sequence[Value], Ints],
         price: Callable[[Sequence[Column]], float],
-        error_cost: float,
     ) -> None:
-        """`wanted` is values, and an index into them for each cell. Getting all wrong costs `error_cost`."""
-        self._error_cost = error_cost
-        self._enough = 1 - 0.3 / error_cost  # no longer function could make up for its length
         values, codes = wanted
         self._price = price
-        self._levels = Levels([False, True, *values, *(value for each in columns for value in each.values)])
-        self._flags = self._levels.of([False, True])
-        self._wanted = self._levels.of(values)[codes]
-        self._make = TermMaker(sheet, self._levels, self._wanted)
-        plain = (self._make.plain(column, cells) for column in columns)
-        self._terms = [term for term in plain if term.codes.any()]
+        self._features = Features(sheet, columns, cells, values)
+        self._make = self._features.make
+        self._plain = self._features.plain
+        self._wanted = self._make.levels.of(values)[codes]
+        self._classes = numbered(self._wanted)
+        self._is_number = self._wanted < NOT_A_NUMBER
         self._everywhere = np.ones(len(codes), bool)
 
     def best(self) -> Fitted:
-        """The function with the least sum of length and errors."""
-        found = self._with_exceptions(self._best(self._simple(self._everywhere)))
+        """The function with the least sum of length and errors. Longer kinds are tried if they could win."""
+        found = self._best(self._simple(self._everywhere))
+        starts = [found, self._make.constant(_mode(self._wanted))]
         for rules in (self._of_one, self._of_two, self._of_three):
-            if self._is_right(found).mean() < self._enough or found.cost > _PLAIN:
-                rule = self._best([found, *filter(self._is_worth_reading, rules(self._everywhere))])
-                found = found if rule is found else self._with_exceptions(rule)
-        found = self._guarded(found)
+            if self._loss(found) - self._price(found.columns) > _PLAIN:
+                found = self._best([found, *rules()])
+                starts.append(found)
+        if self._loss(found) - self._price(found.columns) > _PLAIN:
+            found = self._best(map(self._with_exceptions, dict.fromkeys(starts)))
         return Fitted(found.write(), found.columns, self._is_right(found))
 
-    def relabelled(self) -> Formula:
-        """A function of all the columns, one or two, that parts the cells as the wanted values do."""
-        results, classes = self._make.wanted_codes
-        if len(self._terms) == 1 and len(results) == 2:
-            return self._make.test_of(self._terms[0], classes != np.bincount(classes).argmax()).write()
-        terms = self._terms if len(self._terms) == 1 else self._pairs
-        coarser = [each for term in terms for each in self._coarser(term)]
-        for term in [*terms, *coarser]:
-            if partition(term.codes) == partition(classes):
-                return term.write()
-        return self._make.table(self._terms, self._everywhere).write()
-
     def _is_right(self, term: Term) -> Bools:
-        is_right: Bools = abs(term.levels - self._wanted) < 1e-7
+        is_right: Bools = abs(term.levels - self._wanted) < _TOLERANCE
         return is_right if term.memorised is None else is_right & ~term.memorised
 
-    def _is_worth_reading(self, term: Term) -> bool:
-        """A long table that is often wrong explains nothing."""
-        return term.cost <= _LONG or bool(self._is_right(term).mean() > 0.85)
+    def _loss(self, term: Term, where: Bools | None = None) -> float:
+        is_wrong = ~self._is_right(term)
+        errors = np.count_nonzero(is_wrong if where is None else is_wrong & where)
+        return costs.ERROR * errors + term.cost + self._price(term.columns)
 
-    def _best(self, terms: Iterator[Term] | Sequence[Term], where: Bools | None = None) -> Term:
-        def loss(term: Term) -> float:
-            is_wrong = ~self._is_right(term)
-            errors = np.count_nonzero(is_wrong if where is None else is_wrong & where) / len(is_wrong)
-            return self._error_cost * errors + term.cost + self._price(term.columns)
+    def _best(self, terms: Iterable[Term], where: Bools | None = None) -> Term:
+        check_deadline()
+        return min(terms, key=lambda term: self._loss(term, where))
 
-        return min(terms, key=loss)
+    # Rules
+
+    def _simple(self, where: Bools) -> Iterator[Term]:
+        """A constant, or a column plus a constant."""
+        yield self._make.constant(_mode(self._wanted[where]))
+        for term in self._plain:
+            yield term
+            yield from self._offset(term, where)
+
+    def _of_one(self) -> Iterator[Term]:
+        for term in self._plain:
+            yield from self._functions_of(term)
+        coarser = (each for plain in self._plain for each in self._features.coarser(plain))
+        for term in self._most_telling(coarser):
+            yield from self._functions_of(term)
+            for other in self._plain:
+                yield from self._tables([term, other])
+
+    def _of_two(self) -> Iterator[Term]:
+        yield from self._features.pairs
+        for term in self._telling_pairs:
+            yield from self._functions_of(term)
+        for both in self._telling_together:
+            yield from self._tables(both)
+            yield from self._linear(*both)
+
+    def _of_three(self) -> Iterator[Term]:
+        # A sum modulo p of three numbers tells nothing until all three are there.
+        relevant = {column for term in self._relevant for column in term.columns}
+        within = [pair for pair in self._features.pairs if relevant.issuperset(pair.columns)]
+        inner = list(dict.fromkeys([*self._telling_pairs, *within]))
+        for term in self._most_telling(self._features.nested(inner)):
+            yield from self._functions_of(term)
+        together = [(pair, third) for pair in inner for third in self._relevant]
+        for both in sorted(together, key=lambda both: self._uncertainty(*both))[:_TELLING]:
+            yield from self._tables(both)
+
+    def _functions_of(self, term: Term) -> Iterator[Term]:
+        yield term
+        yield from self._tables([term])
+        if self._make.is_flag(self._classes[0]):
+            is_true = self._wanted == self._make.levels.of([True])
+            is_in = np.bincount(term.codes, is_true) > np.bincount(term.codes) / 2
+            if is_in.any() and not is_in.all():
+                yield self._make.test_of(term, is_in, ~is_in)
+        if not term.is_numeric or not self._is_number.all():
+            return
+        yield from self._offset(term, self._everywhere)
+        yield from self._features.coarser(term)
+        if (modulus := int(self._wanted.max()) + 1) > 1:
+            offset = _mode((self._wanted - term.levels) % modulus)
+            shifted = f"({{}} {self._make.signed(offset)})" if offset else "{}"
+            yield self._make.apply(
+                f"{shifted} % {modulus}", [term], (term.levels + offset) % modulus, costs.OPERATION
+            )
+        if term.codes.any():
+            slope, offset = np.polyfit(term.levels, self._wanted, 1).round(3).tolist()
+            line = f"{slope:g} * {{}}" + (f" {self._make.signed(offset)}" if offset else "")
+            yield self._make.apply(line, [term], slope * term.levels + offset, costs.OPERATION)
+
+    def _offset(self, term: Term, where: Bools) -> Iterator[Term]:
+        where = where & self._is_number
+        if (
+            term.is_numeric
+            and where.any()
+            and (offset := _mode((self._wanted - term.levels)[where].round(6)))
+        ):
+            yield self._make.apply(
+                f"{{}} {self._make.signed(offset)}", [term], term.levels + offset, costs.OFFSET
+            )
+
+    def _tables(self, terms: Sequence[Term]) -> Iterator[Term]:
+        """Of the wanted values, and of how far they are from a column that they keep close to."""
+        tables = [self._make.table(terms, self._classes, self._everywhere)]
+        for base, offsets in self._bases.items():
+            others = [term for term in terms if term is not base]
+            if others:
+                tables.append(self._make.added(base, self._make.table(others, offsets, self._everywhere)))
+        longest = costs.TABLE + costs.ENTRY * _MOST_ENTRIES + sum(term.cost for term in terms)
+        return (table for table in tables if table.cost <= longest)
+
+    def _linear(self, first: Term, second: Term) -> Iterator[Term]:
+        if not (first.is_numeric and second.is_numeric and self._is_number.all()):
+            return
+        design = np.column_stack([first.levels, second.levels, np.ones(len(self._wanted))])
+        a, b, c = np.linalg.lstsq(design, self._wanted)[0].round().astype(int).tolist()
+        if a and b:
+            text = f"{a} * {{}} {self._make.signed(b)} * {{}}".replace(" 1 * ", " ").removeprefix("1 * ")
+            text += f" {self._make.signed(c)}" if c else ""
+            yield self._make.apply(text, [first, second], design @ [a, b, c], costs.OPERATION + costs.CHOICE)
+
+    # Which terms are worth building on
+
+    def _uncertainty(self, *terms: Term) -> float:
+        """The entropy of the wanted values given the terms, plus the price of a table over those, in nats."""
+        entries = terms[0].codes
+        for term in terms[1:]:
+            entries = numbered(crossed(entries, term.codes))[1]
+        least = np.inf
+        for classes in [self._classes[1], *(offsets for _, offsets in self._bases.values())]:
+            joint = np.bincount(numbered(crossed(entries, classes))[1])
+            sizes = np.bincount(entries)
+            entropy = sizes @ np.log(np.maximum(sizes, 1)) - joint @ np.log(joint)
+            least = min(least, entropy + len(joint) * np.log(classes.max() + 2) / 2)
+        return float(least + 2 * sum(term.cost for term in terms))
+
+    def _most_telling(self, terms: Iterable[Term]) -> list[Term]:
+        check_deadline()
+        return sorted(terms, key=lambda term: self._uncertainty(term) + self._price(term.columns))[:_TELLING]
+
+    @cached_property
+    def _telling_pairs(self) -> list[Term]:
+        return self._most_telling(self._features.pairs)
+
+    @cached_property
+    def _telling_together(self) -> list[tuple[Term, Term]]:
+        def score(both: tuple[Term, Term]) -> float:
+            return self._uncertainty(*both) + self._price([*both[0].columns, *both[1].columns])
+
+        return sorted(combinations(self._plain, 2), key=score)[:_TELLING]
+
+    @cached_property
+    def _relevant(self) -> list[Term]:
+        """The few plain terms that together say most of the wanted values."""
+        if len(self._plain) <= 4:
+            return self._plain
+        triples = [
+            (*both, third) for both in self._telling_together for third in self._plain if third not in both
+        ]
+        if len(self._plain) <= _TELLING:
+            triples = list(combinations(self._plain, 3))
+        best = min(triples, key=lambda triple: self._uncertainty(*triple))
+        fourth = min(
+            (term for term in self._plain if term not in best),
+            key=lambda term: self._uncertainty(*best, term),
+        )
+        return [*best, fourth]
+
+    @cached_property
+    def _bases(self) -> dict[Term, tuple[Floats, Ints]]:
+        """The column that the wanted values keep closest to, if any, with their offsets from it."""
+        if not self._is_number.all():
+            return {}
+        offsets = {
+            term: numbered((self._wanted - term.levels).round(6)) for term in self._plain if term.is_numeric
+        }
+        closest = sorted(offsets, key=lambda term: _entropy(offsets[term][1]))[:1]
+        return {
+            term: offsets[term]
+            for term in closest
+            if _entropy(offsets[term][1]) < _entropy(self._classes[1]) - 0.3
+        }
+
+    # Exceptions
 
     def _with_exceptions(self, rule: Term) -> Term:
         for _ in range(_MOST_EXCEPTIONS):
             is_wrong = ~self._is_right(rule)
-            if 1 - is_wrong.mean() >= self._enough:
+            if costs.ERROR * is_wrong.sum() < costs.TEST:
                 break
             options = [rule]
             for test in self._marking(is_wrong):
-                where = test.levels == self._flags[1]
+                where = self._make.holds(test)
                 options.append(self._make.choice(test, self._best(self._simple(where), where), rule))
             mended = self._best(options)
             if mended is rule:
@@ -117,151 +246,52 @@ class Fitter:
             rule = mended
         return rule
 
-    def _guarded(self, rule: Term) -> Term:
-        """If one of two equalities always holds, claim no answer where neither does."""
-        if not rule.branches or not rule.branches[0].is_equality:
-            return rule
-        test, then, otherwise = rule.branches
-        for other in (each for each in self._comparisons if each.is_equality and each is not test):
-            is_known = set(other.columns) <= set(rule.columns)
-            if is_known and (np.maximum(test.levels, other.levels) == self._flags[1]).mean() > _NEARLY_ALL:
-                unset = replace(self._make.constant(0), write=lambda: Formula(repr(UNSET)))
-                either = self._make.choice(test, then, self._make.choice(other, otherwise, unset))
-                template = f"None if {{0}} == {UNSET!r} else {{0}}"
-                return self._make.apply(template, [self._make.as_column(either)], rule.levels, 0)
-        return rule
-
     def _marking(self, is_wrong: Bools) -> list[Term]:
-        """The few tests that best single out these cells."""
-        tests = list(self._comparisons)
-        for term in self._terms:
-            commonest = _mode(term.levels[is_wrong])
-            equals = "{} == " + escaped(self._make.literal(commonest))
-            tests.append(self._make.flag(equals, [term], term.levels == commonest))
-            usual = _mode(term.levels)
-            differs = "{} != " + escaped(self._make.literal(usual))
-            tests.append(self._make.flag(differs, [term], term.levels != usual))
+        """The few tests that best single out these cells, or those of them with the commonest answer."""
+        has_commonest = self._wanted == _mode(self._wanted[is_wrong])
+        tests = []
+        for marked, harmless in (is_wrong, ~self._everywhere), (is_wrong & has_commonest, has_commonest):
+            counted = marked | ~harmless
+            singles = self._singling_out(marked, counted)
+            tests += singles
+            for first in singles[:2]:
+                holds = self._make.holds(first)
+                if (holds & counted & ~marked).sum() * costs.ERROR > costs.TEST:
+                    for second in self._singling_out(marked & holds, counted & holds)[:2]:
+                        both = holds & self._make.holds(second)
+                        tests.append(self._make.flag("{} and {}", [first, second], both, costs.CHOICE))
+        return [test for test in tests if self._make.holds(test).any()]
 
-        def excess(test: Term) -> float:
-            holds = test.levels == self._flags[1]
-            return float((holds & is_wrong).sum() ** 2 / max(holds.sum(), 1))
-
-        return [test for test in sorted(tests, key=excess, reverse=True)[:5] if excess(test)]
-
-    def _simple(self, where: Bools) -> Iterator[Term]:
-        """A constant, or a column plus a constant."""
-        yield self._make.constant(_mode(self._wanted[where]))
-        for term in self._terms:
-            yield term
-            offset = _mode((self._wanted - term.levels)[where].round(9))
-            if term.is_numeric and 0 < abs(offset) < NOT_A_NUMBER / 2:
-                yield self._make.apply(f"{{}} {self._make.signed(offset)}", [term], term.levels + offset, 0.5)
-
-    def _of_one(self, where: Bools) -> Iterator[Term]:
-        for term in self._terms:
-            yield from self._functions_of(term, where)
-            for base in self._bases:
-                yield self._make.added(base, [term], where)
-
-    def _of_two(self, where: Bools) -> Iterator[Term]:
-        yield from self._pairs
-        for pair in self._telling_pairs[:4]:
-            yield from self._functions_of(pair, where)
-        for both in combinations(self._terms, 2):
-            yield self._make.table(both, where)
-            yield from self._linear(*both)
-            for base in self._bases:
-                yield self._make.added(base, both, where)
-
-    def _of_three(self, where: Bools) -> Iterator[Term]:
-        if len(self._terms) > _MOST_IN_TRIPLES:
-            return
-        for pair in dict.fromkeys([*self._comparisons, *self._telling_pairs]):
-            for third in self._terms:
-                if third.columns[0] not in pair.columns:
-                    yield self._make.table([pair, third], where)
-                    if third in self._bases:
-                        yield self._make.added(third, [pair], where)
-
-    def _linear(self, first: Term, second: Term) -> Iterator[Term]:
-        if not (first.is_numeric and second.is_numeric and self._wanted.max() < NOT_A_NUMBER):
-            return
-        design = np.column_stack([first.levels, second.levels, np.ones(len(self._wanted))])
-        a, b, c = np.linalg.lstsq(design, self._wanted)[0].round().tolist()
-        if a and b:
-            text = f"{self._make.literal(a)} * {{}} {self._make.signed(b)} * {{}}"
-            if c:
-                text += f" {self._make.signed(c)}"
-            text = re.sub(r"\b1 \* ", "", text)
-            yield self._make.apply(text, [first, second], design @ [a, b, c], 1.3)
-
-    def _functions_of(self, term: Term, where: Bools) -> Iterator[Term]:
-        table = self._make.table([term], where)
-        yield table
-        if np.isin(self._wanted, self._flags).all() and len(np.unique(table.levels)) == 2:
-            yield self._make.test_of(term, table.levels == self._flags[1])
-        if not term.is_numeric or self._wanted.max() >= NOT_A_NUMBER:
-            return
-        yield from self._coarser(term)
-        modulus = int(self._wanted.max()) + 1
-        if modulus > 1:
-            offset = _mode((self._wanted - term.levels) % modulus)
-            shifted = f"({{}} {self._make.signed(offset)})" if offset else "{}"
-            yield self._make.apply(f"{shifted} % {modulus}", [term], (term.levels + offset) % modulus, 1.0)
-        slope, offset = np.polyfit(term.levels, self._wanted, 1).round(3) if term.codes.any() else (0, 0)
-        if slope:
-            line = f"{self._make.literal(slope)} * {{}}" + (f" {self._make.signed(offset)}" if offset else "")
-            yield self._make.apply(line, [term], slope * term.levels + offset, 0.9)
-
-    def _coarser(self, term: Term) -> Iterator[Term]:
-        for modulus in _MODULI if term.is_numeric else ():
-            yield self._make.apply(f"{{}} % {modulus}", [term], term.levels % modulus, 0.8)
-            yield self._make.apply(f"{{}} // {modulus}", [term], term.levels // modulus, 0.8)
-
-    @cached_property
-    def _bases(self) -> list[Term]:
-        """The columns that the wanted values keep close to."""
-        if self._wanted.max() >= NOT_A_NUMBER:
-            return []
-        spread = {term: _entropy(self._wanted - term.levels) for term in self._terms if term.is_numeric}
-        closest = sorted(spread, key=spread.__getitem__)[:2]
-        return [term for term in closest if spread[term] < _entropy(self._wanted) - 0.3]
-
-    @cached_property
-    def _comparisons(self) -> list[Term]:
-        tests = [
-            self._make.flag("{} == {}", [a, b], a.levels == b.levels) for a, b in combinations(self._terms, 2)
-        ]
-        tests = [replace(test, is_equality=True) for test in tests]
-        for a, b in permutations((term for term in self._terms if term.columns[0].is_ordered), 2):
-            if a.is_numeric == b.is_numeric:
-                order = self._make.flag("{} > {}", [a, b], a.levels > b.levels)
-                # An equality that does as well is plainer.
-                tests.append(replace(order, cost=order.cost + 0.2))
-        return [test for test in tests if test.levels.min() < test.levels.max()]
-
-    @cached_property
-    def _pairs(self) -> list[Term]:
-        numeric = [term for term in self._terms if term.columns[0].is_numeric]
-        results = list(self._comparisons)
-        for template, (function, is_ordered) in _ARITHMETIC.items():
-            for a, b in (permutations if is_ordered else combinations)(numeric, 2):
-                results.append(self._make.apply(template, [a, b], function(a.levels, b.levels).round(9), 1.0))
-        return results
-
-    @cached_property
-    def _telling_pairs(self) -> list[Term]:
-        hits = {
-            pair: self._is_right(self._make.table([pair], self._everywhere)).sum() for pair in self._pairs
-        }
-        return sorted(hits, key=hits.__getitem__, reverse=True)[:12]
+    def _singling_out(self, marked: Bools, counted: Bools) -> list[Term]:
+        """Tests that hold for many of the marked cells, and for few of the other counted ones."""
+        found = []
+        for term in dict.fromkeys([*self._plain, *self._features.comparisons, *self._telling_pairs]):
+            size = term.codes.max() + 1
+            hits, totals = (np.bincount(term.codes[cells], minlength=size) for cells in (marked, counted))
+            # Each value alone, all but each, and for numbers all up to each and all from each.
+            ways = [(hits, totals), (hits.sum() - hits, totals.sum() - totals)]
+            if term.is_numeric:
+                ways += [
+                    (hits.cumsum(), totals.cumsum()),
+                    (hits[::-1].cumsum()[::-1], totals[::-1].cumsum()[::-1]),
+                ]
+            scores = np.array([inside**2 / np.maximum(total, 1) for inside, total in ways])
+            way, code = np.unravel_index(scores.argmax(), scores.shape)
+            codes = np.arange(size)
+            is_in = (codes == code, codes != code, codes <= code, codes >= code)[way]
+            if not is_in.all():
+                found.append(
+                    (scores.max() - (term.cost + self._price(term.columns)) / costs.ERROR / 4, term, is_in)
+                )
+        best = sorted(found, key=lambda each: -each[0])[:_TESTS_TRIED]
+        return [self._make.test_of(term, is_in, ~is_in) for _, term, is_in in best]
 
 
 def _mode(levels: Floats) -> float:
-    distinct, counts = np.unique(levels, return_counts=True)
-    return float(distinct[counts.argmax()])
+    distinct, codes = numbered(levels)
+    return float(distinct[np.bincount(codes).argmax()])
 
 
-def _entropy(levels: Floats) -> float:
-    shares = np.unique(levels, return_counts=True)[1] / len(levels)
+def _entropy(codes: Ints) -> float:
+    shares = np.bincount(codes) / len(codes)
     return float(-shares @ np.log(shares))

@@ -14,7 +14,8 @@ def membership(
     places = np.arange(len(values))
     inside = np.flatnonzero(is_in)
     outside = np.flatnonzero(is_out)
-    is_ordered = {type(value) for value in values} in ({int}, {float}, {int, float}, {str})
+    # Text has an order too, but a model knows nothing of how its tokens are spelt.
+    is_ordered = all(type(value) in (int, float) for value in values)
 
     def written(rest: str) -> Callable[[str], str]:
         return lambda name: f"{name} {rest}"
@@ -25,12 +26,18 @@ def membership(
         return (str if is_in[1] else "not {}".format), is_in, 0.9
     if len(inside) == 1:
         return written(f"== {values[inside[0]]!r}"), is_in, 0.9
-    if len(outside) == 1:
+    if len(outside) == 1 and not (is_ordered and outside[0] == 0 and values[0] == 0):  # `> 0` is plainer
         return written(f"!= {values[outside[0]]!r}"), ~is_out, 0.95
     if is_ordered and outside[-1] < inside[0]:
-        return written(f"> {values[outside[-1]]!r}"), places > outside[-1], 1.0
+        bounds = f"> {values[outside[-1]]!r}", f">= {values[inside[0]]!r}"
+        if len(bounds[1]) < len(bounds[0]):
+            return written(bounds[1]), places >= inside[0], 1.0
+        return written(bounds[0]), places > outside[-1], 1.0
     if is_ordered and inside[-1] < outside[0]:
-        return written(f"<= {values[inside[-1]]!r}"), places <= inside[-1], 1.0
+        bounds = f"<= {values[inside[-1]]!r}", f"< {values[outside[0]]!r}"
+        if len(bounds[1]) + 1 < len(bounds[0]):
+            return written(bounds[1]), places < outside[0], 1.0
+        return written(bounds[0]), places <= inside[-1], 1.0
     if is_ordered and not is_out[inside[0] : inside[-1]].any():
         low, high = values[inside[0]], values[inside[-1]]
         return (

@@ -7,6 +7,7 @@ import numpy as np
 
 from rasp_anchor.analysis.decompile.source import ANSWER, wrapped
 from rasp_anchor.analysis.inputs import Inputs
+from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Bools, Value
 from rasp_anchor.tasks.examples import PAD, Examples, last_positions
 
@@ -36,6 +37,13 @@ def program_file(summary: str, statements: str, inputs: Inputs) -> str:
     definition = f"program = ra.{kind}(\n" + textwrap.indent("\n".join(arguments), "    ") + "\n)"
     docstring = textwrap.fill(f'"""{summary}"""', 100)
     return "\n\n".join([docstring, *parts, definition]) + "\n"
+
+
+def built(source: str) -> Expr:
+    """The S-op that the text of a `program.py` builds."""
+    names: dict[str, Expr] = {"__name__": "program"}
+    exec(compile(source, "program.py", "exec"), names)
+    return names[ANSWER]
 
 
 def _vocabulary(tokens: Sequence[Value]) -> str:

@@ -4,7 +4,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rasp_anchor.analysis.causal.records import Completeness, VariableEvidence
+from rasp_anchor.analysis.breaking.counterexamples import Counterexample
+from rasp_anchor.analysis.causal.records import Completeness, Grade, Pattern, VariableEvidence
+from rasp_anchor.analysis.circuit.records import FoundCircuit
 from rasp_anchor.analysis.shares import Share
 from rasp_anchor.display import Drawable, Exhibited, save
 from rasp_anchor.language.origin import Expr
@@ -30,14 +32,29 @@ class Remainder:
     share: float  # of the model's answers: those that change when these heads are held at their mean
 
 
+@dataclass(frozen=True, kw_only=True)
+class HeadLine:
+    """A line of the program that takes a head, and the model's heads behind it."""
+
+    variable: str
+    statement: str
+    confirmed: bool  # by the judge. Otherwise the heads only suggested it
+    patterns: dict[str, Pattern]  # by head
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Decompilation(Drawable, Exhibited):
     """The result of `decompile`."""
 
     format: int = 1
-    explained: bool  # it gives 95% of the model's answers, and passes every test of `compare`
+    explained: (
+        bool  # it gives whole inputs and rare answers as the model does, and passes the tests of `compare`
+    )
     agreement: float  # its share of the model's answers, on inputs that the search never saw
     answers: Share  # `agreement`, with its count and interval
+    whole_inputs: Share  # on which it gives every answer
+    grade: Grade | None  # the judge's, if it was judged
+    counterexamples: list[Counterexample]  # the shortest test inputs on which it differs from the model
     reason: str
     source: str  # the whole Python file
     listing: str  # the part of it that builds the S-op
@@ -47,8 +64,12 @@ class Decompilation(Drawable, Exhibited):
     others: list[OtherProgram]
     remainder: Remainder | None  # None if it is explained
     needed_heads: list[str]
+    circuit: FoundCircuit | None  # None if the time ran out first
+    lines: list[HeadLine]
+    example: list[Value]  # the input that `lines` show attention on
     searched: int  # inputs
     tested: int
+    is_whole: bool  # there are so few inputs that the search and the tests both had them all
     out_of_time: bool  # the time budget cut the search or the tests short
     seconds: float  # of CPU time
     seed: int

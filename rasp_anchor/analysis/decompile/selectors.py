@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rasp_anchor.analysis.deadline import check_deadline
 from rasp_anchor.analysis.decompile.columns import (
     Cells,
     Column,
@@ -22,11 +23,11 @@ _MOST_CONDITIONS = 3
 _BEAM = 6
 _MOST_TRIED = 120  # conditions
 _PAIRS = 6000  # of a query and a key, that a selection is scored on
-_FEWEST_QUERIES = 250
+_FEWEST_QUERIES = 200
 _SLACK = 0.05  # attention so slight that selecting nothing fits it
 _NEAR = 0.15  # of the best fit
 _PRICE = 0.012  # of the fit, for each unit of length
-_PRICE_IF_EXACT = 0.001
+_PRICE_IF_SHARP = 0.001  # attention that is all or nothing has no noise to allow for
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,11 @@ def fitting(
         rankings: Further columns to pick by.
         any_will_do: A selection need only pick one of the attended keys.
     """
-    is_exact = not any_will_do and bool((np.minimum(attention, 1 - attention) < 0.01).all())
-    conditions = suggested(sheet, columns, cells, attention, is_exact=is_exact)
-    count = max(_FEWEST_QUERIES, (1 + is_exact) * _PAIRS // attention.shape[1])
+    is_sharp = not any_will_do and bool(np.minimum(attention, 1 - attention).mean() < 0.005)
+    conditions = suggested(sheet, columns, cells, attention, is_sharp=is_sharp)
+    count = max(_FEWEST_QUERIES, (1 + is_sharp) * _PAIRS // attention.shape[1])
     scorer = _Scorer(sheet, columns, rankings, some_of(cells, slice(count)), attention[:count], any_will_do)
-    rate = _PRICE_IF_EXACT if is_exact else _PRICE
+    rate = _PRICE_IF_SHARP if is_sharp else _PRICE
 
     def fit_of(selection: Selection, overlap: float) -> Fit:
         return Fit(selection, overlap, overlap - rate * (selection.cost + price(selection.operands)))
@@ -73,6 +74,7 @@ def fitting(
     for _ in range(_MOST_CONDITIONS if conditions else 0):
         longer = []
         for start in beam:
+            check_deadline()
             selected = sheet.selected(start, scorer.cells)
             narrowed = masks & selected
             is_new = [frozenset((*start, condition)) not in tried for condition in conditions]
@@ -83,7 +85,7 @@ def fitting(
         fits += longer
         leaders = _best_of_each_kind(longer)[: _BEAM // 2] + sorted(longer, key=lambda fit: -fit.score)
         beam = list(dict.fromkeys(fit.selection.conditions for fit in leaders))[:_BEAM]
-        if is_exact and max(fit.overlap for fit in fits) > 0.9999:
+        if is_sharp and max(fit.overlap for fit in fits) > 0.995:
             break
     best = _best_of_each_kind(fits)
     near = [fit for fit in best if fit.score >= best[0].score - _NEAR]
@@ -158,6 +160,7 @@ class _Scorer:
                 masks[condition] = mask
 
         def lift(condition: Condition) -> float:
+            """High for a condition that keeps most of the attention, and few of the positions."""
             recall = self._attention[masks[condition]].sum() / max(self._attention.sum(), _SLACK)
             return float(recall**3 - recall**2 * masks[condition].sum() / self.visible.sum())
 

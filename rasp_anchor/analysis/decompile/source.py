@@ -50,7 +50,11 @@ class Listing:
         self._statements: list[tuple[str, str]] = []
         self.heads: dict[str, Column] = {}  # by name
         for column in output.program:
-            self._write(column)
+            if not _is_a_histogram_to_pick_by(column):
+                self._write(column)
+
+    def statement_of(self, name: str) -> str:
+        return dict(self._statements)[name]
 
     def text(self, comments: Mapping[str, str]) -> str:
         """`comments` go before the variables that they name."""
@@ -111,6 +115,8 @@ class Listing:
 
     def _function(self, formula: Formula, name: str) -> str:
         references = [self._references[operand] for operand in formula.operands]
+        if len(references) == 3:
+            return f"ra.where({', '.join(references)})"
         arguments = [self._noun(operand) for operand in formula.operands]
         arguments = [argument.strip("_") for argument in arguments]
         if len(set(arguments)) < len(arguments) or len("".join(arguments)) > 19:
@@ -155,13 +161,15 @@ class Listing:
         hint = "_" * column.optional + self._name_of_head(head, test)
         name = ANSWER if column is self._output else self._fresh(hint)
         self.heads[name] = column
-        if head.source is None:
+        conditions = head.selection.conditions
+        if head.source is None and conditions and conditions[-1].queries is None:
+            expression = f"ra.count({self._flag(conditions[-1], name)}{self._among(conditions[:-1], name)})"
+        elif head.source is None:
             expression = f"rasp.SelectorWidth({self._selector(head.selection, name)})"
         elif head.role == "mean":
-            numbers = self._fresh("numbers")
-            self._state(None, numbers, f"rasp.numerical(rasp.Map(float, {self._references[head.source]}))")
-            mean = f"rasp.Aggregate({self._selector(head.selection, name)}, {numbers}, default=0)"
-            expression = f"rasp.numerical({mean})"
+            expression = f"ra.mean({self._references[head.source]}{self._among(conditions, name)})"
+        elif head.selection.by and _is_a_histogram_to_pick_by(head.selection.by):
+            expression = self._by_histogram(head, name)
         elif test:
             noun = self._noun(head.source)
             body = self._python(test.text.removesuffix(" == True"), {"key": noun}, {}, name)
@@ -175,6 +183,26 @@ class Listing:
             default = head.default if self._needs_default(column, head) else None
             expression = self._copy(head.selection, self._references[head.source], default, name)
         self._state(column, name, f'{expression}.named("{name}")')
+
+    def _flag(self, condition: Condition, owner: str) -> str:
+        """An S-op that is true at the keys which pass a test."""
+        reference = self._references[condition.keys]
+        if condition.keys in self._flags:
+            return reference
+        noun = self._noun(condition.keys)
+        return _tested(reference, noun, self._python(condition.text, {"key": noun}, {}, owner))
+
+    def _among(self, conditions: tuple[Condition, ...], owner: str) -> str:
+        return f", among={self._selector(Selection(conditions), owner)}" if conditions else ""
+
+    def _by_histogram(self, head: Attention, name: str) -> str:
+        assert head.source and head.selection.by
+        conditions = head.selection.conditions
+        if head.source is self._sheet.tokens and head.selection.pick == "greatest" and head.default is None:
+            return f"ra.commonest(rasp.tokens{self._among(conditions, name)})"
+        if head.selection.by not in self._references:
+            self._state(head.selection.by, "_copies", 'ra.histogram(rasp.tokens).named("_copies")')
+        return self._copy(head.selection, self._references[head.source], head.default, name)
 
     def _only_test_of(self, column: Column, head: Attention) -> Condition | None:
         """If one test is all that is asked of a copy, the head need only carry its result."""
@@ -198,12 +226,7 @@ class Listing:
         if steps := self._steps(selection):
             return f"ra.shift({source}{f', {steps}' * (steps != 1)}{ending}"
         if selection.pick == "all" and len(selection.conditions) == 1 and not selection.conditions[0].queries:
-            [condition] = selection.conditions
-            where = self._references[condition.keys]
-            if condition.keys not in self._flags:
-                noun = self._noun(condition.keys)
-                where = _tested(where, noun, self._python(condition.text, {"key": noun}, {}, name))
-            return f"ra.broadcast({source}, where={where}{ending}"
+            return f"ra.broadcast({source}, where={self._flag(selection.conditions[0], name)}{ending}"
         block = "rasp.Aggregate" if selection.pick == "all" else f"ra.{selection.pick}"
         by = self._references[selection.by] if selection.by else source
         return f"{block}({self._selector(selection, name)}, {source}{f', by={by}' * (by != source)}{ending}"
@@ -310,6 +333,10 @@ def _tested(reference: str, argument: str, body: str) -> str:
     if _COMPARISON.fullmatch(body) and body.startswith(argument + " "):
         return (f"({reference})" if " " in reference else reference) + body.removeprefix(argument)
     return f"rasp.Map(lambda {argument}: {body}, {reference})"
+
+
+def _is_a_histogram_to_pick_by(column: Column) -> bool:
+    return column.optional and column.head is not None and column.head.role == "count"
 
 
 def _is_a_mean(reader: Condition | Column) -> bool:

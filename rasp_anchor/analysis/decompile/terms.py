@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rasp_anchor.analysis.decompile import costs
 from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Levels, Sheet
+from rasp_anchor.analysis.decompile.encoding import crossed
 from rasp_anchor.analysis.decompile.membership import membership
 from rasp_anchor.language.values import Bools, Floats, Ints
 
-ENTRY_COST = 0.05  # of one entry of a table
-UNSET = "unset"  # what the first half of a choice gives where its condition fails
 _table_numbers = count()
 
 
@@ -26,12 +26,10 @@ class Term:
     cost: float
     write: Callable[[], Formula]
     memorised: Bools | None = None  # cells that a table has an entry for, for their sake alone
-    branches: tuple["Term", ...] = ()  # of a choice: its test, and its results if that holds and if not
-    is_equality: bool = False
 
     @cached_property
     def codes(self) -> Ints:
-        return _numbered(self.levels)[1]
+        return numbered(self.levels)[1]
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -39,23 +37,32 @@ class Term:
 
 
 class TermMaker:
-    """Makes terms over some cells. `wanted` is the level that a table should give in each."""
+    """Makes terms over some cells."""
 
-    def __init__(self, sheet: Sheet, levels: Levels, wanted: Floats) -> None:
+    def __init__(self, sheet: Sheet, levels: Levels, cells: Cells) -> None:
         self._sheet = sheet
-        self._levels = levels
+        self._cells = cells
+        self.levels = levels
         self._flags = levels.of([False, True])
-        self._wanted = wanted
 
-    def plain(self, column: Column, cells: Cells) -> Term:
-        levels = self._levels.of(column.values)[column.codes[cells]]
+    def plain(self, column: Column) -> Term:
+        levels = self.levels.of(column.values)[column.codes[self._cells]]
         return Term(levels, (column,), 0.0, lambda: column.as_formula)
 
     def constant(self, level: float) -> Term:
-        return Term(np.full(len(self._wanted), level), (), 0.1, lambda: Formula(self.literal(level)))
+        return Term(
+            np.full(len(self._cells[0]), level), (), costs.CONSTANT, lambda: Formula(self.literal(level))
+        )
 
-    def flag(self, template: str, terms: Sequence[Term], holds: Bools) -> Term:
-        return self.apply(template, terms, self._flags[holds.astype(np.intp)], 0.8)
+    def flag(self, template: str, terms: Sequence[Term], holds: Bools, cost: float = costs.TEST) -> Term:
+        return self.apply(template, terms, self._flags[holds.astype(np.intp)], cost)
+
+    def holds(self, test: Term) -> Bools:
+        is_true: Bools = test.levels == self._flags[1]
+        return is_true
+
+    def is_flag(self, levels: Floats) -> bool:
+        return bool(np.isin(levels, self._flags).all())
 
     def apply(self, template: str, terms: Sequence[Term], levels: Floats, cost: float) -> Term:
         def write() -> Formula:
@@ -67,54 +74,45 @@ class TermMaker:
         return Term(levels, columns, total, write, np.logical_or.reduce(masks) if masks else None)
 
     def choice(self, test: Term, then: Term, otherwise: Term) -> Term:
-        holds = test.levels == self._flags[1]
+        holds = self.holds(test)
         levels = np.where(holds, then.levels, otherwise.levels)
-        choice = self.apply("{1} if {0} else {2}", [test, then, otherwise], levels, 0.3)
-        memorised = None if otherwise.memorised is None else otherwise.memorised & ~holds
-        return replace(choice, memorised=memorised, branches=(test, then, otherwise))
+        memorised = np.where(
+            holds, *(False if each.memorised is None else each.memorised for each in (then, otherwise))
+        )
+        choice = self.apply("{1} if {0} else {2}", [test, then, otherwise], levels, costs.CHOICE)
+        return replace(choice, memorised=memorised)
 
-    def as_column(self, term: Term) -> Term:
-        """The same term, written as a statement of its own."""
-        return replace(term, write=lambda: self._sheet.mapped(term.write()).as_formula)
-
-    def test_of(self, term: Term, is_true: Bools) -> Term:
-        values = [self._levels.value(level) for level in np.unique(term.levels)]
-        is_in = np.bincount(term.codes, is_true) > 0
-        text, holds, cost = membership(values, is_in, ~is_in)
+    def test_of(self, term: Term, is_in: Bools, is_out: Bools) -> Term:
+        """Whether the term has one of some values. `is_in` and `is_out` have an entry for each code."""
+        values = [self.levels.value(level) for level in np.unique(term.levels)]
+        text, holds, cost = membership(values, is_in, is_out)
         template = escaped(text("\0")).replace("\0", "{0}")
-        return self.apply(template, [term], self._flags[holds.astype(np.intp)][term.codes], cost)
+        return self.flag(template, [term], holds[term.codes], cost)
 
-    def added(self, base: Term, terms: Sequence[Term], where: Bools) -> Term:
-        offsets = self.table(terms, where, (self._wanted - base.levels).round(9))
-        # As a column of its own, the table passes None on without an error.
-        return self.apply("{} + {}", [base, self.as_column(offsets)], base.levels + offsets.levels, 0.3)
+    def added(self, base: Term, offsets: Term) -> Term:
+        # As a column of its own, a table passes None on without an error.
+        apart = replace(offsets, write=lambda: self._sheet.mapped(offsets.write()).as_formula)
+        return self.apply("{} + {}", [base, apart], base.levels + offsets.levels, costs.CHOICE)
 
-    def table(self, terms: Sequence[Term], where: Bools, wanted: Floats | None = None) -> Term:
-        """The commonest wanted value for each combination of the terms' values."""
-        results, codes = self.wanted_codes if wanted is None else _numbered(wanted)
-        entries = terms[0].codes
-        if len(terms) == 2:
-            entries = _numbered(entries * (terms[1].codes.max() + 1) + terms[1].codes)[1]
+    def table(self, terms: Sequence[Term], wanted: tuple[Floats, Ints], where: Bools) -> Term:
+        """The commonest wanted value, `where` that counts, for each combination of the terms' values."""
+        results, codes = wanted
+        entries = terms[0].codes if len(terms) == 1 else numbered(crossed(terms[0].codes, terms[1].codes))[1]
         pairs, votes = np.unique((entries * len(results) + codes)[where], return_counts=True)
         by_votes = np.argsort(votes, kind="stable")
         table = np.zeros(entries.max() + 1, np.intp)
         support = np.zeros(len(table), np.intp)
         table[pairs[by_votes] // len(results)] = pairs[by_votes] % len(results)  # the last write wins
         support[pairs[by_votes] // len(results)] = votes[by_votes]
-        default = np.bincount(table).argmax()
+        default = np.bincount(table[support > 0]).argmax()
+        table[support == 0] = default
         is_listed = table != default
-        cost = 1.5 + ENTRY_COST * int(is_listed.sum())
+        cost = costs.TABLE + costs.ENTRY * len(terms) * int(is_listed.sum())
 
         write = partial(self._write_table, terms, entries, results[table], results[default], cost)
         columns = tuple(dict.fromkeys(column for term in terms for column in term.columns))
-        is_memorised = is_listed & (support == 1)
         total = cost + sum(term.cost for term in terms)
-        return Term(results[table][entries], columns, total, write, is_memorised[entries])
-
-    @cached_property
-    def wanted_codes(self) -> tuple[Floats, Ints]:
-        results, codes = np.unique(self._wanted, return_inverse=True)
-        return results, codes
+        return Term(results[table][entries], columns, total, write, (is_listed & (support == 1))[entries])
 
     def _write_table(
         self, terms: Sequence[Term], entries: Ints, results: Floats, default: float, cost: float
@@ -123,9 +121,9 @@ class TermMaker:
         has_default = len(results) > 6 and (results == default).mean() > 0.6
         table = {}
         for cell, result in zip(np.unique(entries, return_index=True)[1], results, strict=True):
-            arguments = tuple(self._levels.value(term.levels[cell]) for term in terms)
+            arguments = tuple(self.levels.value(term.levels[cell]) for term in terms)
             if result != default or not has_default:
-                table[arguments if len(terms) > 1 else arguments[0]] = self._levels.value(result)
+                table[arguments if len(terms) > 1 else arguments[0]] = self.levels.value(result)
         name = f"TABLE_{next(_table_numbers)}"
         key = "({}, {})" if len(terms) > 1 else "{}"
         otherwise = f", {escaped(self.literal(default))}" if has_default else ""
@@ -134,22 +132,25 @@ class TermMaker:
         return replace(formula, lookups={**formula.lookups, name: table})
 
     def literal(self, level: float) -> str:
-        return repr(self._levels.value(level))
+        return repr(self.levels.value(level))
 
     def signed(self, offset: float) -> str:
-        return f"{'+' if offset > 0 else '-'} {self.literal(abs(offset))}"
+        size = round(abs(offset), 6)
+        return f"{'+' if offset > 0 else '-'} {int(size) if size == int(size) else size}"
 
 
 def _filled(sheet: Sheet, template: str, parts: Sequence[Formula], cost: float) -> Formula:
-    """A formula made of others. A RASP function has two operands at most, so parts may become columns."""
-    parts = list(parts)
+    """A formula made of others. A RASP function has two operands at most, so parts may become columns.
+
+    Only a choice among three columns keeps them all, and is printed as `ra.where`.
+    """
+    parts = [sheet.mapped(part).as_formula if len(part.operands) > 2 else part for part in parts]
     while len(operands := _operands(parts)) > 2:
         widest = max(parts, key=lambda part: len(part.operands))
-        if len(widest.operands) < 2:  # a choice, with three columns of its own
-            test, then, otherwise = parts
-            chosen = _filled(sheet, f"{{1}} if {{0}} else {UNSET!r}", [test, then], cost)
-            either = f"{{1}} if {{0}} == {UNSET!r} else {{0}}"
-            return _filled(sheet, either, [sheet.mapped(chosen).as_formula, otherwise], cost)
+        if len(widest.operands) < 2:
+            parts = [sheet.mapped(part).as_formula for part in parts]
+            operands = _operands(parts)
+            break
         parts[parts.index(widest)] = sheet.mapped(widest).as_formula
     text = template.format(*(f"({part.text})" for part in parts))
     lookups = {name: table for part in parts for name, table in part.lookups.items()}
@@ -165,7 +166,7 @@ def escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def _numbered(levels: Any) -> tuple[Any, Ints]:
+def numbered(levels: Any) -> tuple[Any, Ints]:
     """`np.unique` with the inverse, which needs no sorting for small whole numbers."""
     low = levels.min()
     if levels.max() - low < 20 * len(levels):
