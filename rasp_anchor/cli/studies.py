@@ -25,6 +25,10 @@ def reproduce_command(
     ] = "laptop",
     small: Annotated[bool, typer.Option("--small", help="Only check that the study runs.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the cost of training.")] = False,
+    benchmark: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For decompile: score the published checkpoints in this folder."),
+    ] = None,
     processes: Processes = None,
     scheduler: Scheduler = None,
     together: Together = None,
@@ -44,7 +48,7 @@ def reproduce_command(
     if name is None:
         _list_studies(as_json)
         return
-    scale = Scale(paper=scale_name == "paper", small=small)
+    scale = Scale(paper=scale_name == "paper", small=small, benchmark=benchmark)
     workers = Workers(processes, scheduler, together)
     if dry_run or scale.paper:
         cost = estimate_study(name, scale, seeds, workers)
@@ -53,7 +57,7 @@ def reproduce_command(
             return
         print(cost, file=sys.stderr)
 
-    suffixes = {"-paper": scale.paper, "-small": small, f"-{seeds}-seeds": seeds}
+    suffixes = {"-paper": scale.paper, "-small": small, "-benchmark": benchmark, f"-{seeds}-seeds": seeds}
     folder = out or Path("studies", name + "".join(suffix for suffix, given in suffixes.items() if given))
     findings, result = reproduce(name, folder, scale, workers, seeds=seeds, force=force)
 

@@ -21,6 +21,7 @@ from rasp_anchor.report.cohorts import (
     cohorts,
     formation_sentence,
     grade_sentence,
+    percent,
     recipe_decides,
     route_sentence,
 )
@@ -158,6 +159,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             if is_open and run.next_step:
                 console.print(f"  Next: {run.next_step}")
     for group in comparison.discovered:
-        finding = "This program explains" if group.explained else "This is only the part found in"
+        gives = f"This program gives {percent(group.agreement)} of the answers, but does not explain"
+        finding = "This program explains" if group.explained else gives
         console.print(f"\n{finding} {'; '.join(group.runs)} ({group.folder}/program.py):", style="bold")
         console.print(group.statements)

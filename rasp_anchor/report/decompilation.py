@@ -9,21 +9,27 @@ from rich.console import Console
 
 from rasp_anchor import display
 from rasp_anchor.analysis.decompile.program_file import INPUTS_FILE
-from rasp_anchor.analysis.decompile.records import Decompilation
+from rasp_anchor.analysis.decompile.records import Decompilation, HeadLine
 from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.values import show
-from rasp_anchor.report.exhibits import Exhibits
+from rasp_anchor.report import circuit
+from rasp_anchor.report.cohorts import percent
+from rasp_anchor.report.drawings import HeatMap, HeatMaps
+from rasp_anchor.report.exhibits import Exhibit, Exhibits
 from rasp_anchor.report.findings import Plot, Series, Table
 from rasp_anchor.report.page import render
 
 FILES = ("program.py", INPUTS_FILE, "result.json", "report.html")
+_MOST_HEADS = 4  # drawn for one line
 
 
 def record(found: Decompilation) -> dict[str, Any]:
     blank: Any = None
     fields = asdict(replace(found, program=blank, inputs=blank))
-    return {name: value for name, value in fields.items() if name not in ("program", "inputs")}
+    stored = {name: value for name, value in fields.items() if name not in ("program", "inputs")}
+    plain: dict[str, Any] = json.loads(json.dumps(stored, default=show))
+    return plain
 
 
 @display.exhibits.register
@@ -43,19 +49,27 @@ def exhibits_of(found: Decompilation) -> Exhibits:
         Series(test, [row[0] for row in rows if row[2] == test], [[row[5]] for row in rows if row[2] == test])
         for test in dict.fromkeys(row[2] for row in rows)
     ]
-    return Exhibits(
-        [Plot("The tests of each variable", "variable", "agreement", by_test), tests] if rows else []
-    )
+    exhibits: list[Exhibit] = [circuit.diagram(found.circuit)] if found.circuit else []
+    if rows:
+        exhibits += [Plot("The tests of each variable", "variable", "agreement", by_test), tests]
+    return Exhibits(exhibits)
 
 
 def write(found: Decompilation, folder: ResultFolder) -> None:
     exhibits = exhibits_of(found)
+    page = render(
+        "decompilation.html",
+        found=found,
+        verdict=verdict(found),
+        next_step=next_step(found),
+        circuit=circuit,
+        attention=lambda line: _attention(found, line),
+        exhibits=exhibits,
+    )
     files = {
         "program.py": found.source,
         INPUTS_FILE: json.dumps(found.inputs, default=show) + "\n",
-        "report.html": str(
-            render("decompilation.html", found=found, verdict=verdict(found), exhibits=exhibits)
-        ),
+        "report.html": str(page),
         "result.json": json.dumps(record(found)) + "\n",
     }
     folder.write(files, exhibits.files)
@@ -74,10 +88,14 @@ def fragment(found: Decompilation) -> str:
 
 def verdict(found: Decompilation) -> list[str]:
     """The finding, in sentences."""
+    inputs = "all that there are" if found.is_whole else "new to the search"
     sentences = [
-        f"The program gives {found.agreement:.1%} of the model's answers on inputs new to the search.",
+        f"The program gives {percent(found.agreement)} of the model's answers, and every answer of "
+        f"{found.whole_inputs.count:,} of {found.whole_inputs.total:,} inputs, which are {inputs}.",
         found.reason,
     ]
+    if found.grade and found.grade.logits is not None:
+        sentences.append(f"Its variables account for {percent(found.grade.logits)} of the logits.")
     if found.remainder and found.remainder.heads:
         sentences.append(
             f"Not accounted for: {', '.join(found.remainder.heads)}. "
@@ -88,10 +106,30 @@ def verdict(found: Decompilation) -> list[str]:
     return sentences
 
 
+def next_step(found: Decompilation) -> str:
+    if found.explained:
+        return "Compile the program and step through it: rasp-anchor explain program.py TOKEN..."
+    if found.out_of_time and found.command:
+        return f"Give the search longer: {found.command} --budget {max(4 * found.seconds, 240):.0f}"
+    model = found.model if found.command else "MODEL"
+    return f"Correct the program, and test it: rasp-anchor compare program.py --model {model}"
+
+
+def _attention(found: Decompilation, line: HeadLine) -> HeatMaps:
+    shown = list(line.patterns.items())[:_MOST_HEADS]
+    return HeatMaps(
+        line.variable, [HeatMap(head, pattern, found.example, found.example) for head, pattern in shown]
+    )
+
+
 def print_decompilation(console: Console, found: Decompilation) -> None:
     console.print(found.listing, end="\n\n")
     console.print("Explained." if found.explained else "Not explained.", style="bold")
     console.print("\n".join(verdict(found)))
+    if not found.explained:
+        for each in found.counterexamples[:1]:
+            console.print(f"They differ on {each}")
+        console.print(f"Next: {next_step(found)}")
     for other in found.others:
         if not other.ruled_out:
             console.print(f"\nThe evidence does not rule this out either:\n{other.statements}")

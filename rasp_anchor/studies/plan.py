@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from rasp_anchor.model.model import Model
@@ -20,6 +21,7 @@ Trainable = Task | PromptTask | TrainingData
 class Scale:
     paper: bool = False  # the published sizes, and not a laptop's
     small: bool = False  # either of those cut down, only to check that the study runs
+    benchmark: Path | None = None  # other people's checkpoints, to score in place of the study's own models
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -46,6 +47,7 @@ class Study:
     run: Callable[[Lab], Findings]
     plan: Callable[[Scale], Plan] | None = None  # trained before `run`, which finds it in `lab.runs`
     paper: PaperScale | None = None
+    on_benchmark: Callable[[Path], Findings] | None = None
     seeds: int = 3
 
 
@@ -66,6 +68,8 @@ def find_study(name: str, scale: Scale) -> Study:
     if scale.paper and known[name].paper is None:
         scalable = ", ".join(other for other, study in known.items() if study.paper)
         raise RaspAnchorError(f"{name} has only one scale. Leave out --scale, or choose from: {scalable}.")
+    if scale.benchmark and known[name].on_benchmark is None:
+        raise RaspAnchorError(f"{name} has no benchmark to score. Leave out --benchmark.")
     return known[name]
 
 
@@ -99,12 +103,16 @@ def reproduce(
         command += " --scale paper"
     if scale.small:
         command += " --small"
+    if scale.benchmark:
+        command += f" --benchmark {shlex.quote(str(scale.benchmark))}"
 
     with result_folder(folder, _OUTPUTS, force=force, source=Source(command)) as claimed:
         lab = Lab(folder, range(count), scale, workers, force)
         if study.plan:
             lab.runs = lab.train_plan(study.plan(scale))
-        findings = study.run(lab)
+        findings = (
+            study.on_benchmark(scale.benchmark) if scale.benchmark and study.on_benchmark else study.run(lab)
+        )
         if scale.paper and study.paper:
             note = f"The sizes are the paper's. {study.paper.ours}"
             findings = replace(findings, summary=[*findings.summary, note])

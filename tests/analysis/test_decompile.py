@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -7,13 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tracr.rasp import rasp
+from trained_models import bracket_depth, frozen, modular_sum, uniform
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.decompile import decompilation
 from rasp_anchor.analysis.decompile.membership import membership
-from rasp_anchor.analysis.decompile.pool import Pool
+from rasp_anchor.analysis.decompile.prune import PrunedModel
 from rasp_anchor.analysis.inputs import gather
-from rasp_anchor.studies.calibration.disguises import rotated, untrained
+from rasp_anchor.studies.calibration.disguises import rotated, roughened, untrained
 from rasp_anchor.studies.decompile.random_programs import random_inputs
 
 TOKENS, INDICES = rasp.tokens, rasp.indices
@@ -54,10 +56,7 @@ def test_a_model_with_the_same_answers_and_other_heads_gets_another_program():
 
 def test_the_right_answers_alone_explain_nothing(shifting, monkeypatch):
     """The search is shown the shift, and the judge a model that gives the same answers by a pointer."""
-    observe = decompilation.Observation
-    monkeypatch.setattr(
-        decompilation, "Pool", lambda seen, *rest: Pool(observe(shifting, seen.examples), *rest)
-    )
+    monkeypatch.setattr(decompilation, "PrunedModel", lambda _, examples: PrunedModel(shifting, examples))
     found = ra.decompile(replace(TASK, expr=TASK.rivals["pointer"]).compile(), TASK)
     assert found.statements == SHIFT and found.agreement == 1
     assert not found.explained and found.remainder.heads and found.remainder.share > 0.5
@@ -80,7 +79,7 @@ PROGRAMS = {
                 rasp.Select(INDICES, INDICES, rasp.Comparison.TRUE), rasp.numerical(TOKENS > 3), default=0
             )
         ),
-        "rasp.numerical(rasp.Aggregate(",
+        "ra.mean(",
     ),
 }
 
@@ -100,9 +99,102 @@ def test_an_untrained_model_is_not_explained():
     assert not ra.decompile(model, INPUTS[:400], budget=1).explained
 
 
-def test_a_model_that_needs_no_attention_is_not_explained():
+def test_a_model_that_needs_no_attention_is_explained():
     found = ra.decompile(disguised(TOKENS + 1), INPUTS)
-    assert found.agreement == 1 and not found.explained and found.needed_heads == []
+    assert found.agreement == 1 and found.explained and found.needed_heads == []
+
+
+def test_a_model_with_a_handful_of_inputs_is_explained_on_all_of_them():
+    every_input = [list(bits) for bits in product((0, 1), repeat=4)]
+    found = ra.decompile(disguised(PREVIOUS, range(2), 4), every_input, scored=EVERYWHERE)
+    assert found.explained and found.is_whole and "ra.shift(" in found.statements
+
+
+def test_the_scale_of_the_logits_and_a_little_noise_change_nothing():
+    model = disguised(PROGRAMS["an MLP between heads"][0])
+    plain, rough = (
+        ra.decompile(each, INPUTS, scored=EVERYWHERE)
+        for each in (model, roughened(model, np.random.default_rng(3)))
+    )
+    assert rough.explained and rough.statements == plain.statements
+
+
+def test_pruning_keeps_the_index_out_of_a_table():
+    """A table over the index and the count would give the same answers, but no edge reads positions."""
+    found = ra.decompile(frozen("bracket-depth"), bracket_depth())
+    assert found.explained and "ra.count(" in found.statements and "2 * count" in found.statements
+
+
+def test_a_program_reads_only_what_the_circuit_does():
+    """The token tells the parity of the index here, and the model reads the index."""
+    inputs = [
+        [2 * token + place % 2 for place, token in enumerate(row)]
+        for row in uniform(3, 6)(np.random.default_rng(0), 600).tolist()
+    ]
+    found = ra.decompile(disguised(rasp.Map(lambda index: index % 2, INDICES)), inputs, scored=EVERYWHERE)
+    assert found.explained and "rasp.indices" in found.statements and "rasp.tokens" not in found.statements
+
+
+def test_heads_that_share_a_job_give_one_formula():
+    found = ra.decompile(frozen("modular-sum"), modular_sum())
+    assert found.explained and "% 23" in found.statements and "TABLE" not in found.statements
+
+
+def test_a_rare_answer_gets_its_own_head():
+    either = rasp.SequenceMap(
+        lambda a, b: a or b, ra.shift(TOKENS == 3, 1, False), ra.shift(TOKENS == 7, 3, False)
+    )
+    inputs = uniform(40, 6)(np.random.default_rng(1), 3000).tolist()
+    found = ra.decompile(ra.compile(either, vocab=range(40), max_len=6, causal=True), inputs, seed=4)
+    assert found.explained and found.agreement == 1 and len(found.lines) == 2
+
+
+@pytest.mark.integration
+def test_refining_learns_what_only_long_inputs_show():
+    """Programs are fitted on the shorter inputs, none of which reaches the last rule."""
+    late = rasp.SequenceMap(lambda before, index: 0 if index >= 110 else before, PREVIOUS, INDICES)
+    rng = np.random.default_rng(0)
+    inputs = [rng.integers(4, size=rng.integers(20, 140)).tolist() for _ in range(1200)]
+    found = ra.decompile(
+        ra.compile(late, vocab=range(4), max_len=140, causal=True), inputs, scored=EVERYWHERE
+    )
+    assert found.agreement == 1 and "index > 109" in found.statements
+
+
+@pytest.mark.integration
+def test_a_program_that_misses_whole_inputs_is_not_explained():
+    """No formula gives the last position's answer, and that is only 1 answer in 30."""
+    table = np.random.default_rng(0).integers(30, size=(30, 30)).tolist()
+    scrambled = rasp.SequenceMap(lambda a, b: table[a][b], TOKENS, PREVIOUS)
+    model = ra.compile(ra.where(INDICES == 29, scrambled, PREVIOUS), vocab=range(30), max_len=30, causal=True)
+    found = ra.decompile(
+        model, uniform(30, 30)(np.random.default_rng(0), 300).tolist(), scored=EVERYWHERE, budget=8
+    )
+    assert found.agreement > 0.95 > 0.5 > found.whole_inputs.value and not found.explained
+    assert found.counterexamples[0].position == 29 and "whole inputs" in found.reason
+
+
+def test_a_program_never_goes_by_the_spelling_of_tokens():
+    names = [f"N{number}" for number in range(8)]
+    model = disguised(ra.shift(rasp.Map(lambda name: name in names[:4], TOKENS), default=False), names)
+    found = ra.decompile(
+        model, [[names[place] for place in row] for row in uniform(8, 5)(np.random.default_rng(0), 600)]
+    )
+    assert found.agreement == 1 and "<" not in found.statements and ">" not in found.statements
+
+
+@pytest.mark.parametrize(
+    "vocab", [[1e-7, 2e-13, 0.5, 3.0, 1e20], [("a", 1), ("a", 2), ("b", (1, 2)), ("c", 0)]]
+)
+def test_unusual_tokens_give_a_program_that_serves_as_a_task(vocab, tmp_path):
+    model = ra.compile(ra.shift(TOKENS), vocab=vocab, max_len=5, causal=True)
+    inputs = [
+        [vocab[place] for place in row] for row in uniform(len(vocab), 5)(np.random.default_rng(0), 600)
+    ]
+    found = ra.decompile(model, inputs)
+    found.save(tmp_path / "found")
+    task = ra.load_program(str(tmp_path / "found" / "program.py"))
+    assert found.explained and ra.compare(task, model, samples=60).runs[0].verdict == "match"
 
 
 def test_the_search_and_the_tests_share_no_input(shifting):
@@ -114,6 +206,7 @@ def test_the_search_and_the_tests_share_no_input(shifting):
 def test_a_spent_budget_is_reported(shifting):
     found = ra.decompile(shifting, TASK, budget=1e-6)
     assert found.out_of_time and not found.explained and found.remainder.heads == ["L0H0", "L1H0"]
+    assert "time ran out" in found.reason
 
 
 @pytest.mark.parametrize(

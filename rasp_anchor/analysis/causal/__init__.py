@@ -4,6 +4,7 @@ What depends on the task alone is prepared once:
 
     hypothesis     a program's variables, and running it with some of them changed
     exercised      which of its defaults, ties and table cells the task's inputs reach
+    needs          which values of a variable its later steps treat alike
     pairs          pairs of inputs that differ little
     patches        the interchange interventions that test a variable, with the program's predictions
     experiment     the samples, the hypotheses and their patches

@@ -69,7 +69,7 @@ class Codebook:
         readings = {}
         for variable in variables:
             testing = samples.testing
-            seldom_matters = scored(plainest, testing)[variable].total < _FEWEST_TRIALS
+            seldom_matters = self._control(fitting, variable, testing)[1].any(axis=1).sum() < _FEWEST_TRIALS
             if seldom_matters and not samples.is_whole:
                 testing = self.experiment.rich_in(hypothesis, variables)
             chosen = plainest
@@ -100,41 +100,46 @@ class Codebook:
         So a misreading that nothing depends on is no fault. Only answers count that the control gets wrong,
         which is a guess from the token and the position.
         """
-        hypothesis = fitting.hypothesis
-        truth = self.experiment.live_run(hypothesis, examples)
+        truth = self.experiment.live_run(fitting.hypothesis, examples)
         cells = where_live(truth.live, fitting.variables, examples)
-        context = factors_at(examples, {}, cells)
-        regression = self.experiment.regression(hypothesis, fitting.variables)
-        read = featuriser.read(self._side_by_side(examples, group, cells), context)
-
-        def spread(values: Ints) -> Ints:
-            grid = np.full(cells.shape, KEEP)
-            grid[cells] = values
-            return grid
-
-        def is_kept_with(values: Readings) -> Bools:
-            changes = {each: np.where(truth.live[each], spread(values[each]), KEEP) for each in values}
-            if all((new == truth.run.values[each])[new != KEEP].all() for each, new in changes.items()):
-                return np.ones(cells.shape, bool)
-            kept: Bools = hypothesis.run(examples, changes).answers == truth.run.answers
-            return kept
-
-        has_answer = examples.scored & (truth.run.answers != NO_ANSWER)
-        together = is_kept_with(read) if read and featuriser.reads_together else None
+        flat = featuriser.read(self._side_by_side(examples, group, cells), factors_at(examples, {}, cells))
+        read = {variable: _spread(values, cells) for variable, values in flat.items()}
+        together = self._is_kept(fitting, examples, read) if read and featuriser.reads_together else None
         shares = {}
-        for variable in read:
-            guessed = guess(regression, variable, context)
-            control = hypothesis, fitting.variables, variable, examples
-            if control not in self.experiment.kept_by_a_guess:
-                self.experiment.kept_by_a_guess[control] = is_kept_with({variable: guessed})
-            needs_reading = has_answer & ~self.experiment.kept_by_a_guess[control]
-            is_right = is_kept_with({variable: read[variable]}) if together is None else together
-            is_hardly_used = needs_reading.any(axis=1).sum() < min(FEWEST, len(examples) // 20)
-            if is_hardly_used:  # on the sampler's inputs, so compare the values themselves
-                needs_reading = truth.live[variable] & (spread(guessed) != truth.run.values[variable])
-                is_right = spread(read[variable]) == truth.run.values[variable]
+        for variable, values in read.items():
+            guessed, needs_reading = self._control(fitting, variable, examples)
+            if needs_reading.any(axis=1).sum() < min(FEWEST, len(examples) // 20):
+                # It is hardly used on these inputs, so compare the values themselves.
+                needs_reading = truth.live[variable] & (guessed != truth.run.values[variable])
+                is_right = values == truth.run.values[variable]
+            else:
+                is_right = (
+                    self._is_kept(fitting, examples, {variable: values}) if together is None else together
+                )
             shares[variable] = self.experiment.share(is_right[self.experiment.trials(needs_reading)])
         return shares
+
+    def _control(self, fitting: Fitting, variable: ProgramVariable, examples: Examples) -> tuple[Ints, Bools]:
+        """A guess of the variable from the token and the position, and the answers that go wrong with it."""
+        key = fitting.hypothesis, fitting.variables, variable, examples
+        if key not in self.experiment.reading_controls:
+            truth = self.experiment.live_run(fitting.hypothesis, examples)
+            cells = where_live(truth.live, fitting.variables, examples)
+            regression = self.experiment.regression(fitting.hypothesis, fitting.variables)
+            guessed = _spread(guess(regression, variable, factors_at(examples, {}, cells)), cells)
+            has_answer = examples.scored & (truth.run.answers != NO_ANSWER)
+            goes_wrong = has_answer & ~self._is_kept(fitting, examples, {variable: guessed})
+            self.experiment.reading_controls[key] = guessed, goes_wrong
+        return self.experiment.reading_controls[key]
+
+    def _is_kept(self, fitting: Fitting, examples: Examples, values: Readings) -> Bools:
+        """Where the program keeps its answer with these values, each [inputs, length]."""
+        truth = self.experiment.live_run(fitting.hypothesis, examples)
+        changes = {each: np.where(truth.live[each], values[each], KEEP) for each in values}
+        if all((new == truth.run.values[each])[new != KEEP].all() for each, new in changes.items()):
+            return np.ones(examples.tokens.shape, bool)
+        kept: Bools = fitting.hypothesis.run(examples, changes).answers == truth.run.answers
+        return kept
 
     def _side_by_side(self, examples: Examples, group: Group, cells: Bools) -> Floats:
         """[cells, the sites' widths together]."""
@@ -142,3 +147,9 @@ class Codebook:
         if any(site.in_attention for site in group):
             recording.keep(*{head.whole for head in self.model.heads})
         return np.hstack([recording[site][cells] for site in group])
+
+
+def _spread(values: Ints, cells: Bools) -> Ints:
+    grid = np.full(cells.shape, KEEP)
+    grid[cells] = values
+    return grid

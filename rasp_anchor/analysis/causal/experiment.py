@@ -71,9 +71,7 @@ class Experiment:
         self.regression = cache(self._regression)
         self.live_run = cache(self._live_run)
         self.held_out_answers = cache(self._held_out_answers)
-        self.kept_by_a_guess: dict[
-            Hashable, Bools
-        ] = {}  # the reading test's controls, which no model affects
+        self.reading_controls: dict[Hashable, tuple[Ints, Bools]] = {}  # no model affects them
         self._design_patches()
         self.worked_test = self.test  # its first patch is the one that reports show
 

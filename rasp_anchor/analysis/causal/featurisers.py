@@ -13,6 +13,7 @@ import numpy as np
 
 from rasp_anchor.analysis.causal.codes import PLACE, TOKEN, Code, Factors, Readings, guess
 from rasp_anchor.analysis.causal.hypothesis import Hypothesis
+from rasp_anchor.analysis.causal.needs import stand_ins
 from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables
 from rasp_anchor.language.values import Bools, Floats, Ints, is_number
 
@@ -122,7 +123,7 @@ class Histogram(Featuriser):
 
 
 class Merged(Featuriser):
-    """One code for each combination of several variables' values.
+    """One code for each combination of several variables' values, as far as later steps tell them apart.
 
     A head that keeps only the sum of two numbers gives (1, 2) and (2, 1) the same code. Either reading is
     then right, as long as the program answers the same with it.
@@ -133,9 +134,13 @@ class Merged(Featuriser):
 
     def read(self, activations: Floats, context: Factors) -> Readings:
         fitting = self._fitting
-        values = np.column_stack([fitting.sample[variable] for variable in fitting.variables])
+        if len(fitting.variables) < 2:
+            return {}
+        values = np.column_stack(
+            [stand_ins(fitting.hypothesis, each)[fitting.sample[each]] for each in fitting.variables]
+        )
         combinations, which = np.unique(values, axis=0, return_inverse=True)
-        if len(fitting.variables) < 2 or len(combinations) * _CELLS_A_VALUE > len(values):
+        if len(combinations) * _CELLS_A_VALUE > len(values):
             return {}
         nearest = _nearest_class(fitting, which.ravel(), activations, context)
         return dict(zip(fitting.variables, combinations[nearest].T, strict=True))

@@ -308,7 +308,7 @@ class Discovery:
     """A program that `decompile` found in some of the models."""
 
     statements: str
-    explained: bool  # if not, it is only the part that was found
+    explained: bool  # if not, it is the best that was found
     runs: list[str]  # by name
     agreement: float  # the lowest among them
     folder: str  # inside the comparison's: that of the first run's program and report

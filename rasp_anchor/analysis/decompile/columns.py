@@ -163,7 +163,7 @@ def mismatch(first: Column, second: Column) -> float:
 
 def is_quantity(value: Value) -> bool:
     """A number that the search can calculate with. One too large or too fine for that is a mere label."""
-    return type(value) in (int, float) and abs(value) < NOT_A_NUMBER / 1000 and round(value, 9) == value
+    return type(value) in (int, float) and (value == 0 or 1e-4 <= abs(value) < NOT_A_NUMBER / 1000)
 
 
 class Levels:
@@ -171,7 +171,7 @@ class Levels:
 
     def __init__(self, values: Iterable[Value]) -> None:
         values = list(values)
-        self._numbers = {float(value): value for value in reversed(values) if is_quantity(value)}
+        self._numbers = {self._level(value): value for value in reversed(values) if is_quantity(value)}
         others = Labels(value for value in values if not is_quantity(value)).values
         self._others = Labels(sorted(others, key=lambda value: (type(value).__name__, str(value))))
 
@@ -185,7 +185,7 @@ class Levels:
 
     def _level(self, value: Value) -> float:
         if is_quantity(value):
-            return float(value)
+            return float(round(value, 9))
         return NOT_A_NUMBER + int(self._others.codes([value])[0])
 
 
@@ -247,7 +247,7 @@ class Sheet:
         by_operand = zip(operands, np.unravel_index(occurring, sizes), strict=True)
         calls = zip(*(as_objects(operand.values)[codes] for operand, codes in by_operand), strict=True)
         results = Labels()
-        codes = results.codes(None if None in call else _tidied(function(*call)) for call in calls)
+        codes = results.codes(None if None in call else function(*call) for call in calls)
         whole = Formula(formula.text, operands, formula.cost, formula.lookups)
         return self._column(whole, results.values, codes[which])
 
@@ -307,11 +307,6 @@ class Sheet:
         grid = np.zeros(self.present.shape, np.int32)
         grid[self.cells] = renumbered[codes]
         return Column(made_by, tuple(kept[place] for place in order), grid)
-
-
-def _tidied(value: Value) -> Value:
-    """Without the last digits that arithmetic on floats leaves."""
-    return round(value, 9) if type(value) is float and abs(value) > 1e-3 else value
 
 
 def preference(selection: Selection, rows: Ints, length: int) -> Ints:

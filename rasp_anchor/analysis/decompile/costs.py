@@ -10,6 +10,7 @@ MISMATCH = 1.5  # comparing a token with a position is seldom more than a coinci
 
 TEST = 0.8  # of one value, such as `token == 3`
 OPERATION = 1.0  # of arithmetic
+PRODUCT = 3.0  # it tells most pairs apart, and so would stand in for a table of them by chance
 CONSTANT = 0.1
 OFFSET = 0.5  # adding a constant
 CHOICE = 0.3  # `a if test else b`, besides its parts

@@ -53,7 +53,8 @@ class Groups:
     def __init__(self, factor: Ints) -> None:
         from scipy import sparse
 
-        _, self.members, self.sizes = np.unique(factor, return_inverse=True, return_counts=True)
+        self.members = numbered(factor)[1]
+        self.sizes = np.bincount(self.members)
         shares = 1 / self.sizes[self.members]
         self._averaging: Any = sparse.csc_array((shares, self.members, np.arange(len(factor) + 1)))
 
@@ -85,6 +86,18 @@ def averaged_numbers(outputs: Floats, weights: Floats, codes: Ints, size: int) -
     ):
         return None
     return np.where(is_seen, (numbers - numbers[is_seen].min()) / np.ptp(numbers[is_seen]), 0)
+
+
+def numbered(levels: Any) -> tuple[Any, Ints]:
+    """`np.unique` with the inverse, which needs no sorting for small whole numbers."""
+    low = levels.min()
+    if levels.max() - low < 20 * len(levels):
+        offsets = (levels - low).astype(np.intp)
+        if (offsets + low == levels).all():
+            occurs = np.bincount(offsets) > 0
+            return np.flatnonzero(occurs) + low, (occurs.cumsum() - 1)[offsets]
+    distinct, codes = np.unique(levels, return_inverse=True)
+    return distinct, codes
 
 
 def crossed(first: Ints, second: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """The functions of one or two variables that the search can write as a formula."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations, permutations
 from typing import Any
@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.analysis.decompile import costs
-from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Levels, Sheet
+from rasp_anchor.analysis.decompile.columns import (
+    NOT_A_NUMBER,
+    Cells,
+    Column,
+    Formula,
+    Levels,
+    Sheet,
+    is_quantity,
+)
 from rasp_anchor.analysis.decompile.encoding import crossed
 from rasp_anchor.analysis.decompile.terms import Term, TermMaker
 from rasp_anchor.language.values import Value
@@ -33,6 +41,7 @@ class Features:
     def __init__(
         self, sheet: Sheet, columns: Sequence[Column], cells: Cells, values: Sequence[Value] = ()
     ) -> None:
+        columns = [_as_numbers(sheet, column, cells) for column in columns]
         levels = Levels([False, True, *values, *(value for column in columns for value in column.values)])
         self._sheet = sheet
         self.make = TermMaker(sheet, levels, cells)
@@ -41,6 +50,10 @@ class Features:
     @cached_property
     def comparisons(self) -> list[Term]:
         return [test for both in combinations(self.plain, 2) for test in self._compared(*both)]
+
+    def equalities(self, columns: Collection[Column]) -> list[Term]:
+        among = [term for term in self.plain if term.columns[0] in columns]
+        return [self.make.flag("{} == {}", [a, b], a.levels == b.levels) for a, b in combinations(among, 2)]
 
     @cached_property
     def pairs(self) -> list[Term]:
@@ -59,10 +72,10 @@ class Features:
             for term in self._combined(*both, ("{} + {}", "{} - {}"))
         ]
 
-    def nested(self, inner: Iterable[Term]) -> Iterator[Term]:
-        """Functions of one of these terms and a plain one."""
+    def nested(self, inner: Iterable[Term], others: Sequence[Term]) -> Iterator[Term]:
+        """Functions of one of these terms and one of the `others`."""
         for term in inner:
-            for other in self.plain:
+            for other in others:
                 yield from self._compared(term, other)
                 yield from self._combined(term, other)
 
@@ -96,7 +109,8 @@ class Features:
             for a, b in [(first, second), (second, first)][: 1 + is_ordered]:
                 levels = function(a.levels, b.levels).round(9)
                 if abs(levels).max() < NOT_A_NUMBER:
-                    yield self.make.apply(template, [a, b], levels, costs.OPERATION)
+                    cost = costs.PRODUCT if function is np.multiply else costs.OPERATION
+                    yield self.make.apply(template, [a, b], levels, cost)
 
     def _balances(self) -> Iterator[Term]:
         """How far a count is ahead of the other positions.
@@ -110,6 +124,17 @@ class Features:
                 yield self.make.apply(
                     "2 * {} - {}", [term, index], 2 * term.levels - index.levels, costs.OPERATION
                 )
+
+
+def _as_numbers(sheet: Sheet, column: Column, cells: Cells) -> Column:
+    """If it holds only numbers in these cells, the same with a number for the rest, for arithmetic."""
+    if column.is_numeric or not column.operands:
+        return column
+    met = [column.values[code] for code in np.unique(column.codes[cells])]
+    if len(met) < 3 or not all(type(value) is int and is_quantity(value) for value in met):
+        return column
+    text = f"{column.symbol} if isinstance({column.symbol}, int) else {min(0, *met) - 1}"
+    return sheet.mapped(Formula(text, (column,), costs.CONSTANT))
 
 
 def _is_a_number(term: Term) -> bool:

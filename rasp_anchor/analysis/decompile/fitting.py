@@ -30,6 +30,7 @@ from rasp_anchor.language.values import Bools, Ints
 from rasp_anchor.model.edges import OUTPUT
 
 _GOOD = 0.995  # of the answers. Under this, further heads are tried
+_ENOUGH_GOOD = 4  # programs for the judge to choose from
 _ROUNDS = 3
 _MOST_SELECTIONS = 4  # that are suggested by the answers alone
 _FEWEST_HOLDING = 30  # answers that some token in view spells, for a head to be sought that fetches them
@@ -70,7 +71,8 @@ class ProgramSearch:
 
     def rule_out(self, columns: Sequence[Column]) -> None:
         self._ruled_out.update(columns)
-        self._fetched.clear()
+        if any(column in self.variables.before_last_heads for column in columns):
+            self._fetched.clear()
         self.found = [candidate for candidate in self.found if self._is_allowed(candidate.output)]
 
     def search(self) -> None:
@@ -79,11 +81,15 @@ class ProgramSearch:
         self._add(self._function_of(self._columns))
         unanswered = np.ones(len(variables.scored[0]), bool)
         for _ in range(_ROUNDS if variables.model.heads else 0):
-            selections = [*variables.last_selections, *self._finding_the_answer(unanswered)]
-            for selection in dict.fromkeys(selections):
-                self._add(*self._fetching(selection))
-            if self.found[0].accuracy < _GOOD or len(last_heads(self.found[0].output)) > 1:
-                for selection in dict.fromkeys(selections):
+            selections = list(
+                dict.fromkeys([*variables.last_selections, *self._finding_the_answer(unanswered)])
+            )
+            for selection in selections:
+                if selection not in self._fetched and self._good_ones() < _ENOUGH_GOOD:
+                    self._fetched.add(selection)
+                    self._add(*self._fetching(selection))
+            for selection in selections:
+                if not self._good_ones():
                     fetched = head_forms.under(self._sheet, selection, variables.before_last_heads)
                     self._add(self._function_of([*self._columns, *fetched]))
             best = self.found[0]
@@ -106,6 +112,9 @@ class ProgramSearch:
             frozenset(partition(column.codes[anywhere]) for column in earlier),
             frozenset(partition(column.codes[scored]) for column in last if len(last) > 1),
         )
+
+    def _good_ones(self) -> int:
+        return sum(candidate.accuracy >= _GOOD for candidate in self.found)
 
     def _add(self, *outputs: Column) -> None:
         for output in filter(self._is_allowed, outputs):
@@ -151,9 +160,8 @@ class ProgramSearch:
 
     def _fetching(self, selection: Selection) -> Iterator[Column]:
         """The program that copies the answer from the selected position, and that which copies its parts."""
-        if selection in self._fetched or (selection.pick == "all" and not self._sheet.is_narrow(selection)):
+        if selection.pick == "all" and not self._sheet.is_narrow(selection):
             return
-        self._fetched.add(selection)
         answers = self._examples.labels[self._cells]
         chosen = self._sheet.chosen(selection)[self._cells]
         is_found = chosen >= 0
@@ -165,8 +173,8 @@ class ProgramSearch:
         keys = some_of((self._cells[0], chosen), is_found)
         fitted = self._fitted(self.variables.before_last_heads, keys, answers[is_found])
         yield self._sheet.made(Attention("copy", selection, self._sheet.mapped(fitted.formula), default))
-        if len(fitted.columns) > 1 and fitted.is_right.mean() > _GOOD:
-            yield self._function_of([self._sheet.copy(selection, part) for part in fitted.columns])
+        if len(fitted.formula.operands) > 1 and fitted.is_right.mean() > _GOOD:
+            yield self._function_of([self._sheet.copy(selection, part) for part in fitted.formula.operands])
 
     def _finding_the_answer(self, wanted: Bools) -> list[Selection]:
         """Selections of a position whose token is the answer. Soft heads can do that and look like none."""

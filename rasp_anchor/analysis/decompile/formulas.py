@@ -10,12 +10,14 @@ import numpy as np
 from rasp_anchor.analysis.deadline import check_deadline
 from rasp_anchor.analysis.decompile import costs
 from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Sheet
-from rasp_anchor.analysis.decompile.encoding import crossed
+from rasp_anchor.analysis.decompile.encoding import crossed, numbered
 from rasp_anchor.analysis.decompile.features import Features
-from rasp_anchor.analysis.decompile.terms import Term, numbered
+from rasp_anchor.analysis.decompile.terms import Term
 from rasp_anchor.language.values import Bools, Floats, Ints, Value
 
 _PLAIN = 1.5  # the cost of a formula that no other could much improve on
+_LONG = 4.0  # one that a formula within a formula could
+_GLANCED = 1000  # cells on which terms are ranked
 _MOST_EXCEPTIONS = 4
 _MOST_ENTRIES = 200  # of a table. A longer one explains nothing
 _TELLING = 8  # terms that are built on further
@@ -26,7 +28,6 @@ _TOLERANCE = 2e-5  # of a float32 answer
 @dataclass(frozen=True, eq=False)
 class Fitted:
     formula: Formula
-    columns: tuple[Column, ...]  # those of the given ones that it reads
     is_right: Bools
 
 
@@ -50,18 +51,22 @@ class Fitter:
         self._classes = numbered(self._wanted)
         self._is_number = self._wanted < NOT_A_NUMBER
         self._everywhere = np.ones(len(codes), bool)
+        self._glanced = slice(None, None, max(1, len(codes) // _GLANCED))
 
     def best(self) -> Fitted:
         """The function with the least sum of length and errors. Longer kinds are tried if they could win."""
         found = self._best(self._simple(self._everywhere))
         starts = [found, self._make.constant(_mode(self._wanted))]
-        for rules in (self._of_one, self._of_two, self._of_three):
+        for rules in (self._of_one, self._of_two):
             if self._loss(found) - self._price(found.columns) > _PLAIN:
                 found = self._best([found, *rules()])
                 starts.append(found)
         if self._loss(found) - self._price(found.columns) > _PLAIN:
             found = self._best(map(self._with_exceptions, dict.fromkeys(starts)))
-        return Fitted(found.write(), found.columns, self._is_right(found))
+        if self._loss(found) - self._price(found.columns) > _LONG and len(self._plain) > 1:
+            nested = self._best([found, *self._of_three()])
+            found = found if nested is found else self._with_exceptions(nested)
+        return Fitted(self._guarded(found).write(), self._is_right(found))
 
     def _is_right(self, term: Term) -> Bools:
         is_right: Bools = abs(term.levels - self._wanted) < _TOLERANCE
@@ -107,7 +112,7 @@ class Fitter:
         relevant = {column for term in self._relevant for column in term.columns}
         within = [pair for pair in self._features.pairs if relevant.issuperset(pair.columns)]
         inner = list(dict.fromkeys([*self._telling_pairs, *within]))
-        for term in self._most_telling(self._features.nested(inner)):
+        for term in self._most_telling(self._features.nested(inner, self._relevant)):
             yield from self._functions_of(term)
         together = [(pair, third) for pair in inner for third in self._relevant]
         for both in sorted(together, key=lambda both: self._uncertainty(*both))[:_TELLING]:
@@ -171,12 +176,12 @@ class Fitter:
 
     def _uncertainty(self, *terms: Term) -> float:
         """The entropy of the wanted values given the terms, plus the price of a table over those, in nats."""
-        entries = terms[0].codes
-        for term in terms[1:]:
-            entries = numbered(crossed(entries, term.codes))[1]
+        entries, *others = (numbered(term.levels[self._glanced])[1] for term in terms)
+        for codes in others:
+            entries = numbered(crossed(entries, codes))[1]
         least = np.inf
         for classes in [self._classes[1], *(offsets for _, offsets in self._bases.values())]:
-            joint = np.bincount(numbered(crossed(entries, classes))[1])
+            joint = np.bincount(numbered(crossed(entries, classes[self._glanced]))[1])
             sizes = np.bincount(entries)
             entropy = sizes @ np.log(np.maximum(sizes, 1)) - joint @ np.log(joint)
             least = min(least, entropy + len(joint) * np.log(classes.max() + 2) / 2)
@@ -246,11 +251,25 @@ class Fitter:
             rule = mended
         return rule
 
+    def _guarded(self, rule: Term) -> Term:
+        """If one of two equalities always holds, no data says what to give where neither does. Give None."""
+        for first, second in combinations(self._features.equalities(rule.columns), 2):
+            one, other = self._make.holds(first), self._make.holds(second)
+            if (one | other).all() and min((~one).mean(), (~other).mean()) > 0.1:
+                either = self._make.flag("{} or {}", [first, second], one | other)
+                return self._make.apply("{1} if {0} else None", [either, rule], rule.levels, 0)
+        return rule
+
     def _marking(self, is_wrong: Bools) -> list[Term]:
         """The few tests that best single out these cells, or those of them with the commonest answer."""
         has_commonest = self._wanted == _mode(self._wanted[is_wrong])
+        aims = [(is_wrong, ~self._everywhere)]
+        if (
+            is_wrong & has_commonest
+        ).sum() > is_wrong.sum() / 10:  # where that answer is right already, it does no harm
+            aims.append((is_wrong & has_commonest, has_commonest))
         tests = []
-        for marked, harmless in (is_wrong, ~self._everywhere), (is_wrong & has_commonest, has_commonest):
+        for marked, harmless in aims:
             counted = marked | ~harmless
             singles = self._singling_out(marked, counted)
             tests += singles

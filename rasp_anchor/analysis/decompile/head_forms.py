@@ -79,7 +79,10 @@ def _spellings(sheet: Sheet, source: Column, numbers: Floats) -> list[Column]:
         return [source]
     is_high = numbers > 0.5
     if abs(numbers - is_high).max() < 0.1:
-        tests = (among(sheet, source, np.flatnonzero(side)) for side in (is_high, ~is_high))
+        tests = (
+            among(sheet, source, np.flatnonzero(side))
+            for side in sorted((is_high, ~is_high), key=np.count_nonzero)
+        )
         return [
             sheet.mapped(Formula(test.text.replace("key", source.symbol, 1), (source,), test.cost))
             for test in tests

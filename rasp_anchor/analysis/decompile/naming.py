@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rasp_anchor.analysis.decompile import costs, head_forms
-from rasp_anchor.analysis.decompile.columns import Cells, Column, Selection
+from rasp_anchor.analysis.decompile.columns import Cells, Column, Selection, some_of
 from rasp_anchor.analysis.decompile.encoding import Encoding, Groups, crossed, partition
 from rasp_anchor.analysis.decompile.features import Features
 from rasp_anchor.analysis.decompile.selectors import Fit, fitting
@@ -18,6 +18,8 @@ from rasp_anchor.model.sites import Site
 
 _MOST_BY_HEADS = 8  # variables that the heads of one layer add. The last layer's may add twice as many
 _MOST_BY_AN_MLP = 3
+_MOST_SUMS = 6
+_MLP_CELLS = 2000
 _SELECTIONS_A_HEAD = 4
 _LEAST_GAIN = 0.04  # of a site's variance, for a variable to be a candidate
 _AS_GOOD = 0.95  # of the best gain. Among such variables, the plainest wins
@@ -92,14 +94,16 @@ def _written_by(
         wide.append(())
         if sheet.tokens in moved:
             options += head_forms.ends(sheet)
-            if variables.read_by([f"{head}.k" for head in heads], sheet.places):
-                options += (sheet.copy(shift, sheet.tokens) for shift in head_forms.shifts(sheet))
+            options += (sheet.copy(shift, sheet.tokens) for shift in head_forms.shifts(sheet))
     for within in dict.fromkeys(wide):
         options += head_forms.counts(sheet, within, counted)
         options += head_forms.means(sheet, within, moved, cells, outputs)
 
+    options = (
+        [_as_a_shift(variables, each, cells) for each in options] if fits[0].overlap <= _SHARP else options
+    )
     # Of those that are one another relabelled in these cells, the cheapest stands for all.
-    cheapest_last = sorted(dict.fromkeys(options), key=lambda column: -variables.price([column]))
+    cheapest_last = sorted(dict.fromkeys(options), key=lambda column: variables.price([column]))[::-1]
     distinct = {partition(column.codes[cells]): column for column in cheapest_last}
     factors = {column: _as_encoded(variables, column, encoding, cells) for column in distinct.values()}
     best = _best_encoded(encoding, factors)
@@ -107,6 +111,20 @@ def _written_by(
     for column, surcharge in surcharges.items():
         variables.note(column, heads, surcharge)
     return list(surcharges)
+
+
+def _as_a_shift(variables: Variables, column: Column, cells: Cells) -> Column:
+    """A soft head has to look somewhere at the edge of the input, so longer selectors fit it by a little."""
+    sheet, head = variables.sheet, column.head
+    if head is None or head.role != "copy" or head.source is None:
+        return column
+    for shift in head_forms.shifts(sheet):
+        shifted = sheet.chosen(shift)[cells]
+        if (shifted >= 0).mean() > 0.5 and (sheet.chosen(head.selection)[cells] == shifted)[
+            shifted >= 0
+        ].mean() > _AS_GOOD:
+            return sheet.copy(shift, head.source)
+    return column
 
 
 def _with_its_default(variables: Variables, column: Column, outputs: Floats, cells: Cells) -> Column:
@@ -175,12 +193,15 @@ def _best_encoded(encoding: Encoding, options: dict[Column, Ints]) -> dict[Colum
 
 def _name_mlp(variables: Variables, layer: int) -> None:
     """Add the functions of several variables that the MLP's output encodes beyond what each does alone."""
-    sheet, cells = variables.sheet, variables.anywhere
+    sheet, cells = variables.sheet, some_of(variables.anywhere, slice(_MLP_CELLS))
     known = variables.read_by([f"M{layer}"], variables.columns)
     outputs = variables.model.run[sites.mlp(layer)][cells]
     features = Features(sheet, known, cells)
     given = [column.codes[cells] for column in known]
-    for _ in range(_MOST_BY_AN_MLP if len(known) > 1 else 0):
+    # A sum needs no MLP, so an MLP may read one that no layer has made.
+    of_sums = features.nested(features.sums()[:_MOST_SUMS], features.plain[:_MOST_SUMS])
+    functions = [*features.pairs, *of_sums, *features.tuples()]
+    for _ in range(_MOST_BY_AN_MLP if functions else 0):
         encoding = Encoding(outputs, given)
         if encoding.is_settled:
             return
@@ -188,11 +209,8 @@ def _name_mlp(variables: Variables, layer: int) -> None:
         def gain(term: Term, encoding: Encoding = encoding) -> float:
             return encoding.gain_alone(term.codes)
 
-        # A sum needs no MLP, so an MLP may read one that no layer has made.
-        pairs = sorted(features.pairs, key=gain, reverse=True)[:4]
-        options = [*pairs, *features.nested(features.sums()), *features.tuples()]
-        options = sorted(options, key=gain, reverse=True)[:8]
-        if not options or (best := gain(options[0])) < 4 * _LEAST_GAIN:
+        options = sorted(functions, key=gain, reverse=True)[:8]
+        if (best := gain(options[0])) < 4 * _LEAST_GAIN:
             return
         options += [coarser for term in options for coarser in features.coarser(term)]
         chosen = min(

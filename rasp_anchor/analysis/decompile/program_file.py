@@ -18,6 +18,12 @@ def sample(rng, count):
     inputs = json.loads(Path(__file__).with_name("{INPUTS_FILE}").read_text())
     return [inputs[row] for row in rng.integers(len(inputs), size=count)]
 '''
+_TUPLE_SAMPLER = f'''
+def as_tuple(value):
+    """JSON has only lists."""
+    return tuple(map(as_tuple, value)) if isinstance(value, list) else value
+
+{_SAMPLER.replace("[inputs[row] for", "[list(as_tuple(inputs[row])) for")}'''
 _IMPORTS = "from tracr.rasp import rasp\n\nimport rasp_anchor as ra"
 
 
@@ -32,7 +38,13 @@ def program_file(summary: str, statements: str, inputs: Inputs) -> str:
         parts = [_IMPORTS, statements]
     else:
         arguments += ["sampler=sample,", *scored]
-        parts = ["import json\nfrom pathlib import Path", _IMPORTS, statements, _SAMPLER]
+        has_tuples = any(isinstance(token, tuple) for token in frame.vocabulary.tokens)
+        parts = [
+            "import json\nfrom pathlib import Path",
+            _IMPORTS,
+            statements,
+            _TUPLE_SAMPLER if has_tuples else _SAMPLER,
+        ]
     kind = "Program" if scored is None else "Task"
     definition = f"program = ra.{kind}(\n" + textwrap.indent("\n".join(arguments), "    ") + "\n)"
     docstring = textwrap.fill(f'"""{summary}"""', 100)

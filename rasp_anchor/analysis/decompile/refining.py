@@ -15,8 +15,8 @@ from rasp_anchor.analysis.decompile.columns import Column
 from rasp_anchor.analysis.decompile.fitting import Candidate, Claims, ProgramSearch, last_heads
 from rasp_anchor.analysis.decompile.program_file import built, program_file
 from rasp_anchor.analysis.decompile.prune import PrunedModel, answered
-from rasp_anchor.analysis.decompile.source import Listing
-from rasp_anchor.analysis.decompile.trial import Answers, Outcome, Trial
+from rasp_anchor.analysis.decompile.source import ANSWER, Listing
+from rasp_anchor.analysis.decompile.trial import THRESHOLDS, Answers, Outcome, Trial
 from rasp_anchor.analysis.inputs import Inputs, shortest, trimmed
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
@@ -27,7 +27,7 @@ _TOKENS = 30_000
 _CONFIRMING_TOKENS = 40_000
 _MOST_JOINING = 0.3  # of the short inputs' number
 _LEAST_CONFIRMED = 0.88  # of whole inputs, for a program to be worth the judge's time
-_TRIES_A_CLAIM = 2  # programs that differ only in their last head
+_TRIES_A_CLAIM = 2  # programs that differ only in how their last head selects
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,26 +119,41 @@ class Refinement:
         """Those that do not only reword or pad one that has been tried."""
         texts = {each.listing.text({}) for each in self.attempts}
         judged = [each for each in self.attempts if each.outcome and each.search is search]
+        # If the last heads do not hold the finished answer, no other selector will make them.
+        is_unfinished = any(ANSWER in _unread(each.outcome) for each in judged if each.outcome)
         for candidate in search.found:
             listing = Listing(candidate.output, search.variables.sheet)
             claims = search.claims(candidate)
-            if listing.text({}) not in texts and not _is_redundant(claims, judged):
+            if (
+                listing.text({}) not in texts
+                and not _is_redundant(claims, judged)
+                and not (is_unfinished and candidate.output.head)
+            ):
                 yield candidate
 
 
 def _is_redundant(claims: Claims, judged: Sequence[Attempt]) -> bool:
-    if sum(each.claims == claims for each in judged) >= _TRIES_A_CLAIM:
+    if sum(each.claims == claims for each in judged) >= (1 if claims.last else _TRIES_A_CLAIM):
         return True
     passed = [each.claims for each in judged if each.outcome and each.outcome.passes]
     return any(each == claims or (each.earlier and each.earlier <= claims.earlier) for each in passed)
 
 
 def _suspects(candidate: Candidate, listing: Listing, outcome: Outcome) -> list[Column]:
-    """The variables to do without next: those that fail a test, or else the first that is in doubt."""
+    """The variable to do without next."""
     if outcome.passes or outcome.evidence is None:
         return []
-    findings = {variable.name: variable.finding for variable in outcome.evidence.variables}
-    for finding in ("fails", "undecided"):
-        if named := [column for name, column in listing.heads.items() if findings.get(name) == finding]:
-            return named[:1]
-    return last_heads(candidate.output)[:1]
+    judged = [each for each in outcome.evidence.variables if each.name in listing.heads]
+    unread = [name for name in _unread(outcome) if name in listing.heads]
+    last = last_heads(candidate.output)
+    # What a patch of an early variable should do depends on the last heads, so those are changed first.
+    if not unread and len(last) > 1:
+        return last[:1]
+    doubtful = [each.name for finding in ("fails", "undecided") for each in judged if each.finding == finding]
+    return [listing.heads[name] for name in [*unread, *doubtful]][:1] or last[:1]
+
+
+def _unread(outcome: Outcome) -> list[str]:
+    """The variables that fail the reading test."""
+    variables = outcome.evidence.variables if outcome.evidence else []
+    return [v.name for v in variables if v.reading and v.reading.against(THRESHOLDS.agreement) == "fails"]

@@ -25,11 +25,23 @@ _CALL = re.compile(r'([\w.]+)\((.*?)\)(\.named\("\w+"\))?')
 _SHIFT = re.compile(r"key == query ([-+]) (\d+)")
 _COMPARISON = re.compile(r"[\w.]+ (==|!=|<=|>=|<|>) (-?[\d.]+|'[^']*')")
 _SAFE_FOR_NONE = re.compile(r"key == (query|\d+|'[^']+')")
-_RESERVED = ("ra", "rasp", "program", "key", "query", "json", "sample", "inputs", "scored")
+_RESERVED = ("ra", "rasp", "program", "key", "query", "json", "sample", "inputs", "scored", "as_tuple")
 _NAMES_OF_OPERATIONS = {ast.Add: "total", ast.Sub: "difference", ast.Mult: "product", ast.Mod: "remainder"}
 _NAMES_OF_COMPARISONS = {ast.Eq: "is_same", ast.Gt: "is_greater"}
 _RELATIONS = {"key == query": "same", "key < query": "lower", "key > query": "higher"}
 _NAMES_OF_CALLS = {"abs": "distance", "max": "larger", "min": "smaller", "round": "total"}
+
+
+class _Negations(ast.NodeTransformer):
+    """`not a == b` is `a != b`, and `not a > b` is `a <= b`."""
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        test = node.operand
+        if isinstance(node.op, ast.Not) and isinstance(test, ast.Compare) and len(test.ops) == 1:
+            opposite = {ast.Eq: ast.NotEq, ast.Gt: ast.LtE}.get(type(test.ops[0]))
+            return ast.Compare(test.left, [opposite()], test.comparators) if opposite else node
+        return node
 
 
 class Listing:
@@ -106,7 +118,14 @@ class Listing:
             selects = expression.replace(") & rasp.", ")\n    & rasp.")
             statement = f"{name} = (\n    {selects}\n)"
         elif len(statement) > _WIDTH and (call := _CALL.fullmatch(expression)):
-            statement = f"{name} = {call[1]}(\n    {call[2]}\n){call[3] or ''}"
+            arguments = call[2]
+            if len(arguments) > _WIDTH - 4 and arguments.startswith(
+                "lambda"
+            ):  # the function on a line of its own
+                parsed = ast.parse(f"f({arguments})", mode="eval").body
+                assert isinstance(parsed, ast.Call)
+                arguments = ",\n    ".join(map(ast.unparse, parsed.args))
+            statement = f"{name} = {call[1]}(\n    {arguments}\n){call[3] or ''}"
         self._statements.append((name, statement))
         if column:
             self._references[column] = name
@@ -138,7 +157,7 @@ class Listing:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):
                 node.id = names.get(node.id, node.id)
-        return ast.unparse(tree)
+        return ast.unparse(_Negations().visit(tree))
 
     def _name_of_function(self, formula: Formula) -> str:
         top = ast.parse(formula.text, mode="eval").body
@@ -152,6 +171,10 @@ class Listing:
             return f"is_{_word(ast.literal_eval(constant))}" if is_equality else "is_marked"
         if isinstance(top, ast.Call) and isinstance(top.func, ast.Name):
             return _NAMES_OF_CALLS.get(top.func.id, "number")
+        if isinstance(top, ast.BoolOp):
+            return "either" if isinstance(top.op, ast.Or) else "both"
+        if isinstance(top, ast.IfExp) and isinstance(top.test, ast.Call):
+            return "number"
         return "entry" if isinstance(top, ast.Call) else "choice"
 
     # Heads

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any
 
 import numpy as np
 
 from rasp_anchor.analysis.decompile import costs
 from rasp_anchor.analysis.decompile.columns import NOT_A_NUMBER, Cells, Column, Formula, Levels, Sheet
-from rasp_anchor.analysis.decompile.encoding import crossed
+from rasp_anchor.analysis.decompile.encoding import crossed, numbered
 from rasp_anchor.analysis.decompile.membership import membership
 from rasp_anchor.language.values import Bools, Floats, Ints
 
@@ -164,15 +163,3 @@ def _operands(parts: Sequence[Formula]) -> tuple[Column, ...]:
 def escaped(text: str) -> str:
     """For `str.format`, since a token may be a brace."""
     return text.replace("{", "{{").replace("}", "}}")
-
-
-def numbered(levels: Any) -> tuple[Any, Ints]:
-    """`np.unique` with the inverse, which needs no sorting for small whole numbers."""
-    low = levels.min()
-    if levels.max() - low < 20 * len(levels):
-        offsets = (levels - low).astype(np.intp)
-        if (offsets + low == levels).all():
-            occurs = np.bincount(offsets) > 0
-            return np.flatnonzero(occurs) + low, (occurs.cumsum() - 1)[offsets]
-    distinct, codes = np.unique(levels, return_inverse=True)
-    return distinct, codes

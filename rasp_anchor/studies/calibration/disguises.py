@@ -27,6 +27,17 @@ def rotated(model: Model, rng: np.random.Generator) -> Model:
     return unlabelled(model, _in_basis(model, turn))
 
 
+def roughened(model: Model, rng: np.random.Generator) -> Model:
+    """With its logits on another scale, and a little noise in its embeddings and its unembedding."""
+    weights: dict[str, Floats] = dict(model.weights)
+    for name, noise in ("W_E", 1e-6), ("W_U", 1e-3):
+        weights[name] = weights[name] + rng.normal(0, noise, weights[name].shape)
+    scale = np.exp(rng.uniform(np.log(0.3), np.log(30)))
+    return unlabelled(
+        model, weights | {name: scale * weights[name] for name in ("W_U", "b_U") if name in weights}
+    )
+
+
 def untrained(model: Model, rng: np.random.Generator) -> Model:
     return unlabelled(model, {name: rng.normal(0, 0.3, array.shape) for name, array in model.weights.items()})
 

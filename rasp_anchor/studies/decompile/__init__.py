@@ -20,6 +20,7 @@ from rasp_anchor.model.model import Model
 from rasp_anchor.studies.calibration import disguises, steered_model
 from rasp_anchor.studies.calibration.families import FAMILIES
 from rasp_anchor.studies.decompile import checkpoints
+from rasp_anchor.studies.decompile.benchmark import score_folder
 from rasp_anchor.studies.decompile.questions import questions
 from rasp_anchor.studies.decompile.random_programs import random_inputs, random_program
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
@@ -111,13 +112,13 @@ def catalogue_models(lab: Lab) -> Iterator[Attempt]:
 
 
 def round_trips(lab: Lab) -> Iterator[Attempt]:
-    """A program is drawn again if its answers hardly need attention, or rotation in float32 changes them."""
+    """A program is drawn again if its answers hardly need attention, or the disguise changes them."""
     wanted = 2 if lab.small else _PROGRAMS_A_SEED * len(lab.seeds)
     for seed in count(_FIRST_PROGRAM):
         rng = np.random.default_rng(seed)
         program, heads = random_program(rng)
         compiled = program.compile()
-        model = disguises.rotated(compiled, rng)
+        model = disguises.roughened(disguises.rotated(compiled, rng), rng)
         inputs = random_inputs(rng, 2000)
         outputs = compiled.run_batch(inputs)
         if model.run_batch(inputs) != outputs or _share_without_attention(inputs, outputs) > 0.9:
@@ -239,5 +240,9 @@ def _totals(attempts: Sequence[Attempt]) -> list[float]:
 
 
 STUDY = Study(
-    title="Decompiling: how often is the program found?", source="rasp_anchor's own", run=run, seeds=5
+    title="Decompiling: how often is the program found?",
+    source="rasp_anchor's own",
+    run=run,
+    on_benchmark=score_folder,
+    seeds=5,
 )
