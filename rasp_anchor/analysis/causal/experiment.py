@@ -37,7 +37,8 @@ class LiveRun:
 class Experiment:
     """`size` is how many patches, or inputs, each agreement should rest on. `given` are the user's pairs.
 
-    Rivals that need later positions are left out, unless some model `may_look_ahead`.
+    Rivals that need later positions are left out, unless some model `may_look_ahead`. Without
+    `may_widen`, no claim is made about inputs that the sampler does not draw.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Experiment:
         given: InputPairs = (),
         *,
         may_look_ahead: bool = False,
+        may_widen: bool = True,
     ) -> None:
         self.data = data
         self.size = size
@@ -58,7 +60,7 @@ class Experiment:
         self.samples = samples.renumbered(self.labels)
         self._given = given
         self._may_look_ahead = may_look_ahead
-        self._is_widened = False
+        self._may_widen = may_widen
         self._known_labels = len(self.labels.values)
 
         self.hypotheses = []
@@ -116,6 +118,8 @@ class Experiment:
     @cached_property
     def widened(self) -> "Experiment | None":
         """The same on the sampler's inputs and unusual ones together, for a step that the sampler hides."""
+        if not self._may_widen:
+            return None
         # None is longer than the sampler's: a head that only longer inputs need is no part of this task.
         unusual = self.unusual[self.unusual.lengths <= self.samples.fitting.lengths.max()]
         if not len(unusual):
@@ -126,11 +130,10 @@ class Experiment:
         if len(defined) < self.size:
             return None
         samples = self.samples.mixed_with(defined)
-        wider = Experiment(
-            self.data, samples, self.size, self.seed, self._given, may_look_ahead=self._may_look_ahead
+        looks_ahead = self._may_look_ahead
+        return Experiment(
+            self.data, samples, self.size, self.seed, self._given, may_look_ahead=looks_ahead, may_widen=False
         )
-        wider._is_widened = True
-        return wider
 
     @cached_property
     def enlarged(self) -> "Experiment":
@@ -153,7 +156,7 @@ class Experiment:
 
     def varies_elsewhere(self, hypothesis: Hypothesis, variable: ProgramVariable) -> bool:
         """Whether a head that the sample leaves nothing to find out has work to do on unusual inputs."""
-        wider = None if self._is_widened else self.widened
+        wider = self.widened
         if wider is None:
             return False
         theirs = wider.hypotheses[self.hypotheses.index(hypothesis)]

@@ -161,6 +161,11 @@ def mismatch(first: Column, second: Column) -> float:
     return costs.MISMATCH * ({first.unit, second.unit} == {"token", "place"})
 
 
+def can_be_default(value: Value) -> bool:
+    """tracr allows no other kind where a head selects nothing."""
+    return isinstance(value, str | float | int)
+
+
 def is_quantity(value: Value) -> bool:
     """A number that the search can calculate with. One too large or too fine for that is a mere label."""
     return type(value) in (int, float) and (value == 0 or 1e-4 <= abs(value) < NOT_A_NUMBER / 1000)

@@ -18,6 +18,7 @@ from rasp_anchor.analysis.decompile.columns import (
     Formula,
     Levels,
     Selection,
+    can_be_default,
     cells_of,
     some_of,
 )
@@ -65,13 +66,13 @@ class ProgramSearch:
         self._answers = cells_of(self._examples.scored)
         self._cells = variables.scored  # that functions are fitted on. Wrong answers join them
         self._columns = variables.read_by([OUTPUT], variables.columns)
-        self._ruled_out: set[Column] = set()
+        self._ruled_out: set[Column | Selection] = set()
         self._fetched: set[Selection] = set()
         self.found: list[Candidate] = []
 
-    def rule_out(self, columns: Sequence[Column]) -> None:
-        self._ruled_out.update(columns)
-        if any(column in self.variables.before_last_heads for column in columns):
+    def rule_out(self, suspect: Column | Selection) -> None:
+        self._ruled_out.add(suspect)
+        if suspect in self.variables.before_last_heads:
             self._fetched.clear()
         self.found = [candidate for candidate in self.found if self._is_allowed(candidate.output)]
 
@@ -127,7 +128,8 @@ class ProgramSearch:
         self.found.sort(key=lambda candidate: candidate.loss)
 
     def _is_allowed(self, column: Column) -> bool:
-        return self._ruled_out.isdisjoint(column.program)
+        selections = [part.head.selection for part in column.program if part.head]
+        return self._ruled_out.isdisjoint([*column.program, *selections])
 
     def _is_right(self, output: Column, cells: Cells) -> Bools:
         levels = Levels([*self._examples.values, *output.values])
@@ -170,9 +172,19 @@ class ProgramSearch:
         default = None
         if not is_found.all() and (tallies := np.bincount(answers[~is_found])).max() > tallies.sum() / 2:
             default = self._examples.values[tallies.argmax()]
+        default = default if can_be_default(default) else None
         keys = some_of((self._cells[0], chosen), is_found)
         fitted = self._fitted(self.variables.before_last_heads, keys, answers[is_found])
-        yield self._sheet.made(Attention("copy", selection, self._sheet.mapped(fitted.formula), default))
+        head = Attention("copy", selection, self._sheet.mapped(fitted.formula), default)
+        yield self._sheet.made(head)
+        if (
+            selection.pick == "all"
+        ):  # a patch may mark a second position, and the model may have a rule for that
+            first = replace(selection, pick="first")
+            self.variables.note(
+                first, self.variables.heads.get(selection, []), self.variables.surcharge(selection)
+            )
+            yield self._sheet.made(replace(head, selection=first))
         if len(fitted.formula.operands) > 1 and fitted.is_right.mean() > _GOOD:
             yield self._function_of([self._sheet.copy(selection, part) for part in fitted.formula.operands])
 

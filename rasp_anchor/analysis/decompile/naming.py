@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rasp_anchor.analysis.decompile import costs, head_forms
-from rasp_anchor.analysis.decompile.columns import Cells, Column, Selection, some_of
+from rasp_anchor.analysis.decompile.columns import Cells, Column, Selection, can_be_default, some_of
 from rasp_anchor.analysis.decompile.encoding import Encoding, Groups, crossed, partition
 from rasp_anchor.analysis.decompile.features import Features
 from rasp_anchor.analysis.decompile.selectors import Fit, fitting
@@ -141,7 +141,7 @@ def _with_its_default(variables: Variables, column: Column, outputs: Floats, cel
         means = groups.means(outputs)
         distances = np.linalg.norm(means - means[values.index(head.default)], axis=1)
         nearest = int(np.argsort(distances)[1])
-        if distances[nearest] < _ALIKE * distances.max() and values[nearest] != head.default:
+        if distances[nearest] < _ALIKE * distances.max() and can_be_default(values[nearest]):
             default = values[nearest]
     return variables.sheet.made(replace(head, default=default))
 

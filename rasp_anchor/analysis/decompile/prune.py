@@ -26,6 +26,7 @@ from rasp_anchor.tasks.examples import PAD, Examples, Labels
 
 _PRUNED_TOKENS = 4000
 _TOKENS_AT_ONCE = 4000
+_ALIKE = 0.9  # of the median lead
 _NEAR_TIE = 0.7  # a lead in logits, at which the answer is twice as likely as the next
 
 
@@ -101,7 +102,7 @@ class PrunedModel:
 
     @cached_property
     def is_guessing(self) -> bool:
-        """Whether attention only tips near ties, as in an untrained model. No program runs there."""
+        """Whether its answers are near ties, as in an untrained model. No program runs there."""
         if self.model.readout.numerical:
             return False
         scored = self._few.scored
@@ -109,11 +110,11 @@ class PrunedModel:
             self._reader.record(self._few).logits_at(scored), self._few.labels[scored]
         )
         needs_attention = ~self._stays(self.model.network.heads)
-        if needs_attention.sum() < 10:
-            return False
-        low, median = np.quantile(leads[needs_attention], [0.1, 0.5])
+        low, median = np.quantile(
+            leads[needs_attention] if needs_attention.sum() >= 10 else leads, [0.1, 0.5]
+        )
         # A compiled model's leads may be small too, but they are all alike.
-        return bool(median < _NEAR_TIE and low < 0.4 * median)
+        return bool(median < _NEAR_TIE and low < _ALIKE * median)
 
     def kept_without(self, heads: Collection[Site]) -> Share:
         """The answers that stay when these heads are held at their mean, given the token and the position."""

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rasp_anchor.analysis.decompile.columns import Column
+from rasp_anchor.analysis.decompile.columns import Column, Selection
 from rasp_anchor.analysis.decompile.fitting import Candidate, Claims, ProgramSearch, last_heads
 from rasp_anchor.analysis.decompile.program_file import built, program_file
 from rasp_anchor.analysis.decompile.prune import PrunedModel, answered
@@ -86,8 +86,9 @@ class Refinement:
                 continue
             outcome = self._trial.test(attempt.expr)
             self.attempts[-1] = replace(attempt, outcome=outcome)
-            if suspects := _suspects(candidate, attempt.listing, outcome):
-                search.rule_out(suspects)
+            tries = sum(each.claims == attempt.claims for each in self.attempts if each.outcome)
+            if suspect := _suspect(candidate, attempt.listing, outcome, is_last_try=tries >= _TRIES_A_CLAIM):
+                search.rule_out(suspect)
                 search.search()
 
     def printed(self, search: ProgramSearch, candidate: Candidate) -> Attempt:
@@ -139,21 +140,30 @@ def _is_redundant(claims: Claims, judged: Sequence[Attempt]) -> bool:
     return any(each == claims or (each.earlier and each.earlier <= claims.earlier) for each in passed)
 
 
-def _suspects(candidate: Candidate, listing: Listing, outcome: Outcome) -> list[Column]:
-    """The variable to do without next."""
-    if outcome.passes or outcome.evidence is None:
-        return []
-    judged = [each for each in outcome.evidence.variables if each.name in listing.heads]
-    unread = [name for name in _unread(outcome) if name in listing.heads]
+def _suspect(
+    candidate: Candidate, listing: Listing, outcome: Outcome, *, is_last_try: bool
+) -> Column | Selection | None:
+    """What to do without next."""
     last = last_heads(candidate.output)
+    if outcome.passes or outcome.evidence is None or not last:
+        return None
+    if unread := [name for name in _unread(outcome) if name in listing.heads]:
+        return listing.heads[unread[0]]
     # What a patch of an early variable should do depends on the last heads, so those are changed first.
-    if not unread and len(last) > 1:
-        return last[:1]
+    if len(last) > 1:
+        return last[0]
+    if last[0].head and not is_last_try:
+        return last[0].head.selection
+    judged = [each for each in outcome.evidence.variables if each.name in listing.heads]
     doubtful = [each.name for finding in ("fails", "undecided") for each in judged if each.finding == finding]
-    return [listing.heads[name] for name in [*unread, *doubtful]][:1] or last[:1]
+    return listing.heads[doubtful[0]] if doubtful else last[0]
 
 
 def _unread(outcome: Outcome) -> list[str]:
-    """The variables that fail the reading test."""
-    variables = outcome.evidence.variables if outcome.evidence else []
-    return [v.name for v in variables if v.reading and v.reading.against(THRESHOLDS.agreement) == "fails"]
+    """The variables that fail the reading test. For the answer, which has parts to try, doubt is enough."""
+    unread = []
+    for variable in outcome.evidence.variables if outcome.evidence else []:
+        finding = variable.reading.against(THRESHOLDS.agreement) if variable.reading else "holds"
+        if finding == "fails" or (finding == "undecided" and variable.name == ANSWER):
+            unread.append(variable.name)
+    return unread

@@ -95,7 +95,7 @@ def _reason(outcome: Outcome, pruned: PrunedModel | None, has_heads: bool) -> st
     if outcome.refusal:
         return f"The program could not be tested. {outcome.refusal}"
     if pruned and pruned.is_guessing:
-        return "Its attention only tips near ties, as in an untrained model, so no claim is made."
+        return "Its answers are near ties, as in an untrained model, so no claim is made."
     if agreement.suffices or pruned is None:
         return "The time ran out before a program could be tested."
     if agreement.answers.value < THRESHOLDS.accuracy:

@@ -31,7 +31,8 @@ from rasp_anchor.tasks.labelling import Side, TaskData
 THRESHOLDS = Thresholds()
 WHOLE_INPUTS = 0.9  # the share that a program must give in full. Its whole interval must lie above this
 _HELD_OUT_TOKENS = 60_000
-_JUDGED_TOKENS = 30_000
+_JUDGED_TOKENS = 60_000
+_MOST_FITTED = 2400  # inputs
 _JUDGED_PAIRS = 6_000_000
 _PATCHED_TOKENS = 6000  # in the bases of one test, so that long inputs get fewer patches
 _FEWEST_PATCHES = 100
@@ -173,7 +174,7 @@ class Trial:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RaspAnchorWarning)  # about a program that nobody wrote
-                experiment = Experiment(data, self._samples(data, size), size, self._seed)
+                experiment = Experiment(data, self._samples(data, size), size, self._seed, may_widen=False)
                 if not experiment.hypotheses[0].steps:
                     return Outcome(agreement, is_settled=True)
                 return Outcome(agreement, judge(experiment, self.model, THRESHOLDS, may_draw_more=False))
@@ -194,7 +195,7 @@ class Trial:
             )
         testing = min(2 * size, len(labelled) // 3)
         choosing = testing + testing // 4
-        fitting = labelled[choosing:]
+        fitting = labelled[choosing : choosing + _MOST_FITTED]
         held_out = labelled[: 4 * testing]
         return Samples(fitting, repeated(fitting), labelled[testing:choosing], labelled[:testing], held_out)
 

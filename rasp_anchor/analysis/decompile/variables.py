@@ -48,6 +48,9 @@ class Variables:
         self._surcharges[found] = min(surcharge, self._surcharges.get(found, surcharge))
         self._price.cache_clear()
 
+    def surcharge(self, selection: Selection) -> float:
+        return self._surcharges.get(selection, costs.UNSUPPORTED)
+
     def add(self, candidates: Iterable[Column], most: int) -> None:
         """The first `most` of them that are not known ones relabelled."""
         seen = {partition(column.codes[self.anywhere]) for column in self.columns}
@@ -85,8 +88,7 @@ class Variables:
         surcharge = 0.0
         for column in needed_by(columns):
             if column.head and not column.optional:
-                of_selection = self._surcharges.get(column.head.selection, costs.UNSUPPORTED)
-                surcharge += self._surcharges.get(column, of_selection)
+                surcharge += self._surcharges.get(column, self.surcharge(column.head.selection))
         return length_of(columns) + surcharge
 
 

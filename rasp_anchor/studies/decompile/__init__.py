@@ -44,7 +44,7 @@ _CATALOGUE = (
 )
 _IDENTITY_ALGORITHMS = {"standard": None, "small-embedding": "prefix"}  # the rival that each recipe learns
 _PROGRAMS_A_SEED = 20
-_FIRST_PROGRAM = 2000  # the search was developed on programs with lower seeds
+_FIRST_PROGRAM = 3000  # the search was developed on programs with lower seeds
 _ACCURATE = 0.95
 
 
