@@ -39,7 +39,7 @@ from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.samplers import planted
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.trainer import train
+from rasp_anchor.training.train import train
 
 __all__ = [
     "Edge",

@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -49,6 +50,7 @@ from rasp_anchor.report import comparison as views
 from rasp_anchor.report import decompilation as decompilation_views
 from rasp_anchor.report import patching_map as map_views
 from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.recipe import recipe_name
 from rasp_anchor.tasks.task import Task
 from rasp_anchor.training.plan import load_trainable
 
@@ -62,7 +64,7 @@ def compare_command(
     name: TaskName,
     recipe: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="May be repeated. Default: the task's own recipes."),
+        typer.Option(metavar="NAME", help="May be repeated. Default: the task's own, or else chosen."),
     ] = None,
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="Train seeds 0 to N - 1. Default: 5.")
@@ -110,10 +112,13 @@ def compare_command(
     added_rivals = _rivals(task, rival or [])
     if isinstance(task, Task) and added_rivals:
         task = replace(task, rivals={**task.rivals, **added_rivals})
+    changes = assignments(settings)
     recipes = None
+    typed_as: dict[str, tuple[str, Mapping[str, Any]]] = {}  # by name: the --recipe and --set that give it
     if recipe or settings:
-        changes = assignments(settings)
-        recipes = {label: chosen.changed(changes) for label, chosen in choose_recipes(task, recipe).items()}
+        named = choose_recipes(task, recipe)
+        typed_as = {recipe_name(base, each, changes): (base, changes) for base, each in named.items()}
+        recipes = {label: named[base].changed(changes) for label, (base, _) in typed_as.items()}
     if bos is not None and not model and not checkpoints:
         raise RaspAnchorError("--bos is for a checkpoint. Give one with --model, or leave it out.")
     given_pairs = _in_twos(read_sequences(pairs, task.vocabulary, task.max_len), pairs) if pairs else []
@@ -168,13 +173,16 @@ def compare_command(
         opened_by = {label: path for path, label in labels.items() if label in given} | dict(
             comparison.attached.files
         )
+        typed_as |= {attempt.recipe: (attempt.base, attempt.changes) for attempt in comparison.tried}
         runs = []
         for run in comparison.runs:
-            commands = _commands(name, options, opened_by.get(run.name), decompiles)
-            if run.recipe in comparison.recipes:
-                steps = 4 * comparison.recipes[run.recipe]["steps"]
-                commands = replace(commands, longer=f"{command} --set steps={steps}")
-            runs.append(replace(run, next_step=next_step(run, samples, commands)))
+            base, own_changes = typed_as.get(str(run.recipe), (str(run.recipe), {}))
+            commands = replace(
+                _commands(name, options, opened_by.get(run.name), decompiles),
+                with_recipe=partial(_with_recipe, name, options, base, own_changes),
+            )
+            advice = next_step(run, samples, commands, comparison.recipes.get(str(run.recipe)))
+            runs.append(replace(run, next_step=advice))
         comparison = replace(
             comparison, runs=runs, command=command, discovered=[group for group, _ in groups]
         )
@@ -289,6 +297,18 @@ def _commands(
         with_pairs=f"{command_line('compare', task, {**options, '--pairs': []})} --pairs FILE",
         with_samples=f"{with_samples} --samples {{samples}}",
     )
+
+
+def _with_recipe(
+    task: str,
+    options: Mapping[str, Sequence[object]],
+    base: str,
+    earlier: Mapping[str, Any],
+    further: Mapping[str, Any],
+) -> str:
+    """The same comparison, of the recipe `base` with its earlier changes and some further ones."""
+    settings = [f"{setting}={value}" for setting, value in {**earlier, **further}.items()]
+    return command_line("compare", task, {**options, "--recipe": [base], "--set": settings})
 
 
 def _named_for_its_file(task: Task | PromptTask, name: str) -> Task | PromptTask:

@@ -1,9 +1,12 @@
 """A comparison's runs in groups, and the sentences that sum them up."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rasp_anchor.analysis.causal.records import Comparison, Difference, Formation, Grade, Judgement, Route
+from rasp_anchor.report.findings import Table
+from rasp_anchor.training.run import Attempt
 
 _MEANINGS = {
     "match": "found the compiled algorithm, with heads like the compiled ones",
@@ -123,3 +126,11 @@ def route_sentence(route: Route) -> str:
     if not route.in_model:
         return f"{compiled} This model's circuit has no edge between their heads."
     return f"{compiled} In this model it reaches the {' and the '.join(route.in_model)}."
+
+
+def tried_table(tried: Sequence[Attempt]) -> Table:
+    rows = [
+        [attempt.recipe, percent(attempt.validation_accuracy), "chosen" if attempt.chosen else ""]
+        for attempt in tried
+    ]
+    return Table("", ["recipe tried", "validation accuracy", ""], rows)

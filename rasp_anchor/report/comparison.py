@@ -24,6 +24,7 @@ from rasp_anchor.report.cohorts import (
     percent,
     recipe_decides,
     route_sentence,
+    tried_table,
 )
 from rasp_anchor.report.comparison_exhibits import (
     diagram,
@@ -130,6 +131,8 @@ def _notes(subject: Judgement | CompiledHypothesis) -> dict[str, str]:
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
+    if comparison.tried:
+        console.print(tried_table(comparison.tried), "")
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("run", overflow="fold")
     table.add_column("accuracy", justify="right")

@@ -18,6 +18,7 @@ _MAY_BE_ZERO = {
     "gamma",
     "first_rate",
     "growth",
+    "validation",
 }
 
 
@@ -65,6 +66,7 @@ class Recipe:
             size, and then half.
         first_rate: Where the warm-up starts.
         cosine: The rate falls along half a cosine, and not in a line.
+        validation: The share of the training side's inputs that are set aside, and scored as `validation`.
     """
 
     network: Literal["transformer", "bare", "mlp", "lstm"] = "transformer"
@@ -107,6 +109,7 @@ class Recipe:
     growth: float = 0.0
     first_rate: float = 0.0
     cosine: bool = False
+    validation: float = 0.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -121,6 +124,8 @@ class Recipe:
             return "cooldown is a share of the steps, so it must be at most 1"
         if self.growth >= 1:
             return "growth is the share of the steps that use shorter inputs, so it must be below 1"
+        if self.validation > 0.5:
+            return "validation is the share of the inputs that are not trained on, so keep it to 0.5"
         if self.tied_layers and self.network != "transformer":
             return "tied_layers is for a transformer; leave it out for a baseline"
         if self.beta2 >= 1:
@@ -184,8 +189,29 @@ def _number(name: str, value: Any, whole: bool) -> float:
     raise RaspAnchorError(f"In the recipe, {name} must be {noun}, {bound}, not {value!r}.")
 
 
+def recipe_name(name: str, recipe: Recipe, changes: Mapping[str, Any]) -> str:
+    """What to call `recipe.changed(changes)`, if `recipe` has this name."""
+    changed = recipe.changed(changes)
+    differing = [setting for setting in changes if getattr(changed, setting) != getattr(recipe, setting)]
+    listed = ", ".join(f"{setting}={getattr(changed, setting)}" for setting in differing)
+    return f"{name} ({listed})" if listed else name
+
+
+_WIDE = Recipe(
+    heads=2,
+    width=64,
+    mlp_width=128,
+    norm_first=True,
+    embedding_scale=0.3,
+    optimizer="muon",
+    rate=5e-3,
+    decay=0.1,
+    steps=2000,
+)
 RECIPES: Mapping[str, Recipe] = {
     "standard": Recipe(),
+    "wide": _WIDE,
+    "long": replace(_WIDE, heads=4, rotary=True, steps=6000),
     "small-embedding": Recipe(rate=3e-3, embedding_scale=0.02, decay=0.2),
     # The network and peak rate of Zhang et al. (2024), for far fewer steps.
     "paper": Recipe(

@@ -29,7 +29,7 @@ class SplitRules:
         held_out = np.zeros(len(tokens), bool)
         for name, rule in self.rules.items():
             if rule is None:
-                held_out |= _hash(tokens) % _RANDOM_ONE_IN == 0
+                held_out |= input_hashes(tokens) % _RANDOM_ONE_IN == 0
                 continue
             what = f"The split {name!r}"
             last = last_positions(tokens)
@@ -63,7 +63,7 @@ def _rule(task: Task, name: str, find: SplitFinder | None) -> Expr | None:
     return found
 
 
-def _hash(tokens: Ints) -> NDArray[np.uint64]:
+def input_hashes(tokens: Ints) -> NDArray[np.uint64]:
     """SplitMix64, chained over a row's tokens, so that no simple rule tells the sides apart."""
     state = np.zeros(len(tokens), np.uint64)
     for column in tokens.T:

@@ -2,15 +2,15 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.fingerprint import is_certain
-from rasp_anchor.model.model import load
+from rasp_anchor.model.model import Model, load
 from rasp_anchor.model.storage import to_json
 from rasp_anchor.training.resume import differences, load_snapshot, warn_of_doubt
 from rasp_anchor.training.run import Run
@@ -38,6 +38,15 @@ def run_folder(path: Path, settings: dict[str, Any], force: bool = False) -> Ite
 
     with result_folder(path, [STATE, MODEL, RESULT], force=force, is_repeat=is_this_run) as claimed:
         yield RunFolder(claimed, settings, force)
+
+
+def check_run_folder(path: Path, candidates: Sequence[dict[str, Any]], force: bool) -> None:
+    """Raise now unless the folder is free for one of the runs with these settings."""
+    for settings in candidates[1:]:
+        with suppress(RaspAnchorError), run_folder(path, settings, force):
+            return
+    with run_folder(path, candidates[0], force):
+        return
 
 
 class RunFolder:
@@ -75,12 +84,17 @@ class RunFolder:
         if run.model:
             run.model.info["program"] = Path(source).name
             run.model.info["parameters"] = {key: to_json(value) for key, value in parameters.items()}
-            run.model.save(self._claimed.path / MODEL)
+        self.hold(run.model, record)
+        return record
+
+    def hold(self, model: Model | None, record: RunRecord) -> None:
+        """Write a finished run, which may have been trained in another folder."""
+        if model:
+            model.save(self._claimed.path / MODEL)
         else:
             self._claimed.remove(MODEL)  # that of a run which `force` replaces
         self._claimed.write({RESULT: json.dumps(record, indent=1) + "\n"})
         self._claimed.remove(STATE)
-        return record
 
     def _model_is_whole(self) -> bool:
         path = self._claimed.path / MODEL

@@ -1,5 +1,6 @@
 """`Run`: a trained network, with its scores and its curve."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -7,6 +8,18 @@ from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.scoring import Score
+from rasp_anchor.training.trend import Trend
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A recipe of the ladder that was tried."""
+
+    recipe: str  # its name
+    base: str  # `--recipe` and `--set` repeat it with these two
+    changes: dict[str, Any]
+    validation_accuracy: float
+    chosen: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +35,8 @@ class Run:
     checkpoints: dict[int, Model]
     diverged: int | None  # the step at which the loss blew up
     seconds: float  # of CPU
+    trend: Trend | None = None  # of a run that has a test set and did not diverge
+    tried: Sequence[Attempt] = ()  # if the recipe was chosen for it
 
     @property
     def test_accuracy(self) -> float | None:
@@ -38,6 +53,7 @@ class Run:
             "parameters": sum(array.size for array in self.weights.values()),
             "seconds": round(self.seconds, 2),
             "curve": self.curve,
+            "trend": self.trend,
         }
         if self.model and "follows" in self.model.info:
             record["follows"] = self.model.info["follows"]

@@ -22,6 +22,7 @@ from rasp_anchor.training.initial import initial_weights, learning_rates
 from rasp_anchor.training.progress import progress_bar
 from rasp_anchor.training.resume import FilePath, Snapshot, load_snapshot, save_snapshot, warn_of_doubt
 from rasp_anchor.training.run import Run
+from rasp_anchor.training.trend import trend_of
 
 if TYPE_CHECKING:
     from rasp_anchor.training.trainer import Training
@@ -106,6 +107,7 @@ class ActiveRun:
             diverged=diverged,
             weights=end.weights,
             seconds=end.seconds,
+            trend=trend_of(end.curve, tests["test"], self._data.accuracy_rule) if "test" in tests else None,
         )
 
     def _first_snapshot(self) -> Snapshot:

@@ -1,4 +1,4 @@
-"""`train`: from a task, a recipe and a seed to a `Model`."""
+"""`Training`: all that decides one run, checked before it starts."""
 
 import hashlib
 import json
@@ -26,42 +26,10 @@ from rasp_anchor.training.following import FollowedProgram, expression_to_follow
 from rasp_anchor.training.resume import FilePath
 from rasp_anchor.training.run import Run
 from rasp_anchor.training.stepping import ActiveRun, finish
+from rasp_anchor.training.validation import with_validation
 
 TRAINER_VERSION = 2  # raise it when the same settings come to mean another run, so that none is reused
 _TRIED = 100  # examples
-
-
-def train(
-    task: Task | PromptTask | TrainingData,
-    recipe: Recipe | str | None = None,
-    seed: int = 0,
-    *,
-    split: str | None = None,
-    checkpoints: Iterable[int] = (),
-    start: Model | None = None,
-    resume: FilePath | None = None,
-    progress: str | None = None,
-    follow: Expr | Program | str | None = None,
-) -> Run:
-    """Train one network on a task. On one machine, the same arguments give the same weights.
-
-    Args:
-        task: An `ra.Task` or an `ra.PromptTask`, such as `ra.load_program("identity")`.
-        recipe: The network and its schedule: an `ra.Recipe`, a recipe's name, or None for the task's first.
-        seed: Decides the first weights and the training data.
-        split: Which inputs are held out: one of the task's splits (by default its first), `random`, a
-            program of the catalogue or of a `file.py`, or several of these joined by `+`.
-        checkpoints: Steps at which to keep a model. They do not change the run.
-        start: A model of the same shape to go on from, with a fresh optimiser.
-        resume: A file for the run's state. A call that finds it goes on from there.
-        progress: A label, which turns on a progress bar.
-        follow: A program with the task's labels, which the network is trained to run head by head: an S-op,
-            an `ra.Program`, or a rival's name. The model's `info["follows"]` says which head does what.
-
-    Returns:
-        The run, with its `model`, `test_accuracy`, `scores`, `curve` and `checkpoints`.
-    """
-    return Training(task, recipe, seed, split, checkpoints, start, follow).run(resume, progress)
 
 
 class Training:
@@ -89,6 +57,8 @@ class Training:
         self.data: TrainingData = task if isinstance(task, TrainingData) else training_data(task, split)
         if isinstance(task, PromptTask):
             self.data = with_room_to_generalise(self.data, task, self.recipe)
+        if self.recipe.validation:
+            self.data = with_validation(self.data, self.recipe.validation)
         if self.recipe.growth:  # a task that cannot be shortened is refused now, and not in a worker
             self.data.shrunk(GROWTH_STAGES[0]).draw(np.random.default_rng(0), _TRIED, 0.0)
         self.followed: FollowedProgram | None = None

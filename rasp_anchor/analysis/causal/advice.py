@@ -1,9 +1,17 @@
 """What to do after a verdict. A step fits what has been done, and ends in something that can be typed."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rasp_anchor.analysis.causal.records import Judgement
 from rasp_anchor.language.values import show
+from rasp_anchor.training.trend import remedy
+
+
+def _with_recipe(changes: Mapping[str, Any]) -> str:
+    keywords = ", ".join(f"{setting}={value}" for setting, value in changes.items())
+    return f"ra.compare(task, recipes=dataclasses.replace(recipe, {keywords}))"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,16 +24,19 @@ class Commands:
     with_rival: str = 'ra.compare(dataclasses.replace(task, rivals={"mine": expr}), model)'
     with_pairs: str = "ra.compare(task, model, pairs=[(base, source)])"
     with_samples: str = "ra.compare(task, model, samples={samples})"
-    longer: str | None = None  # trains it for longer. None for a model that was not trained here
+    with_recipe: Callable[[Mapping[str, Any]], str] = _with_recipe  # given the settings to change
 
 
-def next_step(run: Judgement, samples: int, commands: Commands) -> str:
-    """`samples` is the comparison's."""
+def next_step(
+    run: Judgement, samples: int, commands: Commands, recipe: Mapping[str, Any] | None = None
+) -> str:
+    """`samples` is the comparison's. `recipe` has the settings of a model that was trained for it."""
     if run.followed is None or run.verdict == "match":
         return ""
     if run.verdict == "not-learned":
-        if commands.longer:
-            return f"Train for longer, or with another recipe: {commands.longer}"
+        if recipe and run.trend:
+            advice, changes = remedy(run.trend, recipe)
+            return f"{advice}: {commands.with_recipe(changes)}"
         return (
             "A checkpoint from elsewhere may need its start token named (--bos). "
             f"See what its errors share: {commands.counterexamples}"

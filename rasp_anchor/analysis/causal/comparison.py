@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from numbers import Integral, Real
 from pathlib import Path
@@ -18,13 +18,24 @@ from rasp_anchor.analysis.causal.pairs import InputPairs
 from rasp_anchor.analysis.causal.records import Attachments, Comparison, Judgement, Thresholds
 from rasp_anchor.analysis.causal.samples import FITTED_SIZE, LARGE_MODEL, Samples, sized_for
 from rasp_anchor.analysis.causal.survey import Surveyor
-from rasp_anchor.analysis.causal.trained import Recipes, choose_recipes, choose_seeds, train_with_checkpoints
+from rasp_anchor.analysis.causal.trained import (
+    Recipes,
+    TrainedModel,
+    choose_recipes,
+    choose_seeds,
+    train_with_checkpoints,
+)
 from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning, unknown
 from rasp_anchor.files.datasets import load_data
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.prompts import PromptTask
+from rasp_anchor.tasks.recipe import Recipe
 from rasp_anchor.tasks.task import Task
+from rasp_anchor.training.folders import RunRecord
+from rasp_anchor.training.ladder import climb, rungs_for
 from rasp_anchor.training.plan import load_trainable
+from rasp_anchor.training.run import Attempt
+from rasp_anchor.training.trend import MEANINGS
 
 SAMPLES = 300
 _SHOWN = 5  # inputs that a report offers
@@ -51,7 +62,8 @@ def compare(
     Args:
         task: A task, or its name in the catalogue.
         models: A model, or a dict of models by name. Without it, one is trained for each recipe and seed.
-        recipes: Names of recipes, or a dict of `ra.Recipe`. The default is the task's own.
+        recipes: Names of recipes, or a dict of `ra.Recipe`. The default is the task's own. If it has
+            none, the first seed climbs a ladder of recipes, and the others take the one that it chose.
         seeds: How many seeds to train, or a list of them. The default is 0 to 4.
         split: Which inputs are held out. The default is the task's first split.
         progress: Show progress on standard error.
@@ -86,25 +98,35 @@ def compare(
     for name, model in judged.items():
         run = judge_given(experiment, name, model, series.get(name, {}), limits)
         runs.append(replace(run, next_step=next_step(run, samples, Commands())))
+
+    @cache
+    def trained_with(name: str, recipe: Recipe, seed: int) -> TrainedModel:
+        folder = None if keep is None else Path(keep)
+        return train_with_checkpoints(task, name, recipe, seed, split, progress, folder)
+
+    tried: list[Attempt] = []
+    if not given and recipes is None and not task.recipes:
+        rungs = rungs_for(task, split)
+        rung, tried = climb(rungs, lambda each: trained_with(each.name, each.recipe, numbers[0]).record)
+        chosen = {rung.name: rung.recipe}
+
     files = {}
     for name, recipe in chosen.items():
         for seed in numbers:
             label = f"{name}, seed {seed}"
-            folder = None if keep is None else Path(keep)
-            trained = train_with_checkpoints(task, name, recipe, seed, split, progress, folder)
+            trained = trained_with(name, recipe, seed)
             if trained.model is None:
-                reason = f"Training diverged at step {trained.diverged}. Lower the rate."
+                reason = f"Training diverged at step {trained.record['diverged_at']}. Lower the rate."
                 run = Judgement(test_accuracy=None, verdict="not-learned", reason=reason)
             else:
                 judged[label] = experiment.data.read(trained.model)
                 series[label] = {
                     step: experiment.data.read(each) for step, each in trained.checkpoints.items()
                 }
-                run = replace(judge(experiment, judged[label], limits, series[label]), curve=trained.curve)
+                run = _with_training(judge(experiment, judged[label], limits, series[label]), trained.record)
             if trained.file:
                 files[label] = str(trained.file)
-            longer = f"ra.compare(task, recipes=dataclasses.replace(recipe, steps={4 * recipe.steps}))"
-            advice = next_step(run, samples, Commands(longer=longer))
+            advice = next_step(run, samples, Commands(), asdict(recipe))
             runs.append(replace(run, recipe=name, seed=seed, next_step=advice))
 
     tested = {step.name for run in runs for each in run.evidence for step in each.steps if step.effect}
@@ -128,6 +150,7 @@ def compare(
         answer=label_of(experiment, on_watched.answers[experiment.example_target][0]),
         thresholds=limits,
         recipes={name: asdict(recipe) for name, recipe in chosen.items()},
+        tried=tried,
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
@@ -135,6 +158,13 @@ def compare(
             judged, series, compiled, files, Surveyor(experiment, judged).survey, experiment.watched[:_SHOWN]
         ),
     )
+
+
+def _with_training(run: Judgement, record: RunRecord) -> Judgement:
+    run = replace(run, curve=record["curve"])
+    if run.verdict != "not-learned":
+        return run
+    return replace(run, trend=record["trend"], reason=f"{run.reason} {MEANINGS[record['trend']]}")
 
 
 def prepare(

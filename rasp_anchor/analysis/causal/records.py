@@ -18,6 +18,8 @@ from rasp_anchor.display import Drawable, Exhibited, save
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import Examples
+from rasp_anchor.training.run import Attempt
+from rasp_anchor.training.trend import Trend
 
 Verdict = Literal["match", "diffuse", "rival", "inconclusive", "unexplained", "not-learned"]
 Method = Literal["real activations", "fitted codes", "a learned subspace"]
@@ -260,6 +262,7 @@ class Judgement:
     patterns: dict[str, Pattern] = field(default_factory=dict)  # of the heads that the evidence names
     formation: list[Formation] = field(default_factory=list)
     curve: list[dict[str, float]] = field(default_factory=list)
+    trend: Trend | None = None  # of a model that was trained for the comparison, and has not learned the task
     accuracy: Share | None = None  # `test_accuracy`, with its count and interval
     variables: list[VariableEvidence] = field(default_factory=list)  # the named ones of `followed`
     mixed: dict[str, float] = field(
@@ -328,6 +331,7 @@ class Comparison(Drawable, Exhibited):
     answer: Value
     thresholds: Thresholds
     recipes: dict[str, dict[str, Any]]
+    tried: list[Attempt] = field(default_factory=list)  # if the recipe was chosen for the task
     command: str | None = None  # that repeats it
     versions: dict[str, str]
     samples: int  # how many patches, or inputs, each agreement was meant to rest on

@@ -10,7 +10,7 @@ from rasp_anchor.model.model import Model, load
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import Recipe, find_recipe
 from rasp_anchor.tasks.task import Task
-from rasp_anchor.training.folders import MODEL, run_folder
+from rasp_anchor.training.folders import MODEL, RunRecord, run_folder
 from rasp_anchor.training.plan import run_name
 from rasp_anchor.training.trainer import Training
 
@@ -23,8 +23,7 @@ _CHECKPOINTS = 12
 class TrainedModel:
     model: Model | None  # None if training diverged
     checkpoints: dict[int, Model]
-    curve: list[dict[str, float]]
-    diverged: int | None
+    record: RunRecord
     file: Path | None = None  # of the model, if it is kept
 
 
@@ -74,21 +73,21 @@ def train_with_checkpoints(
     training = Training(task, recipe, seed, split, steps)
     if keep is None:
         run = training.run(None, label)
-        return TrainedModel(run.model, run.checkpoints, run.curve, run.diverged)
+        return TrainedModel(run.model, run.checkpoints, run.record())
 
     folder = keep / run_name(training, name)
     files = {step: folder / "checkpoints" / f"step-{step}.safetensors" for step in training.checkpoints}
     with run_folder(folder, training.settings) as claimed:
         record = claimed.finished()
         if record and not record["has_model"]:
-            return TrainedModel(None, {}, record["curve"], record["diverged_at"])
+            return TrainedModel(None, {}, record)
         if record and (checkpoints := _whole(files)):
-            return TrainedModel(load(folder / MODEL), checkpoints, record["curve"], None, folder / MODEL)
+            return TrainedModel(load(folder / MODEL), checkpoints, record, folder / MODEL)
         run = training.run(claimed.state, label)
         for step, checkpoint in run.checkpoints.items():
             checkpoint.save(files[step])
         claimed.store(run, task.name, {})
-    return TrainedModel(run.model, run.checkpoints, run.curve, run.diverged, folder / MODEL)
+    return TrainedModel(run.model, run.checkpoints, run.record(), folder / MODEL)
 
 
 def _whole(files: Mapping[int, Path]) -> dict[int, Model]:

@@ -135,7 +135,7 @@ def _lines(attempt: Attempt, outcome: Outcome) -> list[HeadLine]:
     lines = []
     for name, column in attempt.listing.heads.items():
         assert column.head
-        site = judged[name].site if name in judged else None
+        site = (judged[name].site if name in judged else None) or _merged(outcome).get(name)
         heads: Sequence[Site] = variables.heads.get(column) or variables.heads.get(column.head.selection, [])
         if site:
             heads = [by_name[head] for head in site.split(" + ") if head in by_name]
@@ -144,6 +144,19 @@ def _lines(attempt: Attempt, outcome: Outcome) -> list[HeadLine]:
         statement = attempt.listing.statement_of(name)
         lines.append(HeadLine(variable=name, statement=statement, confirmed=bool(site), patterns=patterns))
     return lines
+
+
+def _merged(outcome: Outcome) -> dict[str, str]:
+    """The heads of each variable that a passing program's model holds only with the others of its step."""
+    if not outcome.passes or not outcome.evidence:
+        return {}
+    found_alone = {variable.name for variable in outcome.evidence.variables if variable.found}
+    return {
+        name: " + ".join(step.effect.group)
+        for step in outcome.evidence.steps
+        for name in step.name.split(" + ")
+        if step.effect and name not in found_alone
+    }
 
 
 def _shown_row(pruned: PrunedModel) -> int:
@@ -162,6 +175,8 @@ def _comments(listing: Listing, lines: Sequence[HeadLine], outcome: Outcome) -> 
             comments[name] = (
                 "RASP needs a head for this. The model need not have one, and the underscore says so."
             )
+        elif name in _merged(outcome):
+            comments[name] = f"Carried by {heads}, merged with the other variables of its step"
         elif line.confirmed and helping:
             comments[name] = f"Carried by {heads}, with help from {' + '.join(helping)}"
         elif line.confirmed:
