@@ -47,8 +47,8 @@ def multi_anchor(
     )
 
 
-def _by_pair(anchors: Sequence[int], total: Callable[[int, int], int], key_first: bool) -> Any:
-    """Bring both anchors and the key to the last of the three, add there, and broadcast."""
+def _gathered(anchors: Sequence[int], total: Callable[[int, int], int], key_first: bool) -> tuple[Any, Any]:
+    """The key and the two anchors' offset, both at the last of the three positions."""
     anchor = only(anchors)
     if key_first:
         key = ra.shift(rasp.tokens, 2).named("key")
@@ -58,8 +58,19 @@ def _by_pair(anchors: Sequence[int], total: Callable[[int, int], int], key_first
         key = rasp.tokens
         first = ra.shift(anchor, 2).named("first_anchor")
         second = ra.shift(anchor).named("second_anchor")
-    offset = rasp.SequenceMap(total, first, second).named("offset")
+    return key, rasp.SequenceMap(total, first, second).named("offset")
+
+
+def _add_then_fetch(key: Any, offset: Any) -> Any:
     return ra.broadcast((key + offset).named("result"), where=present(offset)).named("answer")
+
+
+def _fetch_then_add(key: Any, offset: Any) -> Any:
+    place = present(offset)
+    fetched_key = ra.broadcast(key, where=place).named("fetched_key")
+    fetched_offset = ra.broadcast(offset, where=place).named("fetched_offset")
+    idea = "the last head fetches the key and the offset apart, and the last MLP adds them"
+    return (fetched_key + fetched_offset).named("answer").annotated(idea=idea)
 
 
 def _last_two(anchors: Iterable[int]) -> list[tuple[int, ...]]:
@@ -96,7 +107,10 @@ def composite(
     def mirrored(a: int, b: int) -> int:
         return special.get((b, a), inferred(a, b))
 
-    answer = _by_pair(list(table), inferred, key_first)
+    answer = _add_then_fetch(*_gathered(list(table), inferred, key_first))
+    rivals = {"late-sum": _fetch_then_add(*_gathered(list(table), inferred, key_first))}
+    if special:
+        rivals["symmetric"] = _add_then_fetch(*_gathered(list(table), mirrored, key_first))
     anchor_pairs = [list(pair) for pair in drawn]
     if key_first:
         pattern = [every(keys), anchor_pairs]
@@ -110,7 +124,7 @@ def composite(
         description="The key beside two anchors, plus both of their offsets",
         sampler=ra.planted(pattern, fillers=every(keys), length=length),
         splits=by_pair | by_key if withheld else by_key | by_pair,  # the first is the default
-        rivals={"symmetric": _by_pair(list(table), mirrored, key_first)} if special else {},
+        rivals=rivals,
         recipes={"standard": WIDER},
         anchors=table,
         keys=keys,

@@ -112,13 +112,24 @@ def working_memory(anchors: Sequence[int] = (1, 2), keys: Keys = KEYS, length: i
         description="The token last written after the anchor that the last token names",
         sampler=lambda rng, n: _ask(rng, rng.choice(anchors, (n, pairs)), keys),
         splits=residue_split(key.selector),
-        rivals={"pointer": _after(ra.last(earlier_copy, rasp.indices).named("anchor_index"))},
+        rivals={
+            "pointer": _after(ra.last(earlier_copy, rasp.indices).named("anchor_index")),
+            "latest-anchor": _by_latest_anchor(anchor),
+        },
         recipes={"standard": ra.Recipe(heads=2, optimizer="muon", rate=3e-3, decay=0.3, steps=2000)},
         anchors=anchors,
         keys=keys,
         length=length,
         example=(1, 55, 2, 31, 1, 78, 2, 90, 1),
     )
+
+
+def _by_latest_anchor(anchor: Any) -> Any:
+    earlier = rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.LT)
+    anchors = rasp.Select(anchor, anchor, lambda key, query: key is not None and query is None)
+    slot = ra.last(anchors & earlier, anchor).named("slot")
+    key = ra.last(_same(slot, anchor), rasp.tokens).named("key")
+    return key.annotated(idea="each key looks for the latest anchor, wherever that is")
 
 
 def classification(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, length: int = 9) -> ra.Task:
@@ -184,12 +195,21 @@ def recitation(
         description="The partner, across the anchor, of the last token",
         sampler=sample,
         splits=residue_split(marked) | anchor_split(tokens[-1:], keys),
+        rivals={"both-sides": _by_elimination(marked, u)},
         recipes={"standard": ra.Recipe(width=64, mlp_width=128, heads=2, rate=3e-3, steps=3000)},
         anchors=tokens,
         keys=keys,
         length=length,
         example=(41, 52, 3, 67, 25, 88, 30, 74, 52),
     )
+
+
+def _by_elimination(at_v: Any, u: Any) -> Any:
+    before = rasp.Aggregate(at_v, u).named("before_anchor")
+    after = rasp.Aggregate(at_v, rasp.tokens).named("after_anchor")
+    is_before_asked = rasp.SequenceMap(lambda token, key: token == key, rasp.tokens, before)
+    partner = ra.where(is_before_asked, after, before).named("partner")
+    return partner.annotated(idea="fetch the keys on both sides of the anchor, and give the one not asked")
 
 
 def _first_found(forward: int, backward: int) -> int | None:

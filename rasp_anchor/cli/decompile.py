@@ -29,7 +29,7 @@ def decompile_command(
     task: InputTask = None,
     inputs: InputFile = None,
     scored: Scored = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="Begin nothing new after this.")] = BUDGET,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="Finish within this time.")] = BUDGET,
     seed: InputSeed = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: reports/MODEL-decompiled.")

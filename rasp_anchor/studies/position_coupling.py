@@ -9,7 +9,7 @@ import numpy as np
 
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.causal.patterns import pattern_of
-from rasp_anchor.analysis.causal.records import Comparison
+from rasp_anchor.analysis.causal.records import Judgement
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibit
@@ -69,7 +69,7 @@ class Experiment:
         return catalogue_task(self.task, train_size=self.train_size, test_size=largest)
 
 
-# The heads are compared in the last one. Baselines add only short numbers, where they have a chance to fit.
+# The heads are drawn for the last one. Baselines add only short numbers, where they have a chance to fit.
 EXPERIMENTS = (
     Experiment("parity", "bits", 10, (5, 10, 12, 15, 20, 30, 40, 50)),
     Experiment("addition", "digits", 5, (3, 4, 5, 6, 7, 8, 9, 10)),
@@ -205,22 +205,31 @@ def _sentence(experiment: Experiment, outcomes: dict[str, list[Outcome]]) -> str
     return f"{experiment.title}: median exact match at {experiment.sizes[-1]} is {', '.join(medians)}."
 
 
-def _head_table(comparison: Comparison) -> Table:
+def _judged(experiment: Experiment, coupled: Sequence[Outcome]) -> list[Judgement]:
+    """Just past the training size, so that a model which generalises badly is still looked into."""
+    task = experiment.load()
+    name = f"{experiment.task} to {experiment.train_size}"
+    models = {f"{name}, seed {one.run.seed}": one.model for one in coupled if one.model}
+    return compare(replace(task, test_size=task.train_size + 1), models).runs if models else []
+
+
+def _head_table(runs: Sequence[Judgement]) -> Table:
     rows = [
         [
             run.name,
             run.label,
+            run.grade and run.grade.logits,
             variable.name,
             variable.tried or "none",
             str(variable.change),
             str(variable.reading),
         ]
-        for run in comparison.runs
+        for run in runs
         for variable in run.evidence[0].variables
         if variable.made_by == "attention"
     ]
-    columns = ["model", "verdict", "compiled head", "learned heads", "interchange", "reading"]
-    return Table("The learned adders' heads against the compiled ones", columns, rows)
+    columns = ["model", "verdict", "logits", "compiled head", "learned heads", "interchange", "reading"]
+    return Table("The learned heads against the compiled ones", columns, rows)
 
 
 def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> HeatMaps:
@@ -245,6 +254,7 @@ def _pictures(task: PromptTask, models: dict[str, Model], size: int) -> HeatMaps
 def run(lab: Lab) -> Findings:
     summary, plots, rows = [], [], []
     exact = {}
+    judged: list[Judgement] = []
     for experiment in _experiments(lab.scale):
         outcomes = {
             scheme: [_outcome(lab, experiment, run) for run in lab.runs[experiment, scheme]]
@@ -254,6 +264,9 @@ def run(lab: Lab) -> Findings:
         summary.append(_sentence(experiment, outcomes))
         plots.append(_plot(experiment, outcomes))
         rows += _rows(experiment, outcomes)
+        if runs := _judged(experiment, outcomes["coupled"]):
+            summary.append(f"With coupled IDs, the verdicts are {', '.join(run.label for run in runs)}.")
+            judged += runs
     columns = ["task and sizes", "positions", "layers", "steps", "fit", "at training size", "at test size"]
     results = Table("Exact match, by seed", columns, rows)
     summary.insert(0, claim(exact))
@@ -261,17 +274,9 @@ def run(lab: Lab) -> Findings:
     task = experiment.load()
     learned = {f"Learned, seed {one.run.seed}": one.model for one in outcomes["coupled"] if one.model}
     shown = {"Compiled": task.compile(layout="readable")} | dict(list(learned.items())[:1])
-    sections: list[Exhibit] = [*plots, results, _pictures(task, shown, 4)]
-    heads = {}
-    if learned:
-        # Judged just past the training size, so that an adder which generalises badly is still looked into.
-        comparison = compare(replace(task, test_size=task.train_size + 1), learned)
-        summary.append(
-            f"Against the compiled adder, the verdicts are {', '.join(r.label for r in comparison.runs)}."
-        )
-        sections.insert(-1, _head_table(comparison))
-        heads = {run.seed: list(map(asdict, run.evidence[0].variables)) for run in comparison.runs}
-    return Findings(summary, sections, {"heads": heads})
+    heads = [_head_table(judged)] if judged else []
+    sections: list[Exhibit] = [*plots, results, *heads, _pictures(task, shown, 4)]
+    return Findings(summary, sections, {"runs": list(map(asdict, judged))})
 
 
 STUDY = Study(

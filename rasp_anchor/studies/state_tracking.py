@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from rasp_anchor.analysis.causal.comparison import compare
+from rasp_anchor.analysis.causal.records import Grade
 from rasp_anchor.analysis.state_tracking.signatures import ACCURACY_GATE, Signature, signature
 from rasp_anchor.analysis.state_tracking.states import States
 from rasp_anchor.files.catalogue import load_program, load_task
@@ -69,6 +70,8 @@ class _Learned:
     signatures: dict[int, Signature]  # by length
     verdict: str  # that of `compare`, with the four algorithms as each other's rivals
     verdict_length: int  # the longest of those that the model masters
+    grade: Grade | None  # of the algorithm that it follows, or else of the nearest
+    reason: str  # for the verdict: which tests fail, and at which heads
     distances: dict[str, float]  # of its signature there from each algorithm's, nearest first
 
     @property
@@ -168,7 +171,9 @@ def _measure(
     [judged] = compare(_task_at(length), final).runs
     verdict = (judged.hypothesis or judged.verdict).removeprefix("s3-")
     distances = found[length].classify(references[length]).distances
-    return _Learned(seed, (state, parity), cutoffs, found, verdict, length, distances)
+    return _Learned(
+        seed, (state, parity), cutoffs, found, verdict, length, judged.grade, judged.reason, distances
+    )
 
 
 @cache
@@ -223,7 +228,16 @@ def _tables(
         ["start, seed", "cutoffs", "verdict", "nearest signature, distance"],
         [[name, *outcome(one)] for name, one in trained.items()],
     )
-    return [outcomes, *map(traits, references)]
+    grades = Table(
+        "How much of each model the nearest program accounts for, and what is left",
+        ["start, seed", "program", "answers", "logits", "what the tests show"],
+        [
+            [name, one.grade.hypothesis, one.grade.answers.value, one.grade.logits, one.reason]
+            for name, one in trained.items()
+            if one.grade
+        ],
+    )
+    return [outcomes, grades, *map(traits, references)]
 
 
 def _pictures(

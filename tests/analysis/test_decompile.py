@@ -150,6 +150,18 @@ def test_a_rare_answer_gets_its_own_head():
 
 
 @pytest.mark.integration
+def test_long_bracket_words_of_depth_two_are_explained():
+    """The model gives the set of tokens that may come next, and at every other position that is settled."""
+    depth = rasp.SequenceMap(lambda opened, index: 2 * opened - index - 1, ra.count(TOKENS == "("), INDICES)
+    following = rasp.Map(lambda depth: frozenset({0: "(.", 1: "()"}.get(depth, ")")), depth)
+    rng = np.random.default_rng(0)
+    inputs = [["(", *"".join(rng.choice(["()", ")("], rng.integers(75))), ")"] for _ in range(600)]
+    model = ra.compile(following, vocab="()", max_len=150, causal=True)
+    found = ra.decompile(model, inputs, scored=EVERYWHERE)
+    assert found.explained and found.agreement == 1
+
+
+@pytest.mark.integration
 def test_refining_learns_what_only_long_inputs_show():
     """Programs are fitted on the shorter inputs, none of which reaches the last rule."""
     late = rasp.SequenceMap(lambda before, index: 0 if index >= 110 else before, PREVIOUS, INDICES)

@@ -22,7 +22,8 @@ from rasp_anchor.language.origin import Expr
 from rasp_anchor.model.model import Model
 from rasp_anchor.training.progress import progress_bar
 
-BUDGET = 240.0
+BUDGET = 300.0
+_SEARCH_SHARE = 0.8  # of the budget. The rest is for the step under way, and for grading the best program
 _FEWEST_INPUTS = 40
 _ROUNDS = 3  # of the stages, each with the inputs that the last one's program failed
 _MOST_JUDGED = 6  # programs
@@ -50,7 +51,7 @@ def decompile(
         model: A trained, pretrained or compiled model.
         inputs: Lists of tokens, of any lengths. Or a task, or its name, of which only the inputs are used.
         scored: An S-op that is true where the output is an answer. The default is the task's, or the last.
-        budget: Seconds after which the work stops, and the best program so far is returned.
+        budget: Seconds for the whole call. If they run short, the best program so far is returned.
         seed: Draws the inputs, and divides them between the search and the tests.
         progress: Show progress on standard error.
     """
@@ -68,7 +69,7 @@ def decompile(
     with (
         progress_bar("decompile" if progress else None, 4) as show,
         suppress(OutOfTime),
-        until(started + budget),
+        until(started + _SEARCH_SHARE * budget),
     ):
         _search(model, refinement, seed, show, lambda: time.monotonic() - started < _OTHERS_SECONDS)
         is_finished = True
