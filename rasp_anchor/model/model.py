@@ -423,7 +423,8 @@ def _same(first: Weights, second: Weights) -> bool:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a file written by `Model.save`."""
+    """Open a file written by `Model.save`, or the folder of a trained model."""
+    path = storage.model_file(path)
     arrays, description = storage.read(path)
     weights = {name: array for name, array in arrays.items() if not name.startswith(_GUARDED)}
     guarded = {name.removeprefix(_GUARDED): array for name, array in arrays.items() if name not in weights}

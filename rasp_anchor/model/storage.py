@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -102,6 +103,12 @@ def writer_of(path: str | os.PathLike[str]) -> Literal["us", "others"] | None:
             return "us" if _KEY in (file.metadata() or {}) else "others"
     except (safetensors.SafetensorError, OSError):
         return None
+
+
+def model_file(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """A folder stands for the model file that training wrote in it."""
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it does not raise on a long name)
+    return Path(path, "model.safetensors") if is_folder else path
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]]:

@@ -172,3 +172,9 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     with pytest.raises(ra.RaspAnchorError, match="cannot hold the complex"):
         model.save(tmp_path / "old")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_a_trained_models_folder_opens_as_its_file_does(tmp_path):
+    model = ra.load_program("identity", keys=(20, 27)).compile()
+    model.save(tmp_path / "model.safetensors")
+    assert ra.load(tmp_path).run([21, 3, 25]) == model.run([21, 3, 25])

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from rasp_anchor.analysis.causal.codebook import Codebook, Reading
 from rasp_anchor.analysis.causal.completeness import completeness, kept_by
+from rasp_anchor.analysis.causal.experiment import where_live
 from rasp_anchor.analysis.causal.failures import failures_of
 from rasp_anchor.analysis.causal.hypothesis import Hypothesis
 from rasp_anchor.analysis.causal.interchange import (
@@ -35,6 +37,7 @@ from rasp_anchor.model.sites import Site
 
 Similarities = Mapping[ProgramVariable, Mapping[Site, float]]  # of each compiled head to each of the model's
 _MOST_FAILED_STEPS = 2  # later steps build on these, so testing them would say nothing more
+_MOST_BUSY = 0.5  # of a step's patched positions, at which an earlier step's variables matter
 _STAGES_TRIED = 4  # of the residual stream, for a variable that no MLP's output holds
 _NO_TEST = "no change of it alone gives a new answer"
 
@@ -176,6 +179,8 @@ class Alignment:
             retried = self._find_heads(stricter, step, candidates, similarities)
             if self._change(retried[0]) != "fails" and retried[0].agreement > whole.agreement:
                 test, (whole, is_sharp) = stricter, retried
+        if self._change(whole) != "holds" and (shared := self._with_earlier_heads(test, step, candidates)):
+            whole, is_sharp = shared, False
         self.tests[step] = test
         effect = self._effect(test, whole, is_sharp)
         findings = [effect.finding]
@@ -217,6 +222,21 @@ class Alignment:
         if not test.has_sources or test.scoring.same_tokens.all():
             return None
         return self.codebook.experiment.test(self.hypothesis, test.variables, same_tokens=True)
+
+    def _with_earlier_heads(
+        self, test: InterchangeTest, step: Variables, candidates: Sequence[Site]
+    ) -> _Located | None:
+        """A head of an earlier step may share in this one too, at positions where it has no other job."""
+        earlier = [head for group in self.groups.values() for head in group if head not in candidates]
+        patches = test.choosing
+        live = self.hypothesis.live(self.hypothesis.run(patches.pairs.base), patches.targets)
+        is_busy = where_live(live, tuple(chain(*self.groups)), patches.pairs.base)
+        if not earlier or not candidates or is_busy[patches.at].mean() > _MOST_BUSY:
+            return None
+        choosing, scoring = self._interchanges(test, step, real=test.has_sources)
+        located = _Located(choosing.find_group([*earlier, *candidates]), _method(test), scoring)
+        has_its_own = not set(located.group).isdisjoint(candidates)
+        return located if has_its_own and self._change(located) == "holds" else None
 
     def _heads_after_earlier_steps(self) -> list[Site]:
         passed = [group for step, group in self.groups.items() if self.effects[step].holds]

@@ -3,6 +3,7 @@
 Every head that carries none of them is held at its mean, given the token and the position. The answers must
 stay. That is tried once for each step, with the earlier steps' heads replaced by their fitted codes, so that
 they can pass on their variables and nothing more, and with the step's own heads unable to hear each other.
+A head that serves two steps is held to the earlier one wherever that one's variables matter.
 
 Those trials allow for noise, and so could miss a rare cause. On more inputs, the model's own answers must
 then stay too, right or wrong. Any head that 1 in 100 of them needs is named, and so is any MLP.
@@ -30,14 +31,23 @@ from rasp_anchor.model.interventions import Intervention
 from rasp_anchor.model.sites import Site
 from rasp_anchor.tasks.examples import PAD, Examples, Labels, distinct
 
-Jobs = Mapping[Site, Variables]  # for each head that is left working, the step that it serves
+Groups = Mapping[Variables, Group]  # the heads that serve each step
+Helpers = Mapping[Site, Variables]  # further heads, and the step that each serves
 _ENOUGH = 0.95  # of the answers kept. Under this, further heads are tried
 _NEGLIGIBLE = 0.02
 _RARE = 0.01  # of the answers. A head or an MLP that decides so many is named
 _RAREST = 0.002  # or so many, if nearly all of the model's departures from the program are its doing
 _NEARLY_ALL = 0.8
 _TOKENS_FOR_RARE = 20_000
+_MOST_REASSIGNED = 2  # heads that are tried as helpers of every step
 _MOST_PRUNED = 32  # heads. Trying to do without each takes several passes
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    head: Site
+    step: Variables
+    cells: Bools | None  # where the head serves this step, if it serves another too
 
 
 @dataclass(frozen=True)
@@ -51,27 +61,21 @@ class Circuitry:
     mlps: Group  # needed for more than their mean, given the token and the position
 
 
-def completeness(codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Variables, Group]) -> Circuitry:
+def completeness(codebook: Codebook, hypothesis: Hypothesis, groups: Groups) -> Circuitry:
     """`groups` are the heads that passed each step's interchange."""
     samples = codebook.experiment.samples
     choosing = _Ablations(codebook, hypothesis, samples.choosing)
-    jobs = {head: step for step, group in groups.items() for head in group}
-    others = [head for head in codebook.model.heads if head not in jobs]
-    helpers: dict[Site, Variables] = {}
+    tested = in_order([head for group in groups.values() for head in group])
+    others = [head for head in codebook.model.heads if head not in tested]
+    helpers: Helpers = {}
     unexplained: Group = ()
-    if others and choosing.kept(jobs).value < _ENOUGH:
-        likeliest = {head: choosing.likeliest_step(head, groups) for head in others}
-        by_need = choosing.by_need(others)
-        chosen = _fewest(by_need, lambda heads: choosing.kept(jobs | {h: likeliest[h] for h in heads}).value)
-        helpers = {head: likeliest[head] for head in chosen}
-        if choosing.kept(jobs | helpers).value < _ENOUGH:
-            needed = _fewest(by_need, lambda heads: choosing.kept_by([*jobs, *heads]).value)
-            unexplained = in_order([head for head in needed if head not in helpers])
+    if others and choosing.kept(groups, {}).value < _ENOUGH:
+        helpers, unexplained = _further_heads(choosing, groups, tested, others)
 
-    kept = _Ablations(codebook, hypothesis, samples.testing).kept(jobs | helpers)
+    kept = _Ablations(codebook, hypothesis, samples.testing).kept(groups, helpers)
     by_step = {step: in_order([h for h in helpers if helpers[h] == step]) for step in helpers.values()}
 
-    working = [*jobs, *helpers]
+    working = [*tested, *helpers]
     own = _OwnAnswers(_Ablations(codebook, hypothesis, _many_inputs(samples)))
     overruled = own.overruled(working)
     rarest = _RAREST if overruled else _RARE
@@ -79,29 +83,51 @@ def completeness(codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Var
     return Circuitry(kept, by_step, unexplained, overruled, own.needed_mlps([*working, *unexplained]))
 
 
+def _further_heads(
+    choosing: "_Ablations", groups: Groups, tested: Group, others: Sequence[Site]
+) -> tuple[Helpers, Group]:
+    """The other heads that are needed: those that help with a step, and those that do something else."""
+
+    def kept_with(helpers: Helpers) -> float:
+        return choosing.kept(groups, helpers).value
+
+    possible = {head: choosing.steps_for(head, groups) for head in others}
+    by_need = choosing.by_need(others)
+    chosen = _fewest(by_need, lambda heads: kept_with({head: possible[head][0] for head in heads}))
+    helpers = {head: possible[head][0] for head in chosen}
+    kept = kept_with(helpers)
+    if kept >= _ENOUGH:
+        return helpers, ()
+    needed = _fewest(by_need, lambda heads: choosing.kept_by([*tested, *heads]).value)
+    # What a head mostly gives need not be what it is needed for.
+    for head in needed if len(needed) <= _MOST_REASSIGNED else ():
+        for step in possible[head][1:]:
+            if (value := kept_with(helpers | {head: step})) > kept + _NEGLIGIBLE:
+                helpers, kept = helpers | {head: step}, value
+    return helpers, in_order([head for head in needed if head not in helpers])
+
+
 def _many_inputs(samples: Samples) -> Examples:
     affordable = int(_TOKENS_FOR_RARE / samples.fitting.lengths.mean())
     return distinct(samples.fitting[: max(len(samples.choosing), affordable)])
 
 
-def divergences(
-    codebook: Codebook, hypothesis: Hypothesis, groups: Mapping[Variables, Group]
-) -> tuple[float, float]:
+def divergences(codebook: Codebook, hypothesis: Hypothesis, groups: Groups) -> tuple[float, float]:
     """The mean KL divergence of two stand-ins from the model's logits.
 
     In the first, the heads of `groups` give the fitted codes of the program's variables, and all others their
     mean. So its attention passes on the program and nothing else. In the second, every head gives its mean.
     """
     ablations = _Ablations(codebook, hypothesis, codebook.experiment.samples.testing)
-    jobs = {head: step for step, group in groups.items() for head in group}
-    coded = [Intervention(head, ablations.fitted(head, step)) for head, step in jobs.items()]
+    jobs = ablations.jobs(groups)
+    coded = list(map(ablations.coded, jobs))
     scored = ablations.examples.scored
     logits = ablations.run.logits_at(scored)
 
     def divergence(others: Array) -> float:
         return float(codebook.model.readout.divergence(logits, others).mean())
 
-    stand_ins = [[*ablations.silenced(list(jobs)), *coded], ablations.silenced([])]
+    stand_ins = [[*ablations.silenced([job.head for job in jobs]), *coded], ablations.silenced([])]
     with_program, without = ablations.run.try_each(stand_ins, scored, divergence).tolist()
     return with_program, without
 
@@ -209,18 +235,34 @@ class _Ablations:
         """The answers that stay when only these heads work."""
         return self._share(self.silenced(working))
 
-    def kept(self, jobs: Jobs) -> Share:
+    def kept(self, groups: Groups, helpers: Helpers) -> Share:
         """The answers that stay in the worst of the trials that this module describes."""
         steps = self._hypothesis.steps
+        jobs = [*self.jobs(groups), *(_Job(head, step, None) for head, step in helpers.items())]
         shares = []
         for number, step in enumerate(steps):
-            own = [head for head, job in jobs.items() if job == step]
-            later = [head for head, job in jobs.items() if job in steps[number + 1 :]]
-            earlier = [head for head in jobs if head not in own and head not in later]
-            before = self.silenced(list(jobs))
-            before += [Intervention(head, self.fitted(head, jobs[head])) for head in earlier]
-            shares.append(self._share(before + self._deaf_to_each_other(own, before)))
+            own = [job for job in jobs if job.step == step]
+            before = self.silenced([job.head for job in jobs])
+            before += [self.coded(job) for job in jobs if job.step not in steps[number:]]
+            # A helper may repeat what its step's heads found, if the next trial holds it to just that.
+            deaf = [job for job in own if step == steps[-1] or job.head not in helpers]
+            shares.append(self._share(before + self._deaf_to(own, deaf, before)))
         return min(shares, key=lambda share: share.value, default=self.kept_by([]))
+
+    def jobs(self, groups: Groups) -> list[_Job]:
+        jobs = []
+        for head in in_order([head for group in groups.values() for head in group]):
+            *earlier, last = (step for step, group in groups.items() if head in group)
+            free = self.examples.tokens != PAD
+            for step in earlier:
+                cells = free & where_live(self.truth.live, step, self.examples)
+                jobs.append(_Job(head, step, cells))
+                free = free & ~cells
+            jobs.append(_Job(head, last, free if earlier else None))
+        return jobs
+
+    def coded(self, job: _Job) -> Intervention:
+        return Intervention(job.head, self.fitted(job.head, job.step), at=job.cells)
 
     def by_need(self, heads: Sequence[Site]) -> list[Site]:
         """The heads in order of how much the right answer loses when each alone is held at its mean."""
@@ -233,8 +275,8 @@ class _Ablations:
         margins = self.run.try_each(ablations, self._targets, margin)
         return [heads[place] for place in np.argsort(margins, kind="stable")]
 
-    def likeliest_step(self, head: Site, groups: Mapping[Variables, Group]) -> Variables:
-        """The step, or the optional variable, that explains most of the head's output."""
+    def steps_for(self, head: Site, groups: Groups) -> list[Variables]:
+        """The steps and optional variables that a head may serve, the one that explains it best first."""
         hypothesis = self._hypothesis
         steps: list[Variables] = [(v,) for v in hypothesis.variables if v.by_attention and v.optional]
         steps = [step for step in steps if hypothesis.live_on_sample[step[0]].any()]
@@ -250,7 +292,7 @@ class _Ablations:
             around_code = (self.run[head] - self.fitted(head, step))[cells]
             return float(((around_mean**2).sum() - (around_code**2).sum()) / max(cells.sum(), 1))
 
-        return max(steps, key=explained, default=())  # a program may have no head that matters
+        return sorted(steps, key=explained, reverse=True) or [()]  # a program may have no head that matters
 
     def _fit(self, head: Site, variables: Variables) -> Array:
         """The head's output by its code where `variables` matter, and by its mean elsewhere."""
@@ -275,13 +317,21 @@ class _Ablations:
     def silenced(self, working: Sequence[Site]) -> list[Intervention]:
         return [Intervention(head, self.fitted(head, ())) for head in self.model.heads if head not in working]
 
-    def _deaf_to_each_other(self, heads: Sequence[Site], before: list[Intervention]) -> list[Intervention]:
-        """Each head's output as it is when those of its own step in earlier layers are at their mean."""
+    def _deaf_to(
+        self, jobs: Sequence[_Job], deaf: Sequence[_Job], before: list[Intervention]
+    ) -> list[Intervention]:
+        """The output of each of the `deaf`, as it is when the `jobs` of earlier layers are at their mean."""
         outputs = []
-        for layer in sorted({head.layer for head in heads})[1:]:
-            muted = [Intervention(head, self.fitted(head, ())) for head in heads if head.layer < layer]
-            alone = self.run.intervene(*before, *muted)
-            outputs += [Intervention(h, alone.keep(h.whole)) for h in heads if h.layer == layer]
+        for layer in sorted({job.head.layer for job in deaf}):
+            earlier = [job for job in jobs if job.head.layer < layer]
+            if earlier:
+                muted = [Intervention(job.head, self.fitted(job.head, ()), at=job.cells) for job in earlier]
+                alone = self.run.intervene(*before, *muted)
+                outputs += [
+                    Intervention(job.head, alone.keep(job.head.whole), at=job.cells)
+                    for job in deaf
+                    if job.head.layer == layer
+                ]
         return outputs
 
     def _is_right(self, interventions: Sequence[Intervention], at: Bools) -> Bools:
