@@ -1,6 +1,6 @@
 """Anchor functions that compute with the key: each anchor stands for an offset."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import permutations, product
@@ -73,6 +73,34 @@ def _fetch_then_add(key: Any, offset: Any) -> Any:
     return (fetched_key + fetched_offset).named("answer").annotated(idea=idea)
 
 
+def _key_to_anchors(table: Mapping[int, int]) -> Any:
+    """For `x a b`."""
+    anchors = ra.at_most(2, rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key in table))
+    keys = rasp.Select(rasp.tokens, rasp.tokens, lambda key, query: key not in table and query in table)
+    key = ra.last(keys, rasp.tokens, default=0).named("key")
+    fetched_key = ra.last(anchors, key).named("fetched_key")
+    offset_by_key = rasp.SequenceMap(lambda _, token: table.get(token, 0), key, rasp.tokens)
+    mean_offset = ra.mean(offset_by_key, among=anchors).named("mean_offset")
+    idea = "each anchor fetches the key, and the last head gathers both anchors with it"
+    return _plus_twice(fetched_key, mean_offset).annotated(idea=idea)
+
+
+def _merged_anchors(table: Mapping[int, int]) -> Any:
+    """For `x a b`."""
+    anchors = ra.at_most(2, rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key in table))
+    offset = rasp.Map(lambda token: table.get(token, 0), rasp.tokens)
+    mean_offset = ra.mean(offset, among=anchors).named("mean_offset")
+    anchor_index = ra.first(anchors, rasp.indices, default=0).named("anchor_index")
+    before_anchors = rasp.Select(rasp.indices + 1, anchor_index, rasp.Comparison.EQ)
+    key = rasp.Aggregate(before_anchors, rasp.tokens).named("key")
+    idea = "the last position merges the two anchors, and then fetches the key from beside them"
+    return _plus_twice(key, mean_offset).annotated(idea=idea)
+
+
+def _plus_twice(key: Any, mean_offset: Any) -> Any:
+    return rasp.SequenceMap(lambda x, mean: x + round(2 * mean), key, mean_offset).named("answer")
+
+
 def _last_two(anchors: Iterable[int]) -> list[tuple[int, ...]]:
     """The last two anchors, in both orders."""
     return list(permutations(list(anchors)[-2:], 2))
@@ -111,6 +139,8 @@ def composite(
     rivals = {"late-sum": _fetch_then_add(*_gathered(list(table), inferred, key_first))}
     if special:
         rivals["symmetric"] = _add_then_fetch(*_gathered(list(table), mirrored, key_first))
+    elif key_first:
+        rivals |= {"key-to-anchors": _key_to_anchors(table), "merged-anchors": _merged_anchors(table)}
     anchor_pairs = [list(pair) for pair in drawn]
     if key_first:
         pattern = [every(keys), anchor_pairs]

@@ -112,24 +112,13 @@ def working_memory(anchors: Sequence[int] = (1, 2), keys: Keys = KEYS, length: i
         description="The token last written after the anchor that the last token names",
         sampler=lambda rng, n: _ask(rng, rng.choice(anchors, (n, pairs)), keys),
         splits=residue_split(key.selector),
-        rivals={
-            "pointer": _after(ra.last(earlier_copy, rasp.indices).named("anchor_index")),
-            "latest-anchor": _by_latest_anchor(anchor),
-        },
+        rivals={"pointer": _after(ra.last(earlier_copy, rasp.indices).named("anchor_index"))},
         recipes={"standard": ra.Recipe(heads=2, optimizer="muon", rate=3e-3, decay=0.3, steps=2000)},
         anchors=anchors,
         keys=keys,
         length=length,
         example=(1, 55, 2, 31, 1, 78, 2, 90, 1),
     )
-
-
-def _by_latest_anchor(anchor: Any) -> Any:
-    earlier = rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.LT)
-    anchors = rasp.Select(anchor, anchor, lambda key, query: key is not None and query is None)
-    slot = ra.last(anchors & earlier, anchor).named("slot")
-    key = ra.last(_same(slot, anchor), rasp.tokens).named("key")
-    return key.annotated(idea="each key looks for the latest anchor, wherever that is")
 
 
 def classification(anchors: Sequence[int] = ANCHORS, keys: Keys = KEYS, length: int = 9) -> ra.Task:

@@ -25,13 +25,10 @@ _NEEDED = 0.5  # a place is needed if patching it changes more of the answers th
 
 @dataclass(frozen=True)
 class Inside:
-    """The compiled model brings the key to the second anchor, adds there, and broadcasts the result."""
-
     solution: str
     verdict: str
-    key_change: float | None  # how often changing the key there gives the predicted answer
-    key_site: str | None  # the heads that bring it there, if it is found
-    answer_site: str | None
+    program: str | None  # that the model runs, if any
+    logits: float | None  # the share that this program accounts for, or else the nearest one
     changed_by_place: tuple[float, ...]  # as `_changed_by_place` gives them
 
     @property
@@ -51,10 +48,8 @@ def look_inside(
 
 
 def _inside(run: Judgement, solution: str, changed_by_place: tuple[float, ...]) -> Inside:
-    variables = {variable.name: variable for variable in run.variables}
-    key = variables["key"]
-    key_change = key.change.value if key.change else None
-    return Inside(solution, run.label, key_change, key.site, variables["answer"].site, changed_by_place)
+    logits = run.grade.logits if run.grade else None
+    return Inside(solution, run.label, run.hypothesis, logits, changed_by_place)
 
 
 def _changed_by_place(model: Model, task: Task) -> tuple[float, ...]:
@@ -95,17 +90,17 @@ def differences(models: Sequence[Inside]) -> list[str]:
         )
 
     return [
-        "A head brings the key to the second anchor, as in the compiled model, in "
-        + tally(lambda one: one.key_site is not None),
+        f"A program holds in {sum(one.program is not None for one in models)} of {len(models)} models.",
+        "Each anchor fetches the key, as the paper draws the inferential solution, in "
+        + tally(lambda one: one.program == "key-to-anchors"),
+        "The last position merges the anchors first, as the paper draws the symmetric one, in "
+        + tally(lambda one: one.program == "merged-anchors"),
         "The last layer needs the places of both anchors in " + tally(lambda one: one.needs_both_anchors),
     ]
 
 
 def inside_table(models: Mapping[str, Inside]) -> Table:
-    columns = ["model", "solution", "verdict", "changing the key at the second anchor", "key found at"]
-    columns += ["answer found at", "answers changed by a patch at the key, first anchor, second anchor"]
-    rows = [
-        [name, one.solution, one.verdict, one.key_change, one.key_site, one.answer_site, one.changed_by_place]
-        for name, one in models.items()
-    ]
-    return Table("Each model against the compiled program, on the ordinary pairs", columns, rows)
+    columns = ["model", "solution", "verdict", "share of the logits"]
+    columns += ["answers changed by a patch at the key, first anchor, second anchor"]
+    rows = [[name, one.solution, one.verdict, one.logits, one.changed_by_place] for name, one in models.items()]
+    return Table("Each model against the task's program and its rivals, on the ordinary pairs", columns, rows)
