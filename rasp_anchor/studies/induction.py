@@ -9,9 +9,14 @@ from tracr.rasp import rasp
 
 from rasp_anchor.analysis.causal.comparison import compare
 from rasp_anchor.analysis.causal.records import Judgement
+from rasp_anchor.analysis.shares import Share
 from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.language.blocks import shift
 from rasp_anchor.language.values import Value
+from rasp_anchor.model.interventions import Intervention
+from rasp_anchor.model.model import Model
+from rasp_anchor.model.recording import record
+from rasp_anchor.model.sites import Site
 from rasp_anchor.report import patching_map
 from rasp_anchor.report.exhibits import Exhibit
 from rasp_anchor.studies.study import Findings, Lab, Plot, Series, Study, Table
@@ -23,6 +28,7 @@ _PIECES = range(1000, 20_000)
 _FIRST, _REPEATED = 12, 8  # tokens in the first copy, and how many of them come again
 _UNSCORED = 4  # of those. A language model needs a few to see that the text repeats
 _SAMPLES = 100
+_CONTEXTS = range(1, 6)  # tokens before a position. Two spans of the longest fill the first copy
 
 
 def repeated_tokens(vocab: Sequence[Value]) -> Task:
@@ -42,6 +48,37 @@ def repeated_tokens(vocab: Sequence[Value]) -> Task:
         causal=True,
         sampler=sampler,
         scored=rasp.indices >= _FIRST + _UNSCORED,
+    )
+
+
+def redirected(model: Model, vocab: Sequence[Value], heads: Sequence[Site], context: int) -> Share:
+    """How often the answer moves to a decoy, when `heads` tell the decoy that it has the answer's context.
+
+    The source exchanges the `context` tokens before the two. Only those two positions are patched.
+    """
+    rng = np.random.default_rng(0)
+    first = rng.permuted(np.tile(np.array(vocab, object), (_SAMPLES, 1)), axis=1)[:, :_FIRST]
+    decoy, answer = _FIRST // 2 - 1, _FIRST - 1
+    bases = np.hstack([first, first[:, answer - _REPEATED : answer]])
+    before_decoy, before_answer = slice(decoy - context, decoy), slice(answer - context, answer)
+    sources = bases.copy()
+    sources[:, before_decoy] = bases[:, before_answer]
+    sources[:, before_answer] = bases[:, before_decoy]
+
+    source = record(model, sources.tolist())
+    patches = [Intervention(head, to=source, at=[decoy, answer]) for head in heads]
+    logits = record(model, bases.tolist()).intervene(*patches).logits_at(-1)
+    answers = np.array(model.readout.values, object)[logits.argmax(axis=1)]
+    return Share.of(np.asarray(answers == first[:, decoy]))
+
+
+def context_summary(shares: Sequence[Share]) -> str:
+    """`shares` are for one token of context, for two, and so on."""
+    shortest, longest = shares[0], shares[-1]
+    carried = "more than" if longest.low > shortest.high else "no more than"
+    return (
+        f"The early heads are shown to carry {carried} the previous token. A decoy that is given one token "
+        f"of the answer's context wins in {shortest} of the inputs. Given {len(shares)}, it wins in {longest}."
     )
 
 
@@ -82,9 +119,21 @@ def run(lab: Lab) -> Findings:
         Table("The program's variables", columns, rows),
         Plot("The tests", "test", "agreement", [Series(name, list(measured), list(measured.values()))]),
     ]
+
+    by_name = {str(head): head for head in model.network.heads}
+    shift_head, induction_head = (by_name[str(looks[variable].closest)] for variable in ("previous", "next"))
+    early = [head for head in model.network.heads if head.layer < induction_head.layer]
+    by_context = {
+        title: [redirected(model, list(task.vocab), heads, context) for context in _CONTEXTS]
+        for title, heads in {"all early heads": early, f"{shift_head} alone": [shift_head]}.items()
+    }
+    rows = [[title, *map(str, shares)] for title, shares in by_context.items()]
+    title = "Answers redirected, by the tokens of context that are exchanged"
+    sections.append(Table(title, ["patched", *map(str, _CONTEXTS)], rows))
     if judged.patching_map:
         sections.append(patching_map.figure(judged.patching_map))
-    return Findings(summary(name, judged), sections, {"run": asdict(judged)})
+    sentences = [*summary(name, judged), context_summary(by_context["all early heads"])]
+    return Findings(sentences, sections, {"run": asdict(judged)})
 
 
 STUDY = Study(

@@ -102,5 +102,7 @@ def differences(models: Sequence[Inside]) -> list[str]:
 def inside_table(models: Mapping[str, Inside]) -> Table:
     columns = ["model", "solution", "verdict", "share of the logits"]
     columns += ["answers changed by a patch at the key, first anchor, second anchor"]
-    rows = [[name, one.solution, one.verdict, one.logits, one.changed_by_place] for name, one in models.items()]
+    rows = [
+        [name, one.solution, one.verdict, one.logits, one.changed_by_place] for name, one in models.items()
+    ]
     return Table("Each model against the task's program and its rivals, on the ordinary pairs", columns, rows)

@@ -72,6 +72,35 @@ def test_a_second_head_that_decides_a_few_answers_is_named(tokens):
     assert "counterexamples" in run.next_step
 
 
+def after_the_three(keys):
+    marked = ra.shift(T == 3).named("marked")
+    sampler = ra.planted([3, keys, range(4, 10)], fillers=range(4, 10), length=7)
+    key = ra.broadcast(T, where=marked).named("key")
+    return ra.Task(expr=key, vocab=range(3, 16), max_len=7, causal=True, sampler=sampler), marked
+
+
+def test_a_head_may_serve_a_later_step_where_the_earlier_does_not_need_it():
+    """Tokens from 10 up occur only as keys, so at the last position the shift head fetches those itself."""
+    task, _ = after_the_three(range(4, 16))
+    place = rasp.SequenceMap(lambda index, token: -2 if token >= 10 else index, INDEX, T)
+    looked = rasp.Select(place, INDEX, lambda key, query: key == (-2 if query == 6 else query - 1))
+    seen = ra.first(looked, T, default=0)
+    is_quiet_key = rasp.SequenceMap(lambda before, token: before == 3 and token < 10, seen, T)
+    quiet_key = ra.first(rasp.Select(is_quiet_key, T, lambda key, _: key), T, default=0)
+    either = rasp.SequenceMap(lambda loud, quiet: loud or quiet, seen, quiet_key)
+    run = judge(task, replace(task, expr=either).compile())
+    assert run.verdict == "diffuse"
+    assert [step.effect.group for step in run.evidence[0].steps] == [["L0H0"], ["L0H0", "L1H0"]]
+
+
+def test_a_head_that_only_passes_a_variable_on_is_a_helper():
+    task, marked = after_the_three(range(4, 10))
+    relayed = rasp.Aggregate(rasp.Select(INDEX, INDEX, rasp.Comparison.EQ), marked)
+    run = judge(task, replace(task, expr=ra.broadcast(T, where=relayed)).compile())
+    assert (run.verdict, run.differences) == ("diffuse", ["more heads"])
+    assert not run.evidence[0].completeness.unexplained
+
+
 def test_a_task_with_a_handful_of_inputs_is_judged_on_all_of_them():
     task = ra.load_program("parity", max_size=3)
     run = judge(task, task.compile(layout="readable"))

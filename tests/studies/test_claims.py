@@ -119,20 +119,21 @@ def test_three_seeds_a_side_never_show_steering():
 
 
 @pytest.mark.parametrize(
-    ("sites", "expected"),
+    ("programs", "expected"),
     [
-        ({"symmetric": ["L0H0", "L0H0", None], "inferential": [None]}, "That tells most of them apart"),
-        ({"symmetric": ["L0H0"], "inferential": ["L1H0"]}, "That does not tell"),
-        ({"symmetric": ["L0H0"], "neither": [None]}, "cannot be compared"),
+        ({"symmetric": ["merged", "merged", "key"], "inferential": ["key"]}, "That tells most of them apart"),
+        ({"symmetric": ["key"], "inferential": ["key"]}, "That does not tell"),
+        ({"symmetric": ["key"], "neither": [None]}, "cannot be compared"),
     ],
 )
-def test_the_solutions_are_said_to_differ_only_if_they_do(sites, expected):
+def test_the_solutions_are_said_to_differ_only_if_they_do(programs, expected):
+    names = {"merged": "merged-anchors", "key": "key-to-anchors", None: None}
     models = [
-        solutions_inside.Inside(name, "", None, site, None, (0, 0, 1) if site else (0, 1, 1))
-        for name in sites
-        for site in sites[name]
+        solutions_inside.Inside(solution, "", names[one], None, (0, 1, 1) if one == "key" else (0, 0, 1))
+        for solution in programs
+        for one in programs[solution]
     ]
-    assert all(expected in sentence for sentence in solutions_inside.differences(models))
+    assert all(expected in sentence for sentence in solutions_inside.differences(models)[-3:])
 
 
 def a_map(outcome_of):
@@ -227,3 +228,13 @@ def test_function_vectors_are_held_to_the_known_heads(picked, expected):
 def test_induction_reports_the_judge_s_verdict(label):
     judged = SimpleNamespace(accuracy="0.9", label=label, reason="Because.", kept=None)
     assert f"The verdict is {label}." in induction.summary("GPT-2", judged)[0]
+
+
+def test_early_heads_are_said_to_carry_a_longer_context_only_if_it_redirects_more_answers():
+    task = induction.repeated_tokens(range(20))
+    model = task.compile()
+    one, three = (induction.redirected(model, range(20), model.network.heads[:1], n) for n in (1, 3))
+    assert one.value == three.value == 1
+    assert "no more than the previous token" in induction.context_summary([one, three])
+    seldom = induction.redirected(model, range(20), [], 1)
+    assert "carry more than the previous token" in induction.context_summary([seldom, three])
