@@ -78,7 +78,8 @@ def context_summary(shares: Sequence[Share]) -> str:
     carried = "more than" if longest.low > shortest.high else "no more than"
     return (
         f"The early heads are shown to carry {carried} the previous token. A decoy that is given one token "
-        f"of the answer's context wins in {shortest} of the inputs. Given {len(shares)}, it wins in {longest}."
+        f"of the answer's context wins in {shortest} of the inputs. "
+        f"Given {len(shares)}, it wins in {longest}."
     )
 
 
