@@ -1,11 +1,12 @@
 """Choosing a recipe for a task that names none: a few are tried in turn, until one learns it."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.errors import RaspAnchorError, RaspAnchorWarning
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import RECIPES, Recipe, recipe_name
 from rasp_anchor.tasks.task import Task
@@ -87,7 +88,8 @@ def _validation_accuracy(record: RunRecord) -> float:
 def _compiled_shape(task: Task | PromptTask) -> tuple[int, int]:
     """How many layers attend in the compiled model, and the most heads that one of them has."""
     try:
-        circuit = task.compile(layout="compact").circuit
+        with warnings.catch_warnings(action="ignore", category=RaspAnchorWarning):  # of a model that we drop
+            circuit = task.compile(layout="compact").circuit
     except RaspAnchorError:  # a program need not compile to give labels
         return RECIPES["standard"].layers, RECIPES["standard"].heads
     assert circuit

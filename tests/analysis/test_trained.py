@@ -80,15 +80,16 @@ def after_the_three(keys):
 
 
 def test_a_head_may_serve_a_later_step_where_the_earlier_does_not_need_it():
-    """Tokens from 10 up occur only as keys, so at the last position the shift head fetches those itself."""
-    task, _ = after_the_three(range(4, 16))
-    place = rasp.SequenceMap(lambda index, token: -2 if token >= 10 else index, INDEX, T)
-    looked = rasp.Select(place, INDEX, lambda key, query: key == (-2 if query == 6 else query - 1))
+    """The key is never last, so the shift head is free there to fetch the first token."""
+    task, marked = after_the_three(range(4, 10))
+    start = ra.first(rasp.Select(marked, T, lambda _, query: True), T).named("start")
+    task = replace(task, expr=rasp.SequenceMap(lambda key, start: 10 * key + start, task.expr, start))
+
+    looked = rasp.Select(INDEX, INDEX, lambda key, query: key == (0 if query == 6 else query - 1))
     seen = ra.first(looked, T, default=0)
-    is_quiet_key = rasp.SequenceMap(lambda before, token: before == 3 and token < 10, seen, T)
-    quiet_key = ra.first(rasp.Select(is_quiet_key, T, lambda key, _: key), T, default=0)
-    either = rasp.SequenceMap(lambda loud, quiet: loud or quiet, seen, quiet_key)
-    run = judge(task, replace(task, expr=either).compile())
+    key = ra.first(rasp.Select(seen, T, lambda before, _: before == 3), T)
+    both = rasp.SequenceMap(lambda key, start: 10 * key + start, key, seen)
+    run = judge(task, replace(task, expr=both).compile())
     assert run.verdict == "diffuse"
     assert [step.effect.group for step in run.evidence[0].steps] == [["L0H0"], ["L0H0", "L1H0"]]
 

@@ -370,6 +370,10 @@ def comparison_folder():
         "logits": {path.name: ra.record(ra.load(path), [tokens]).logits_at(-1)[0, :3] for path in stored}
     }
     again = command(*COMPARE_TRAINED, "--out", "comparison")
+    # The changelog's upgrade step: a recipe's name now lists what --set changed.
+    [recipe] = again["recipes"]
+    assert recipe.startswith("standard (")
+    again["recipes"] = {"standard": again["recipes"][recipe]}
     verdicts = [{key: run[key] for key in ("verdict", "test_accuracy")} for run in again["runs"]]
     return found | {"again": pinned(again), "runs": verdicts, "kept": all(map(Path.exists, stored))}
 
