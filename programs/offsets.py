@@ -78,7 +78,9 @@ def _key_to_anchors(table: Mapping[int, int]) -> Any:
     anchors = ra.at_most(2, rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key in table))
     keys = rasp.Select(rasp.tokens, rasp.tokens, lambda key, query: key not in table and query in table)
     key = ra.last(keys, rasp.tokens, default=0).named("key")
-    fetched_key = ra.last(anchors, key).named("fetched_key")
+    # The last head averages the two copies, so the program makes no claim where a patch sets them apart.
+    copies = ra.first(anchors, key).named("first_copy"), ra.last(anchors, key).named("second_copy")
+    fetched_key = rasp.SequenceMap(lambda one, other: one if one == other else None, *copies)
     offset_by_key = rasp.SequenceMap(lambda _, token: table.get(token, 0), key, rasp.tokens)
     mean_offset = ra.mean(offset_by_key, among=anchors).named("mean_offset")
     idea = "each anchor fetches the key, and the last head gathers both anchors with it"
@@ -90,9 +92,9 @@ def _merged_anchors(table: Mapping[int, int]) -> Any:
     anchors = ra.at_most(2, rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key in table))
     offset = rasp.Map(lambda token: table.get(token, 0), rasp.tokens)
     mean_offset = ra.mean(offset, among=anchors).named("mean_offset")
-    anchor_index = ra.first(anchors, rasp.indices, default=0).named("anchor_index")
-    before_anchors = rasp.Select(rasp.indices + 1, anchor_index, rasp.Comparison.EQ)
-    key = rasp.Aggregate(before_anchors, rasp.tokens).named("key")
+    anchor_seen = ra.first(anchors, rasp.tokens > 0, default=False).named("anchor_seen")
+    before_anchors = rasp.Select(anchor_seen, rasp.tokens, lambda is_seen, _: not is_seen)
+    key = ra.last(before_anchors, rasp.tokens, default=0).named("key")
     idea = "the last position merges the two anchors, and then fetches the key from beside them"
     return _plus_twice(key, mean_offset).annotated(idea=idea)
 

@@ -82,13 +82,16 @@ def after_the_three(keys):
 def test_a_head_may_serve_a_later_step_where_the_earlier_does_not_need_it():
     """The key is never last, so the shift head is free there to fetch the first token."""
     task, marked = after_the_three(range(4, 10))
-    start = ra.first(rasp.Select(marked, T, lambda _, query: True), T).named("start")
-    task = replace(task, expr=rasp.SequenceMap(lambda key, start: 10 * key + start, task.expr, start))
+    is_marked = rasp.Select(marked, T, lambda key, _: key)
+    earlier = rasp.Select(INDEX, INDEX, rasp.Comparison.LT)
+    key = ra.first(is_marked & earlier, T).named("key")
+    start = ra.first((is_marked | ~is_marked) & earlier, T).named("start")  # in the same step as the key
+    task = replace(task, expr=rasp.SequenceMap(lambda key, start: 10 * key + start, key, start))
 
     looked = rasp.Select(INDEX, INDEX, lambda key, query: key == (0 if query == 6 else query - 1))
     seen = ra.first(looked, T, default=0)
-    key = ra.first(rasp.Select(seen, T, lambda before, _: before == 3), T)
-    both = rasp.SequenceMap(lambda key, start: 10 * key + start, key, seen)
+    fetched = ra.first(rasp.Select(seen, T, lambda before, _: before == 3) & earlier, T)
+    both = rasp.SequenceMap(lambda key, start: 10 * key + start, fetched, seen)
     run = judge(task, replace(task, expr=both).compile())
     assert run.verdict == "diffuse"
     assert [step.effect.group for step in run.evidence[0].steps] == [["L0H0"], ["L0H0", "L1H0"]]
@@ -100,6 +103,17 @@ def test_a_head_that_only_passes_a_variable_on_is_a_helper():
     run = judge(task, replace(task, expr=ra.broadcast(T, where=relayed)).compile())
     assert (run.verdict, run.differences) == ("diffuse", ["more heads"])
     assert not run.evidence[0].completeness.unexplained
+
+
+def test_a_head_that_passes_on_what_an_mlp_made_is_a_helper():
+    task, marked = after_the_three(range(4, 10))
+    earlier = ra.shift(T, 2, default=0).named("earlier")
+    product = rasp.SequenceMap(lambda a, b: a * b % 11, earlier, T).named("product")
+    task = replace(task, expr=ra.broadcast(product, where=marked).named("answer"))
+    relayed = rasp.Aggregate(rasp.Select(INDEX, INDEX, rasp.Comparison.EQ), product)
+    run = judge(task, replace(task, expr=ra.broadcast(relayed, where=marked)).compile())
+    assert (run.verdict, run.differences) == ("diffuse", ["more heads"])
+    assert list(run.evidence[0].completeness.helpers) == ["product"]
 
 
 def test_a_task_with_a_handful_of_inputs_is_judged_on_all_of_them():

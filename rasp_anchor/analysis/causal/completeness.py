@@ -12,6 +12,7 @@ then stay too, right or wrong. Any head that 1 in 100 of them needs is named, an
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from rasp_anchor.analysis.causal.experiment import where_live
 from rasp_anchor.analysis.causal.hypothesis import NO_ANSWER, Hypothesis
 from rasp_anchor.analysis.causal.interchange import Group, in_order
 from rasp_anchor.analysis.causal.samples import Samples
-from rasp_anchor.analysis.causal.variables import Variables
+from rasp_anchor.analysis.causal.variables import ProgramVariable, Variables
 from rasp_anchor.analysis.shares import Share
 from rasp_anchor.language.values import Bools
 from rasp_anchor.model import sites
@@ -276,10 +277,16 @@ class _Ablations:
         return [heads[place] for place in np.argsort(margins, kind="stable")]
 
     def steps_for(self, head: Site, groups: Groups) -> list[Variables]:
-        """The steps and optional variables that a head may serve, the one that explains it best first."""
+        """The steps and other variables that a head may serve, the one that explains it best first."""
         hypothesis = self._hypothesis
-        steps: list[Variables] = [(v,) for v in hypothesis.variables if v.by_attention and v.optional]
-        steps = [step for step in steps if hypothesis.live_on_sample[step[0]].any()]
+
+        def may_pass_on(made_by_mlp: ProgramVariable) -> bool:
+            sources = (group for step, group in groups.items() if step[0].depth <= made_by_mlp.depth)
+            is_ready = all(source.layer < head.layer for source in chain(*sources))
+            return is_ready and made_by_mlp.named and made_by_mlp is not hypothesis.output
+
+        others = (v for v in hypothesis.variables if (v.optional if v.by_attention else may_pass_on(v)))
+        steps: list[Variables] = [(v,) for v in others if hypothesis.live_on_sample[v].any()]
         for step, group in groups.items():
             steps.append(step)
             if not group or head.layer <= group[0].layer:  # it comes too early to serve a later step
