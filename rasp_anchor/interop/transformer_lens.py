@@ -156,7 +156,10 @@ def _of_bridge(bridge: Any) -> tuple[dict[str, Array], Design]:
 
     if is_rotary:
         adjacent = cfg.architecture == "TransformerLensNative" or cfg.rotary_adjacent_pairs
-        rotation = Rotation.of(float(cfg.rotary_base), cfg.rotary_dim or cfg.d_head, adjacent=adjacent)
+        # Around a Hugging Face model, only that model's own setting says how much of a head is rotated.
+        rotated_share = (getattr(cfg, "rope_parameters", None) or {}).get("partial_rotary_factor", 1.0)
+        dimensions = cfg.rotary_dim or int(rotated_share * cfg.d_head)
+        rotation = Rotation.of(float(cfg.rotary_base), dimensions, adjacent=adjacent)
         design = replace(design, rotation=rotation)
     if cfg.use_attn_scale and cfg.attn_scale > 0:
         design = replace(design, score_divisors=dict.fromkeys(range(cfg.n_layers), cfg.attn_scale))
