@@ -230,7 +230,8 @@ def test_a_step_that_a_random_change_also_passes_decides_nothing():
 
 @pytest.mark.integration
 def test_a_model_with_two_programs_variables_is_mixed():
-    runs = ra.compare("identity", recipes=ra.Recipe(decay=0.2), seeds=3).runs
+    """This decay lies between those that lead to the shift and to the prefix."""
+    runs = ra.compare("identity", recipes=ra.Recipe(decay=0.3), seeds=3).runs
     assert sum(set(run.mixed) == {"identity", "prefix"} for run in runs) >= 2
     assert not any(run.verdict == "match" for run in runs if run.mixed)
 
