@@ -118,8 +118,9 @@ def _search(
 def _check_spelling(model: Model, sample: Inputs) -> None:
     for value in (*sample.frame.vocabulary.tokens, *model.readout.values):
         try:
-            ast.literal_eval(repr(value))
+            ast.literal_eval(repr(tuple(value) if isinstance(value, frozenset) else value))
         except (ValueError, SyntaxError) as error:
             raise RaspAnchorError(
-                f"A program cannot spell the value {value!r}. Use a model of numbers, text or tuples of them."
+                f"A program cannot spell the value {value!r}. "
+                "Use a model of numbers, text, or tuples or frozensets of them."
             ) from error
