@@ -30,13 +30,15 @@ _REMEDIES: dict[Trend, str] = {
 
 
 def trend_of(curve: Sequence[dict[str, float]], held_out: Examples, rule: AccuracyRule) -> Trend:
-    accuracy = curve[-1]["accuracy"]
-    halfway = curve[(len(curve) - 1) // 2]["accuracy"]
+    last, middle = curve[-1], curve[(len(curve) - 1) // 2]
     # Under the other rules, the training accuracy counts other things than the held-out one.
     is_comparable = rule == "scored positions"
-    gap = accuracy - curve[-1]["test_accuracy"]
-    if accuracy >= _FITTED or (is_comparable and gap >= _GAP):
+    gap = last["accuracy"] - last["test_accuracy"]
+    if last["accuracy"] >= _FITTED or (is_comparable and gap >= _GAP):
         return "overfitting"
+    # The held-out inputs stay the same, so their accuracy does not move with the luck of a batch.
+    measure = "test_accuracy" if is_comparable else "accuracy"
+    accuracy, halfway = last[measure], middle[measure]
     if accuracy - halfway >= _NOISE or 1 - accuracy <= _FEWER_ERRORS * (1 - halfway):
         return "rising"
     labels = held_out.labels[held_out.scored]

@@ -86,15 +86,17 @@ def test_a_prompt_task_can_set_inputs_aside():
     ("halfway", "last", "held_out", "trend"),
     [
         (0.4, 0.6, 0.6, "rising"),
-        (0.9, 0.94, 0.93, "rising"),
+        (0.9, 0.94, 0.94, "rising"),
         (0.17, 0.17, 0.16, "at chance"),
+        (0.16, 0.23, 0.17, "at chance"),  # a lucky batch
         (0.5, 0.51, 0.5, "on a plateau"),
         (1.0, 1.0, 0.9, "overfitting"),
         (0.6, 0.8, 0.2, "overfitting"),
     ],
 )
 def test_a_curve_says_where_the_run_was_heading(halfway, last, held_out, trend):
-    curve = [{"accuracy": 0.1}, {"accuracy": halfway}, {"accuracy": last, "test_accuracy": held_out}]
+    points = [(0.1, 0.1), (halfway, halfway), (last, held_out)]
+    curve = [{"accuracy": training, "test_accuracy": test} for training, test in points]
     assert trend_of(curve, task_data(PREVIOUS).held_out, "scored positions") == trend
 
 
