@@ -113,7 +113,7 @@ def indirect_objects(rng, count):
 
 
 def gpt2():
-    """Theirs is EAP-IG at five points, and then as many sizes of circuit as we try."""
+    """Theirs is EAP-IG at five points, and then one circuit of our size, patched on both sets of inputs."""
     model = ra.load_pretrained("openai-community/gpt2")
     inputs = indirect_objects(np.random.default_rng(0), 300)
     among_names = model.with_readout(candidates=lambda tokens: [each for each in tokens if each in NAMES])
@@ -128,9 +128,8 @@ def gpt2():
         scores = mask_gradient_prune_scores(
             hooked, search, None, "logit", "avg_diff", integrated_grad_samples=4
         )
-        sizes = [32, 64, 128, 256, 512, 1024, 768, 640, 576]
-        run_circuits(hooked, search, sizes, scores, PatchType.TREE_PATCH)
-        run_circuits(hooked, test, sizes[-1:], scores, PatchType.TREE_PATCH)
+        for prompts in (search, test):
+            run_circuits(hooked, prompts, [len(circuit.edges)], scores, PatchType.TREE_PATCH)
 
     _, peer = timed(theirs)
     found = {"edges": len(circuit.edges), "of": circuit.total_edges, "logit difference": circuit.recovered}
