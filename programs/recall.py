@@ -184,21 +184,12 @@ def recitation(
         description="The partner, across the anchor, of the last token",
         sampler=sample,
         splits=residue_split(marked) | anchor_split(tokens[-1:], keys),
-        rivals={"both-sides": _by_elimination(marked, u)},
         recipes={"standard": ra.Recipe(width=64, mlp_width=128, heads=2, rate=3e-3, steps=3000)},
         anchors=tokens,
         keys=keys,
         length=length,
         example=(41, 52, 3, 67, 25, 88, 30, 74, 52),
     )
-
-
-def _by_elimination(at_v: Any, u: Any) -> Any:
-    before = rasp.Aggregate(at_v, u).named("before_anchor")
-    after = rasp.Aggregate(at_v, rasp.tokens).named("after_anchor")
-    is_before_asked = rasp.SequenceMap(lambda token, key: token == key, rasp.tokens, before)
-    partner = ra.where(is_before_asked, after, before).named("partner")
-    return partner.annotated(idea="fetch the keys on both sides of the anchor, and give the one not asked")
 
 
 def _first_found(forward: int, backward: int) -> int | None:
