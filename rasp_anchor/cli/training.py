@@ -210,7 +210,10 @@ def _print_run(console: Console, result: RunRecord) -> None:
     if "follows" in result:
         console.print("", _circuit_table(result["follows"]))
     if result["trend"] and result["test_accuracy"] < Thresholds.accuracy:
-        console.print(f"\nIt has not learned the task. {_advice(result)}")
+        if "seen" in scores and scores["seen"]["accuracy"] >= Thresholds.accuracy:
+            console.print("\nIt has learned the training sizes, and does not carry over to the test size.")
+        else:
+            console.print(f"\nIt has not learned the task. {_advice(result)}")
     note = ", trained earlier" if result["reused"] else ""
     console.print(f"\n{result['parameters']:,} parameters, {result['settings']['steps']:,} steps{note}")
     console.print(f"Result: {result['result']}")

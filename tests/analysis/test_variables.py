@@ -220,6 +220,14 @@ def test_other_kinds_of_task_match_themselves(name):
     assert judge(task, task.compile(layout="readable")).verdict == "match"
 
 
+@pytest.mark.integration
+def test_a_trained_adder_need_not_fetch_the_digit_that_its_own_position_has():
+    """A patch with another token there would change more than the head's variable."""
+    task = ra.load_program("addition", train_size=5, test_size=10)
+    run = judge(replace(task, test_size=6), ra.train(task, seed=1).model)
+    assert run.hypothesis == "addition", run.reason
+
+
 def test_a_step_that_a_random_change_also_passes_decides_nothing():
     """With two answers, noise gives the other one about as often as this threshold asks."""
     task = uniform(ra.shift(T == 0, default=False).named("after_zero"), tokens=2)

@@ -1,8 +1,8 @@
 """The time to find a circuit, against auto-circuit, and how much of GPT-2's logit difference ours keeps.
 
 Run `python tests/benchmarks/circuits.py [small] [gpt2]`; it prints JSON. auto-circuit needs TransformerLens
-2, so install it in an environment of its own: `pip install . auto-circuit "transformer-lens<3"`. Both sides
-use one thread, the same weights, and as many inputs to search on and to measure on.
+2, so install it in an environment of its own: `pip install . auto-circuit attrs "transformer-lens<3"`.
+Both sides use one thread, the same weights, and as many inputs to search on and to measure on.
 """
 
 import json

@@ -126,6 +126,13 @@ def test_a_run_that_has_not_learned_gives_settings_to_try(cli, tmp_path):
 
 
 @pytest.mark.integration
+def test_a_run_that_fails_only_on_longer_prompts_is_not_said_to_overfit(cli):
+    sizes = ["--param", "train_size=2", "--param", "test_size=12"]
+    said = cli("train", "parity", *sizes, "--recipe", "random-start", "--set", "steps=300").out
+    assert "has learned the training sizes" in said and "overfits" not in said
+
+
+@pytest.mark.integration
 def test_compare_climbs_once_and_trains_the_other_seeds_with_its_choice():
     pair = rasp.SequenceMap(lambda a, b: (a + b) % 23, rasp.tokens, ra.shift(rasp.tokens))
     comparison = ra.compare(task_of(pair, length=2, tokens=23), seeds=2)

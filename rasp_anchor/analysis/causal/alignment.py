@@ -174,11 +174,7 @@ class Alignment:
                 self._leave_untested(variable, _NO_TEST)
             return "undecided"
         candidates = self._heads_after_earlier_steps()
-        whole, is_sharp = self._find_heads(test, step, candidates, similarities)
-        if self._change(whole) != "holds" and (stricter := self._on_same_tokens(test)):
-            retried = self._find_heads(stricter, step, candidates, similarities)
-            if self._change(retried[0]) != "fails" and retried[0].agreement > whole.agreement:
-                test, (whole, is_sharp) = stricter, retried
+        test, whole, is_sharp = self._find_heads_fairly(test, step, candidates, similarities)
         if self._change(whole) != "holds" and (shared := self._with_earlier_heads(test, step, candidates)):
             whole, is_sharp = shared, False
         self.tests[step] = test
@@ -196,7 +192,7 @@ class Alignment:
                 if own_test and not own_test.has_sources and self._change(own) != "holds":
                     own = whole  # no input has such values, so the model owes them nothing
             elif own_test:
-                own, is_sharp = self._find_heads(own_test, step, candidates, similarities)
+                _, own, is_sharp = self._find_heads_fairly(own_test, step, candidates, similarities)
                 findings.append(self._change(own))
                 effect = replace(effect, sharp=effect.sharp and is_sharp)
             else:
@@ -218,10 +214,18 @@ class Alignment:
                 findings.append(self._reading(variable, own, step)[1])
         return weakest(findings)
 
-    def _on_same_tokens(self, test: InterchangeTest) -> InterchangeTest | None:
-        if not test.has_sources or test.scoring.same_tokens.all():
-            return None
-        return self.codebook.experiment.test(self.hypothesis, test.variables, same_tokens=True)
+    def _find_heads_fairly(
+        self, test: InterchangeTest, step: Variables, candidates: Sequence[Site], similarities: Similarities
+    ) -> tuple[InterchangeTest, _Located, bool]:
+        """As `_find_heads`, but a test that may fail for patching other tokens is made again without them."""
+        located, is_sharp = self._find_heads(test, step, candidates, similarities)
+        if self._change(located) == "holds" or not test.has_sources or test.scoring.same_tokens.all():
+            return test, located, is_sharp
+        if stricter := self.codebook.experiment.test(self.hypothesis, test.variables, same_tokens=True):
+            retried, is_retried_sharp = self._find_heads(stricter, step, candidates, similarities)
+            if self._change(retried) != "fails" and retried.agreement > located.agreement:
+                return stricter, retried, is_retried_sharp
+        return test, located, is_sharp
 
     def _with_earlier_heads(
         self, test: InterchangeTest, step: Variables, candidates: Sequence[Site]
