@@ -1,7 +1,10 @@
 """The time to find a circuit, against auto-circuit, and how much of GPT-2's logit difference ours keeps.
 
 Run `python tests/benchmarks/circuits.py [small] [gpt2]`; it prints JSON. auto-circuit needs TransformerLens
-2, so install it in an environment of its own: `pip install . auto-circuit attrs "transformer-lens<3"`.
+2, so give it an environment of its own:
+
+    pip install . auto-circuit attrs "transformer-lens<3" "transformers<5" "datasets<5"
+
 Both sides use one thread, the same weights, and as many inputs to search on and to measure on.
 """
 
