@@ -11,7 +11,6 @@ Both sides use one thread, the same weights, and as many inputs to search on and
 import json
 import os
 import sys
-import time
 import warnings
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -71,9 +70,10 @@ def their_inputs(model, hooked, inputs, batch):
 
 
 def timed(work):
-    start = time.process_time()
+    """In user mode alone. On some machines the peer's page faults cost more than its arithmetic."""
+    start = os.times().user
     result = work()
-    return result, time.process_time() - start
+    return result, os.times().user - start
 
 
 def small():
