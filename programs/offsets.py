@@ -92,7 +92,8 @@ def _merged_anchors(table: Mapping[int, int]) -> Any:
     anchors = ra.at_most(2, rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key in table))
     offset = rasp.Map(lambda token: table.get(token, 0), rasp.tokens)
     mean_offset = ra.mean(offset, among=anchors).named("mean_offset")
-    anchor_seen = ra.first(anchors, rasp.tokens > 0, default=False).named("anchor_seen")
+    is_anchor = rasp.Map(lambda token: token in table, rasp.tokens)
+    anchor_seen = ra.first(anchors, is_anchor, default=False).named("anchor_seen")
     before_anchors = rasp.Select(anchor_seen, rasp.tokens, lambda is_seen, _: not is_seen)
     key = ra.last(before_anchors, rasp.tokens, default=0).named("key")
     idea = "the last position merges the two anchors, and then fetches the key from beside them"

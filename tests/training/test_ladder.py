@@ -86,7 +86,7 @@ def test_a_prompt_task_can_set_inputs_aside():
     ("halfway", "last", "held_out", "trend"),
     [
         (0.4, 0.6, 0.6, "rising"),
-        (0.9, 0.94, 0.94, "rising"),
+        (0.9, 0.94, 0.93, "rising"),
         (0.17, 0.17, 0.16, "at chance"),
         (0.16, 0.23, 0.17, "at chance"),  # a lucky batch
         (0.5, 0.51, 0.5, "on a plateau"),

@@ -280,12 +280,15 @@ class _Ablations:
         """The steps and other variables that a head may serve, the one that explains it best first."""
         hypothesis = self._hypothesis
 
-        def may_pass_on(made_by_mlp: ProgramVariable) -> bool:
-            sources = (group for step, group in groups.items() if step[0].depth <= made_by_mlp.depth)
+        def may_serve(variable: ProgramVariable) -> bool:
+            if variable.by_attention:
+                return variable.optional
+            # A head can pass on what an MLP made only after the heads that the MLP reads.
+            sources = (group for step, group in groups.items() if step[0].depth <= variable.depth)
             is_ready = all(source.layer < head.layer for source in chain(*sources))
-            return is_ready and made_by_mlp.named and made_by_mlp is not hypothesis.output
+            return is_ready and variable.named and variable is not hypothesis.output
 
-        others = (v for v in hypothesis.variables if (v.optional if v.by_attention else may_pass_on(v)))
+        others = filter(may_serve, hypothesis.variables)
         steps: list[Variables] = [(v,) for v in others if hypothesis.live_on_sample[v].any()]
         for step, group in groups.items():
             steps.append(step)
