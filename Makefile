@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-ci
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+	$(BIN)/python tests/benchmarks/startup.py
 
 compiled: $(VENV)/.installed-test
 	$(BIN)/python -m rasp_anchor.compiled

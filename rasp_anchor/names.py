@@ -21,9 +21,6 @@ from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.catalogue import catalogue, load_program, program_file
 from rasp_anchor.files.series import checkpoint_paths
 from rasp_anchor.files.text_settings import literal_or_text, parse_vocab
-from rasp_anchor.interop.checkpoint_files import WEIGHT_FILES
-from rasp_anchor.interop.from_torch import from_torch
-from rasp_anchor.interop.pretrained import load_pretrained
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model, load
 from rasp_anchor.model.storage import TORCH_SUFFIXES, writer_of
@@ -91,6 +88,11 @@ def _values(text: str) -> list[Value]:
 
 
 def _open(path: str, settings: dict[str, Any], bos: Value) -> Model:
+    # Late, since a command that names a program reads no checkpoint.
+    from rasp_anchor.interop.checkpoint_files import WEIGHT_FILES
+    from rasp_anchor.interop.from_torch import from_torch
+    from rasp_anchor.interop.pretrained import load_pretrained
+
     bos = settings.get("bos") if bos is None else bos
     settings = {name: value for name, value in settings.items() if name != "bos"}
     if bos is not None:

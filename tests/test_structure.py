@@ -83,19 +83,43 @@ def test_the_wheel_lists_every_package_and_data_file():
     assert packages == set(settings["packages"])
 
 
-@pytest.mark.parametrize("arguments", ["--help", "run identity 3 20", "compile identity"])
-def test_light_commands_import_nothing_heavy(arguments, tmp_path):
-    script = """if True:
-        import atexit, sys
-        heavy = {"jax", "torch", "matplotlib", "haiku", "lark"}
-        atexit.register(lambda: print("heavy:", heavy & set(sys.modules)))
-        from rasp_anchor.cli import main
-        main()
-    """
-    command = [sys.executable, "-c", script, *arguments.split()]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+def modules_after(script, *arguments, folder=None):
+    """The names of all modules that a new process has imported when it ends."""
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
+    command = [sys.executable, "-c", listing + script, *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith("heavy: set()\n")
+    return set(done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        ("--help", "analysis checking files interop programs report studies training"),
+        ("run identity 3 20", "analysis checking interop.pretrained report.explain studies training"),
+        ("compile identity", "studies"),
+    ],
+)
+def test_light_commands_import_nothing_heavy(arguments, unused, tmp_path):
+    modules = modules_after("from rasp_anchor.cli import main; main()", *arguments.split(), folder=tmp_path)
+    assert "rasp_anchor.cli" in modules
+    assert not modules & {"jax", "torch", "matplotlib", "haiku", "lark", "scipy", "networkx", "jinja2"}
+    assert not modules & {f"rasp_anchor.{name}" for name in unused.split()}
+
+
+def test_names_and_views_that_are_imported_late_are_there_in_a_new_process():
+    script = """if True:
+        import rasp_anchor as ra
+        from tracr.rasp import rasp
+        assert set(ra.__all__) <= set(dir(ra)) and not hasattr(ra, "proof")
+
+        before = set(sys.modules)
+        model = ra.compile(ra.shift(rasp.tokens), "abc", 4)
+        assert set(sys.modules) == before, "compiling imports nothing more"
+        assert "<svg" in model._repr_html_()
+        from rasp_anchor import *
+    """
+    assert "rasp_anchor.training.train" in modules_after(script)
 
 
 def test_the_reference_lists_every_public_name_and_command():

@@ -58,6 +58,3 @@ def circuit_command(
         console.print(f"\nReport: {report}")
 
     finish({**views.record(found), "report": str(report)}, as_json, view)
-
-
-COMMANDS = {"circuit": circuit_command}

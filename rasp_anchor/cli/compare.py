@@ -347,6 +347,3 @@ def _in_twos(inputs: Sequence[list[Value]], file: Path) -> list[tuple[list[Value
             "Write each base, and then its source on the next line."
         )
     return list(zip(inputs[::2], inputs[1::2], strict=True))
-
-
-COMMANDS = {"compare": compare_command, "patch": patch_command}

@@ -64,6 +64,3 @@ def decompile_command(
         console.print(f"\nProgram: {written['program']}\nReport: {written['report']}")
 
     finish(views.record(found) | written, as_json, view)
-
-
-COMMANDS = {"decompile": decompile_command}

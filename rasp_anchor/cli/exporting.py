@@ -44,6 +44,3 @@ def export_command(
     record = export_when_ready(make_model, out, to=to, force=force)
     lines = [f"Wrote {out}: {', '.join(record['files'])}", *record["notes"], "", record["load"]]
     finish(record, as_json, lambda console: console.print("\n".join(lines)))
-
-
-COMMANDS = {"export": export_command}

@@ -71,7 +71,3 @@ def _print_tokens(console: Console, words: list[str], positions: list[list[int]]
     width = max(len(cell) for _, cells in rows for cell in cells)
     for label, cells in rows:
         console.print(label.ljust(7), *(cell.rjust(width) for cell in cells))
-
-
-generate.takes_tokens = True  # type: ignore[attr-defined]
-COMMANDS = {"generate": generate}

@@ -226,6 +226,3 @@ def _unrelated(tasks: Mapping[str, list[Pair]], lists: Mapping[str, list[Pair]])
     given = {pair for pairs in tasks.values() for pair in pairs}
     name = min((name for name in lists if name not in tasks), key=lambda name: len(given & {*lists[name]}))
     return {name: lists[name]}
-
-
-COMMANDS = {"scan": scan_command, "vectors": vectors_command}

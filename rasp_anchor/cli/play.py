@@ -85,6 +85,3 @@ def _listening(port: int | None, opening: Draft | None) -> "Playground":
         return Playground(port or 0, opening)
     except OSError as error:
         raise RaspAnchorError(f"Cannot listen on port {port}: {error.strerror}. Choose another.") from error
-
-
-COMMANDS = {"play": play}

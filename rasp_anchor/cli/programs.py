@@ -233,6 +233,3 @@ def verify_command(
     finish(record, as_json, lambda console: console.print(f"{program.name}: {text}"))
     if not holds:
         raise typer.Exit(1)
-
-
-COMMANDS = {"list": list_programs, "compile": compile_command, "verify": verify_command}

@@ -258,6 +258,3 @@ def repl(
     loop.finish()
     if loop.has_failed:
         raise typer.Exit(2)
-
-
-COMMANDS = {"repl": repl}

@@ -34,7 +34,6 @@ from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.names import names_model
-from rasp_anchor.report.explain import explain_model, is_explain_page, layout_for
 from rasp_anchor.report.trace import cell, text_of, trace, trace_table
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import SEPARATOR, PromptTask
@@ -105,6 +104,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Write one offline page that steps through a model on an input or a prompt (by default, its example)."""
+    from rasp_anchor.report.explain import explain_model, is_explain_page, layout_for  # `run` needs none
+
     parameters = with_settings(parameters, vocab, max_len, causal)
     check_file(out, force=force, is_repeat=is_explain_page, kind="an unedited explain page")
     source: Program | None
@@ -182,7 +183,3 @@ def _positions(
     if program.assign_positions is None:
         raise RaspAnchorError(f"{program.name} reads position IDs, but does not assign them. {remedy}.")
     return [program.assign_positions(sequence) for sequence in sequences]
-
-
-run.takes_tokens = explain.takes_tokens = True  # type: ignore[attr-defined]
-COMMANDS = {"run": run, "explain": explain}

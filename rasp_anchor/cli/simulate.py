@@ -33,6 +33,3 @@ def simulate(
     finish(asdict(result), as_json, view)
     if result.error > result.error_bound:
         raise typer.Exit(1)
-
-
-COMMANDS = {"simulate": simulate}

@@ -84,6 +84,3 @@ def _list_studies(as_json: bool) -> None:
         rows.append([name, study.title, ", ".join(scales)])
     table = Table("", ["study", "title", "scales"], rows)
     finish({"studies": listed}, as_json, lambda console: console.print(table))
-
-
-COMMANDS = {"reproduce": reproduce_command}

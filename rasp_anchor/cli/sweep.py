@@ -90,6 +90,3 @@ def _list(jobs: Sequence[Job], as_json: bool) -> None:
     ]
     listing = Table("", list(planned[0]), [list(map(str, run.values())) for run in planned])
     finish({"runs": planned}, as_json, lambda console: console.print(listing))
-
-
-COMMANDS = {"sweep": sweep}

@@ -219,6 +219,3 @@ def _print_run(console: Console, result: RunRecord) -> None:
     console.print(f"Result: {result['result']}")
     if result["model"]:
         console.print(f"Model: {result['model']}")
-
-
-COMMANDS = {"data": data, "train": train}

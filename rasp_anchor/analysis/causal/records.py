@@ -14,7 +14,7 @@ from rasp_anchor.analysis.causal.featurisers import Form
 from rasp_anchor.analysis.circuit.records import FoundCircuit
 from rasp_anchor.analysis.shares import Finding, Share
 from rasp_anchor.analysis.traits import Trait
-from rasp_anchor.display import Drawable, Exhibited, save
+from rasp_anchor.display import Drawable, Exhibited, save_report
 from rasp_anchor.language.values import Value
 from rasp_anchor.model.model import Model
 from rasp_anchor.tasks.examples import Examples
@@ -363,7 +363,7 @@ class Comparison(Drawable, Exhibited):
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the record, the page, figures and tables in `folder`. `force` replaces another's."""
-        save(self, folder, force)
+        save_report(self, folder, force)
 
     def __repr__(self) -> str:
         return f"<Comparison on {self.task}: {', '.join(run.label for run in self.runs)}>"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rasp_anchor.analysis.shares import Share
-from rasp_anchor.display import Drawable, Exhibited, save
+from rasp_anchor.display import Drawable, Exhibited, save_report
 from rasp_anchor.model.edges import Edge
 
 Baseline = Literal["mean", "position"]
@@ -32,7 +32,7 @@ class FoundCircuit(Drawable, Exhibited):
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the record, the page, the figure and the table in `folder`. `force` replaces another's."""
-        save(self, folder, force)
+        save_report(self, folder, force)
 
     def __repr__(self) -> str:
         size = f"{len(self.edges):,} of {self.total_edges:,} edges"

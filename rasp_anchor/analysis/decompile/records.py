@@ -8,7 +8,7 @@ from rasp_anchor.analysis.breaking.counterexamples import Counterexample
 from rasp_anchor.analysis.causal.records import Completeness, Grade, Pattern, VariableEvidence
 from rasp_anchor.analysis.circuit.records import FoundCircuit
 from rasp_anchor.analysis.shares import Share
-from rasp_anchor.display import Drawable, Exhibited, save
+from rasp_anchor.display import Drawable, Exhibited, save_report
 from rasp_anchor.language.origin import Expr
 from rasp_anchor.language.values import Value
 from rasp_anchor.tasks.program import Program
@@ -84,7 +84,7 @@ class Decompilation(Drawable, Exhibited):
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write `program.py`, `inputs.json`, `result.json` and `report.html`. `force` replaces another's."""
-        save(self, folder, force)
+        save_report(self, folder, force)
 
     def __repr__(self) -> str:
         status = "explained" if self.explained else "not explained"
