@@ -237,11 +237,9 @@ class _BatchEvaluator:
             cells = _small(cells, cell_count) * sizes[1] + _small(operands[1].codes, cell_count)
 
         def tabulate(wanted: Ints) -> tuple[Calls, Ints]:
-            arguments = []
-            for operand, codes in zip(operands, np.unravel_index(wanted, sizes), strict=True):
-                arguments.append(as_objects(operand.values)[codes].tolist())
             calls = Calls(expr.f)
-            return calls, calls.codes(*arguments)
+            domains = [operand.values for operand in operands]
+            return calls, calls.codes(*domains, at=np.unravel_index(wanted, sizes))
 
         if cell_count > cells.size:  # fewer calls to take only the cells that occur
             wanted, cells = np.unique(cells, return_inverse=True)

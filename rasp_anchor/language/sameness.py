@@ -7,7 +7,7 @@ can tell them apart. `==` is too coarse for that: `1 == 1.0 == True`, `0.0 == -0
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tracr.rasp import rasp
 
 from rasp_anchor.language.limits import Misuse
 
+OWN_KEYS = {int, str, type(None)}  # values of these types are their own `identity`
 _PICKLE_PROTOCOL = 4
 
 
@@ -25,6 +26,17 @@ def identity(value: Any) -> Any:
     all that a copy of it would be built from. Any other object is the same only as itself.
     """
     return _identity(value, within=())
+
+
+def identities(values: Sequence[Any]) -> Sequence[Any]:
+    """`identity` of each value. Tables have millions, so the commonest types skip the call."""
+    kinds = set(map(type, values))
+    if kinds <= OWN_KEYS:
+        return values
+    if kinds <= {bool, type(None)}:
+        keys = {value: identity(value) for value in (False, True, None)}
+        return list(map(keys.__getitem__, values))
+    return [value if type(value) is float and value % 1 > 0 else _identity(value, ()) for value in values]
 
 
 def _identity(value: Any, within: tuple[int, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +13,17 @@ from tracr.rasp import rasp
 from rasp_anchor.language.limits import OPERAND, Misuse
 from rasp_anchor.language.origin import sop_comparisons
 from rasp_anchor.language.sameness import identity, is_mutable
-from rasp_anchor.language.values import Bools, Interner, Ints, Value, is_ordinary_number
+from rasp_anchor.language.values import (
+    Bools,
+    Interner,
+    Ints,
+    Value,
+    as_objects,
+    group_keys,
+    is_ordinary_number,
+)
 
+_CALLS_AT_ONCE = 20_000  # few enough that their arguments and results stay in the processor's cache
 _SCALARS = {int, float, bool, str, type(None)}
 ORDERINGS: dict[Any, Callable[[Any, Any], Any]] = {
     rasp.Comparison.EQ: operator.eq,
@@ -49,7 +58,11 @@ def _watched(*operands: Sequence[Value]) -> Iterator[None]:
             mutable |= {id(value): value for value in operand}
     before = [identity(value) for value in mutable.values()]
     with sop_comparisons() as comparisons:
-        yield
+        try:
+            yield
+        except Misuse:
+            if not comparisons:  # which would be its cause, and say more
+                raise
     if comparisons:
         symbol = comparisons[0].operator
         other = comparisons[0].sop.name
@@ -69,33 +82,45 @@ class Calls:
     results: Interner = field(default_factory=Interner)
     failure: str = ""  # the first exception, in words
 
-    def codes(self, *operands: Sequence[Value]) -> Ints:
-        """Call the function on the operands side by side. As in the interpreter, None in gives None out."""
-        with _watched(*operands):
-            outputs = self._call_all(operands)
-            raised: list[int] = []
-            if outputs is None:
-                outputs, raised = self._call_each(operands)
-        if not raised:
-            return self.results.codes(outputs)
-        codes = np.full(len(operands[0]), -1)
-        succeeded = np.delete(np.arange(len(codes)), raised)
-        codes[succeeded] = self.results.codes(outputs)
-        return codes
+    def codes(
+        self,
+        *operands: Sequence[Value],
+        at: Sequence[Ints] | None = None,
+        check_count: Callable[[int], None] | None = None,
+    ) -> Ints:
+        """Call the function on one operand, or two side by side. As in the interpreter, None gives None.
 
-    def _call_all(self, operands: Sequence[Sequence[Value]]) -> list[Value] | None:
-        """The quick way, which gives up if an operand is None or a call raises."""
+        With `at`, call i takes `operands[0][at[0][i]]`, and so on. `check_count` is told from time to time
+        how many distinct results there are, and may raise.
+        """
+        # The interpreter finds None by `==`, which a value of another type may define as it likes.
+        is_plain = all(set(map(type, operand)) <= {*_SCALARS, tuple} for operand in operands)
+        pieces = []
+        with _watched(*operands):
+            for arguments in [operands] if at is None else _picked(operands, at):
+                outputs = self._call_all(*arguments) if is_plain else None
+                if outputs is None:
+                    pieces.append(self._codes_one_by_one(arguments))
+                else:
+                    pieces.append(self.results.codes(outputs))
+                if check_count:
+                    check_count(len(self.results.values))
+        return np.concatenate(pieces)
+
+    def _call_all(
+        self, firsts: Sequence[Value], seconds: Sequence[Value] | None = None
+    ) -> list[Value] | None:
+        """The quick way, which gives up if a call raises."""
+        function = self.function
         try:
-            if any(None in operand for operand in operands):
-                return None
-            outputs = list(map(self.function, *operands))
+            if seconds is None:
+                return [None if x is None else function(x) for x in firsts]
+            pairs = zip(firsts, seconds, strict=True)
+            return [None if x is None or y is None else function(x, y) for x, y in pairs]
         except Exception:
             return None
-        # A StopIteration in the function ends `map` early, and in silence.
-        return outputs if len(outputs) == len(operands[0]) else None
 
-    def _call_each(self, operands: Sequence[Sequence[Value]]) -> tuple[list[Value], list[int]]:
-        """The results of the calls that succeed, and the places of those that raise."""
+    def _codes_one_by_one(self, operands: Sequence[Sequence[Value]]) -> Ints:
         outputs = []
         raised = []
         for place, arguments in enumerate(zip(*operands, strict=True)):
@@ -106,7 +131,18 @@ class Calls:
             except Exception as error:
                 self.failure = self.failure or _describe(error, arguments)
                 raised.append(place)
-        return outputs, raised
+        codes = np.full(len(operands[0]), -1)
+        succeeded = np.delete(np.arange(len(codes)), raised)
+        codes[succeeded] = self.results.codes(outputs)
+        return codes
+
+
+def _picked(operands: Sequence[Sequence[Value]], at: Sequence[Ints]) -> Iterator[Sequence[Sequence[Value]]]:
+    """Each operand's values at its places, a piece at a time."""
+    arrays = [as_objects(operand) for operand in operands]
+    for start in range(0, max(1, len(at[0])), _CALLS_AT_ONCE):
+        piece = slice(start, start + _CALLS_AT_ONCE)
+        yield [array[places[piece]].tolist() for array, places in zip(arrays, at, strict=True)]
 
 
 def _describe(error: Exception, arguments: Sequence[Value]) -> str:
@@ -175,11 +211,3 @@ def group_rows(table: np.ndarray[Any, Any]) -> tuple[Ints, Ints]:
         return np.zeros(len(rows), np.intp), np.zeros(1, np.intp)
     bytes_in_a_row = rows.shape[1] * rows.itemsize
     return group_keys(rows.view(f"V{bytes_in_a_row}").ravel().tolist())
-
-
-def group_keys(keys: Iterable[Hashable]) -> tuple[Ints, Ints]:
-    """Number the distinct keys in order of appearance. Gives each key's group and each group's start."""
-    first_place: dict[Hashable, int] = {}
-    leaders = [first_place.setdefault(key, place) for place, key in enumerate(keys)]
-    firsts = np.array(list(first_place.values()), np.intp)
-    return np.searchsorted(firsts, leaders), firsts

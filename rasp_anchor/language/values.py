@@ -2,10 +2,11 @@
 
 import difflib
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from enum import Enum
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.origin import Origin
-from rasp_anchor.language.sameness import detached
+from rasp_anchor.language.sameness import OWN_KEYS, detached, identities
 from rasp_anchor.language.sameness import identity as identity
 
 Value = Any
@@ -25,7 +26,6 @@ Floats = NDArray[np.floating[Any]]
 CATEGORICAL_TOLERANCE = 1e-9
 NUMERICAL_TOLERANCE = 1e-4
 
-_OWN_KEYS = {int, str, type(None)}  # values of these types are their own `identity`
 _TOKENS_AT_ONCE = 50_000
 _WIDEST_TOKEN_RANGE = 1 << 20  # an array of integers within this range is encoded through a table
 _ARITHMETIC = "add radd sub rsub mul rmul truediv neg eq ne lt le gt ge".split()  # noqa: SIM905
@@ -36,26 +36,32 @@ class Interner:
 
     def __init__(self) -> None:
         self.values: list[Value] = []
-        self._codes: dict[Hashable, int] = {}
+        self._numbering = _Numbering()
 
     def codes(self, values: Sequence[Value]) -> Ints:
         """The number of each value. New values are appended to `self.values`."""
-        keys = _identities(values)
-        for key, value in dict(zip(keys, values, strict=True)).items():
-            if key not in self._codes:
-                self._codes[key] = len(self.values)
-                self.values.append(value)
-        return np.fromiter(map(self._codes.__getitem__, keys), np.intp, len(keys))
+        codes, firsts = self._numbering.extend(identities(values))
+        self.values += map(values.__getitem__, firsts.tolist())
+        return codes
 
 
-def _identities(values: Sequence[Value]) -> Sequence[Hashable]:
-    """`identity` of each value. Tables have millions, so the commonest types skip the call."""
-    kinds = set(map(type, values))
-    if kinds <= _OWN_KEYS:
-        return values
-    if kinds == {bool}:
-        return [(bool, value) for value in values]
-    return [value if type(value) is float and value % 1 > 0 else identity(value) for value in values]
+class _Numbering:
+    """Numbers keys in order of first appearance, with no loop in Python."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = defaultdict(count().__next__)
+
+    def extend(self, keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
+        """The number of each key, and the place where each new number first appears."""
+        known = len(self._numbers)
+        numbers = np.fromiter(map(self._numbers.__getitem__, keys), np.intp, len(keys))
+        highest_so_far = np.maximum.accumulate(numbers)
+        return numbers, highest_so_far.searchsorted(np.arange(known, len(self._numbers)))
+
+
+def group_keys(keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
+    """Number the distinct keys in order of appearance. Gives each key's group and each group's start."""
+    return _Numbering().extend(keys)
 
 
 def is_number(value: Value) -> bool:
@@ -159,9 +165,9 @@ def _numbers_first(token: Value) -> tuple[int, Value]:
 def _distinct_tokens(tokens: Iterable[Value], limits: Limits | None) -> list[Value]:
     """Reads a piece at a time, so that a vast vocabulary is refused before it fills the memory."""
 
-    def check_size(count: int) -> None:
+    def check_size(size: int) -> None:
         if limits:
-            limits.check("values", count, Origin("tokens", "rasp.tokens", "", 0), "Use a smaller vocab")
+            limits.check("values", size, Origin("tokens", "rasp.tokens", "", 0), "Use a smaller vocab")
 
     if isinstance(tokens, range) and tokens:
         check_size((tokens[-1] - tokens[0]) // tokens.step + 1)  # `len` overflows on the largest
@@ -195,7 +201,7 @@ class Vocabulary:
         self._exact = {identity(token): index for index, token in enumerate(self.tokens)}
         self._kinds = set(map(type, self.tokens))
         self._any_order: dict[Hashable, int] = {}
-        if not self._kinds <= _OWN_KEYS:
+        if not self._kinds <= OWN_KEYS:
             self._any_order = {_token_key(token): index for index, token in enumerate(self.tokens)}
 
     def __len__(self) -> int:

@@ -117,8 +117,8 @@ FAULTS = [
     ("builder", "calls.codes(view.values)[view.codes]", "calls.codes(view.values)[view.codes[::-1]]", "map"),
     (
         "builder",
-        "calls.codes(a_values[firsts[part]].tolist(), b_values[seconds[part]].tolist())",
-        "calls.codes(b_values[seconds[part]].tolist(), a_values[firsts[part]].tolist())",
+        "calls.codes(a, b, at=(firsts, seconds),",
+        "calls.codes(b, a, at=(seconds, firsts),",
         "table",
     ),
     ("builder", "(cells == cells[:, :1]).all()", "(cells == cells[:, :1]).any()", "table"),

@@ -1,13 +1,14 @@
 """The combinations of values that some views can take at one position."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from rasp_anchor.compiler.graph import Discrete, Input, Linear, Node, PairTable, Steps, View
-from rasp_anchor.language.sameness import identity
-from rasp_anchor.language.values import Ints, Value
+from rasp_anchor.language.sameness import identities, identity
+from rasp_anchor.language.values import Ints, Value, as_objects
 
 _MOST_TABLES_OPENED = 24
 
@@ -73,14 +74,16 @@ class Cases:
 
 
 ANY = object()  # in place of a wanted value: this case cannot occur, or is refused
+_ANY_NUMBER = -2
 
 
 def holds(view: View, codes: Ints, wanted: Sequence[Value], which: Ints) -> np.ndarray:
     """For each case, whether the view's value there is `wanted[which]`."""
-    numbers: dict[Hashable, int] = {}
-    held = np.array([numbers.setdefault(identity(value), len(numbers)) for value in view.values])
-    expected = np.array([-2 if value is ANY else numbers.get(identity(value), -1) for value in wanted])[which]
-    return np.asarray((codes >= 0) & ((held[codes] == expected) | (expected == -2)))
+    numbers: dict[Hashable, int] = {identity(ANY): _ANY_NUMBER}
+    held = np.array([numbers.setdefault(key, len(numbers)) for key in identities(view.values)])
+    unheld = itertools.repeat(-1)
+    expected = np.fromiter(map(numbers.get, identities(wanted), unheld), np.intp, len(wanted))[which]
+    return np.asarray((codes >= 0) & ((held[codes] == expected) | (expected == _ANY_NUMBER)))
 
 
 def distinct(codes: Sequence[Ints]) -> tuple[Ints, Ints]:
@@ -94,7 +97,8 @@ def distinct(codes: Sequence[Ints]) -> tuple[Ints, Ints]:
 
 
 def picked(values: Sequence[Value], codes: Ints) -> list[Value]:
-    return [values[code] for code in codes.tolist()]
+    chosen: list[Value] = as_objects(values)[codes].tolist()
+    return chosen
 
 
 def is_constant(view: View) -> bool:

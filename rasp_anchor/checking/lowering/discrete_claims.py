@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from rasp_anchor.checking.terms import require
 from rasp_anchor.compiler.certificate import Claim, Digits
 from rasp_anchor.compiler.graph import Check, Clause, Preference, Ranked, Selection, View
 from rasp_anchor.language.origin import Expr, operands
-from rasp_anchor.language.values import Value
+from rasp_anchor.language.values import Bools, Ints, Value
 
-_RAISES = object()
+_CASES_AT_ONCE = 30_000  # few enough to stay in the processor's cache
+_PLAIN = {int, float, bool, str, type(None)}  # of these types, only None equals None
 
 
 def is_value(known: Established, expr: Expr, view: View, claim: Claim) -> bool:
@@ -56,25 +58,45 @@ def _is_function(
     known: Established, view: View, function: Any, given: list[View], checks: Sequence[Check]
 ) -> bool:
     """The view has the function's result, and the input is refused just where that raises."""
-
-    def call(*arguments: Value) -> Value:
-        try:
-            has_none = arguments[0] is None if len(arguments) == 1 else None in arguments  # as tracr tests
-            return None if has_none else function(*arguments)
-        except Exception:
-            return _RAISES
-
     flags = known.flags(checks)
-    for *codes, held, flagged in known.cases.of(given, [view, flags]):
+    is_refused = np.array(flags.values).round() != 0
+    is_plain = all(set(map(type, operand.values)) <= _PLAIN for operand in given)
+
+    def holds_in(cases: list[Ints]) -> bool:
+        *codes, held, flagged = cases
         firsts, which = distinct(codes)
-        results = list(
-            map(call, *(picked(a.values, code[firsts]) for a, code in zip(given, codes, strict=True)))
-        )
-        raises = np.array([result is _RAISES for result in results])[which]
-        refused = np.array(flags.values).round()[flagged] != 0
-        if np.array_equal(raises, refused) and (raises | holds(view, held, results, which)).all():
+        arguments = [picked(operand.values, code[firsts]) for operand, code in zip(given, codes, strict=True)]
+        results, call_raises = _results(function, arguments, is_plain)
+        raises = call_raises[which]
+        is_right = raises | holds(view, held, results, which)
+        return np.array_equal(raises, is_refused[flagged]) and bool(is_right.all())
+
+    # Each piece goes through the views' values once, so it is no shorter than those.
+    at_once = max(_CASES_AT_ONCE, *(len(each.values) for each in [*given, view]))
+    for cases in known.cases.of(given, [view, flags]):
+        starts = range(0, len(cases[0]), at_once)
+        if all(holds_in([codes[start : start + at_once] for codes in cases]) for start in starts):
             return True
     return False
+
+
+def _results(function: Any, arguments: list[list[Value]], is_plain: bool) -> tuple[list[Value], Bools]:
+    """What the interpreter gives for the arguments side by side, and on which of them it raises."""
+    raises = np.zeros(len(arguments[0]), bool)
+    if is_plain and len(arguments) == 2:  # there may be millions of pairs, and most functions never raise
+        with suppress(Exception):
+            pairs = zip(*arguments, strict=True)
+            return [None if x is None or y is None else function(x, y) for x, y in pairs], raises
+
+    results = []
+    for place, case in enumerate(zip(*arguments, strict=True)):
+        try:
+            has_none = case[0] is None if len(case) == 1 else None in case  # as tracr tests
+            results.append(None if has_none else function(*case))
+        except Exception:
+            results.append(None)
+            raises[place] = True
+    return results, raises
 
 
 def _is_sum_by_digits(known: Established, view: View, selection: Selection, digits: Digits) -> bool:

@@ -123,11 +123,13 @@ def _whole_numbers(view: View) -> _Operand | None:
 def _commonest(groups: Ints, classes: Ints, last_resort: int = -1) -> Ints:
     """The commonest class in each group, from group 0 up. `last_resort` loses to any that occurs twice."""
     base = classes.max() + 1
-    pairs, counts = np.unique(groups * base + classes, return_counts=True)
-    group_of_pair, class_of_pair = np.divmod(pairs, base)
-    rarest_first = np.where(class_of_pair == last_resort, 1.5, counts).argsort(kind="stable")
-    commonest = np.zeros(group_of_pair[-1] + 1, np.intp)
-    commonest[group_of_pair[rarest_first]] = class_of_pair[rarest_first]  # the last to be written stays
+    keys = groups * base + classes
+    pairs, counts = np.unique(keys.astype(np.min_scalar_type(keys.max())), return_counts=True)  # sorts faster
+    group_of_pair, class_of_pair = np.divmod(pairs.astype(np.intp), base)
+    merits = np.where(class_of_pair == last_resort, 3, 2 * counts)
+    best = np.zeros(group_of_pair[-1] + 1, np.intp)
+    np.maximum.at(best, group_of_pair, merits * base + class_of_pair)  # of equals, the highest class wins
+    commonest: Ints = best % base
     return commonest
 
 

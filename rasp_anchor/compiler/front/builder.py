@@ -27,7 +27,6 @@ from rasp_anchor.language.values import Ints, Value, as_objects
 
 N = TypeVar("N", bound=Node)
 
-_CALLS_AT_ONCE = 250_000
 _FUSED_CELLS = 1_000_000  # above this, two small tables are better than one large one
 FEWER_VALUES = "Map the operands to fewer values first, or use a smaller vocab or max_len"
 
@@ -159,14 +158,12 @@ class Builder:
         origin: Origin,
     ) -> tuple[Calls, Ints]:
         """Call the function on pairs of values, and stop early if it has too many results."""
+
+        def check_count(results: int) -> None:
+            self.limits.check("values", results, origin, FEWER_VALUES)
+
         calls = Calls(function)
-        a_values, b_values = as_objects(a), as_objects(b)
-        codes = []
-        for start in range(0, len(firsts), _CALLS_AT_ONCE):
-            part = slice(start, start + _CALLS_AT_ONCE)
-            codes.append(calls.codes(a_values[firsts[part]].tolist(), b_values[seconds[part]].tolist()))
-            self.limits.check("values", len(calls.results.values), origin, FEWER_VALUES)
-        return calls, np.concatenate(codes)
+        return calls, calls.codes(a, b, at=(firsts, seconds), check_count=check_count)
 
     def pair(self, a: View, b: View, origin: Origin, part: str) -> tuple[View, Ints, Ints]:
         """A view that tells both operands, with their codes for each of its values."""

@@ -23,8 +23,8 @@ from rasp_anchor.compiler.graph import (
 from rasp_anchor.compiler.rounding import Grid, fit_grid
 from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.sameness import identity
-from rasp_anchor.language.tables import group_keys, group_rows
-from rasp_anchor.language.values import Floats, Ints, Value
+from rasp_anchor.language.tables import group_rows
+from rasp_anchor.language.values import Floats, Ints, Value, group_keys
 
 
 def _nearly(value: Value) -> tuple[object, type]:
@@ -46,7 +46,7 @@ def alike(values: Sequence[Value], loose: bool) -> tuple[Ints, Ints]:
     """Each value's group and each group's first value. Only `loose` values, from means, are ever grouped."""
     if not loose:
         return np.arange(len(values)), np.arange(len(values))
-    return group_keys(map(_nearly, values))
+    return group_keys(list(map(_nearly, values)))
 
 
 def grid_for(steps: Steps, code: Floats | None) -> Grid | None:

@@ -12,8 +12,8 @@ from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Ranked,
 from rasp_anchor.language.blocks import NONE_REMEDY
 from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.origin import Origin
-from rasp_anchor.language.tables import group_keys, group_rows, match, ranks
-from rasp_anchor.language.values import Bools, Ints
+from rasp_anchor.language.tables import group_rows, match, ranks
+from rasp_anchor.language.values import Bools, Ints, group_keys
 
 _LARGE = 1 << 21  # pairs of values. The compact layout keeps no table of more, if it can help it
 COMPARISONS_PER_CALL = 16  # NumPy compares this much more cheaply than Python calls a predicate
