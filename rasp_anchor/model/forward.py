@@ -6,7 +6,7 @@ replace it by returning another. `recording.py` builds the public interventions 
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from rasp_anchor.model.sites import Site
 Hooks = Mapping[Site, Callable[[Array], Array | None]]
 # By layer, the keys and the values of earlier positions: each is [inputs, heads, positions, d_head].
 Past = Mapping[int, tuple[Array, Array]]
-_SHORT_ROW = 12
+_SHORT_ROW = 48  # NumPy takes longer to start on a row this short than to go through it
 _ALL = slice(None)
 
 
@@ -44,7 +44,7 @@ def _gelu_tanh(x: Any) -> Any:
 
 
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    "relu": lambda x: np.maximum(x, 0, out=x),
+    "relu": lambda x: x.clip(0, np.inf, out=x),  # twice as fast as `np.maximum`
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "silu": lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
@@ -53,8 +53,8 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def softmax(scores: Array) -> Array:
-    weights: Array = scores - _row_maxima(scores)
+def softmax(scores: Array, *, in_place: bool = False) -> Array:
+    weights: Array = np.subtract(scores, _row_maxima(scores), out=scores if in_place else None)
     np.exp(weights, out=weights)
     weights /= _row_sums(weights)
     return weights
@@ -63,9 +63,17 @@ def softmax(scores: Array) -> Array:
 def _row_maxima(x: Array) -> Array:
     """NumPy is slow to reduce many short rows, and quick to compare a few long columns."""
     if x.shape[-1] > _SHORT_ROW:
-        return np.asarray(x.max(axis=-1, keepdims=True))
-    maxima: Array = reduce(np.maximum, np.moveaxis(x, -1, 0))[..., None]
+        return np.asarray(x.max(axis=-1, keepdims=True, initial=-np.inf))
+    columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
+    maxima: Array = columns.max(axis=0).reshape(*x.shape[:-1], 1)
     return maxima
+
+
+def _add_bias(x: Array, bias: Array) -> None:
+    """Add `bias` to each row of `x`. A short one is repeated, so that an input's rows are added as one."""
+    if x.ndim > 2 and x.shape[-1] <= _SHORT_ROW:
+        bias = bias[..., None, :].repeat(x.shape[-2], axis=-2)
+    x += bias
 
 
 def _row_sums(x: Array) -> Array:
@@ -79,7 +87,7 @@ def _times(x: Array, matrix: Array, bias: Array | None) -> Array:
     rows = x.reshape(-1, x.shape[-1])
     product = (rows @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
     if bias is not None:
-        product += bias
+        _add_bias(product, bias)
     return product
 
 
@@ -322,7 +330,8 @@ class Network:
                 visible &= ~np.tri(readers, start + length, first_reader - window, bool)
             scores += np.where(visible, np.float32(0), -np.inf)
         scores = _visit(hooks, sites.scores(layer), scores)
-        pattern = _visit(hooks, sites.pattern(layer), softmax(scores))
+        pattern = softmax(scores, in_place=sites.scores(layer) not in hooks)  # a hook may keep the scores
+        pattern = _visit(hooks, sites.pattern(layer), pattern)
 
         z: Array = pattern[..., start:] @ values
         if past:
@@ -348,10 +357,11 @@ class Network:
         if letter != "V" and "W_pos_qk" in self.weights:
             x = x + self.weights["W_pos_qk"][start : start + length]
         by_head: Array = x.reshape(-1, width) @ self.weight(layer, f"attn.W_{letter}")[heads]
+        by_head = by_head.reshape(len(by_head), batch, length, -1)
         bias = self._bias(layer, f"attn.b_{letter}")
         if bias is not None:
-            by_head += bias[heads, None]
-        return by_head.reshape(len(by_head), batch, length, -1).swapaxes(0, 1)
+            _add_bias(by_head, bias[heads, None])
+        return by_head.swapaxes(0, 1)
 
     def _normalise_heads(self, layer: int, letter: str, by_head: Array) -> Array:
         gain = self.weights.get(f"{sites.block(layer)}attn.{letter.lower()}_norm.w")
