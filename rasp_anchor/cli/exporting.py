@@ -31,6 +31,9 @@ def export_command(
     max_len: MaxLen = None,
     causal: Causal = False,
     layout: Layout = None,
+    guards: Annotated[
+        bool, typer.Option(help="Answer <refused> where an input breaks one of the program's assumptions.")
+    ] = True,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -41,6 +44,6 @@ def export_command(
         model, _ = open_model(program, parameters, layout)
         return model
 
-    record = export_when_ready(make_model, out, to=to, force=force)
+    record = export_when_ready(make_model, out, to=to, guards=guards, force=force)
     lines = [f"Wrote {out}: {', '.join(record['files'])}", *record["notes"], "", record["load"]]
     finish(record, as_json, lambda console: console.print("\n".join(lines)))

@@ -13,6 +13,7 @@ from rasp_anchor.model.architecture import Array
 Block = dict[str, Array]  # one block's weights, by names such as "attn.W_Q"
 NEEDS_POSITION_IDS = "needs_position_ids"  # in the config of our export of a task that assigns positions
 GROUND_TRUTH = "ground_truth.json"  # in our export: what each id, logit, column and head means
+REFUSED = "<refused>"  # what our export answers where an input breaks one of the program's assumptions
 ROTATED = ("attn.W_Q", "attn.b_Q", "attn.W_K", "attn.b_K")  # what rotary positions act on
 
 # Both Hugging Face and TransformerLens use these names. The first for each of ours is the one that we write.

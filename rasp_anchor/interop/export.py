@@ -12,6 +12,7 @@ import safetensors.numpy
 from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.results import result_folder
 from rasp_anchor.interop.conventions import GROUND_TRUTH
+from rasp_anchor.interop.guarding import GuardedModel, with_guards
 from rasp_anchor.interop.huggingface import norm_comes_after, to_huggingface
 from rasp_anchor.interop.instructions import BIDIRECTIONAL_SINCE, LoadingInstructions
 from rasp_anchor.interop.lens_export import to_native
@@ -38,29 +39,33 @@ _FILES = (
 )
 
 
-def export(model: Model, folder: str | os.PathLike[str], *, to: str, force: bool = False) -> dict[str, Any]:
+def export(
+    model: Model, folder: str | os.PathLike[str], *, to: str, guards: bool = True, force: bool = False
+) -> dict[str, Any]:
     """Write a model, with its ground truth, as a folder that another library loads.
 
     Args:
         model: a compiled or trained model.
         folder: where to write. It is made if need be, and its other files stay.
         to: "huggingface" or "transformer-lens".
+        guards: add heads and neurons that answer `<refused>` where an input breaks one of a compiled model's
+            assumptions. Without them, such an input gets an answer that means nothing.
         force: replace the files of an earlier export.
 
     Returns:
         The names of the `files`, `notes` on how the export differs from the model, and code to `load` it.
     """
-    return export_when_ready(lambda: model, folder, to=to, force=force)
+    return export_when_ready(lambda: model, folder, to=to, guards=guards, force=force)
 
 
 def export_when_ready(
-    make_model: Callable[[], Model], folder: str | os.PathLike[str], *, to: str, force: bool
+    make_model: Callable[[], Model], folder: str | os.PathLike[str], *, to: str, guards: bool, force: bool
 ) -> dict[str, Any]:
     """`export` for a model that takes time to compile, which starts only once the folder is claimed."""
     if to not in TARGETS:
         raise unknown("export format", to, TARGETS)
     with result_folder(folder, _FILES, force=force) as out:
-        files, instructions = _files_of(make_model(), to)
+        files, instructions = _files_of(make_model(), to, guards)
         out.write(files)
     return {
         "to": to,
@@ -71,7 +76,7 @@ def export_when_ready(
     }
 
 
-def _files_of(model: Model, to: str) -> tuple[dict[str, str | bytes], LoadingInstructions]:
+def _files_of(model: Model, to: str, guards: bool) -> tuple[dict[str, str | bytes], LoadingInstructions]:
     if "pretrained" in model.info:
         raise RaspAnchorError(
             f"Both libraries load {model.info['pretrained']} as it is. Give them that name."
@@ -82,6 +87,10 @@ def _files_of(model: Model, to: str) -> tuple[dict[str, str | bytes], LoadingIns
         raise RaspAnchorError(
             f"An export cannot hold {' or '.join(features)}. Use the library that the model came from."
         )
+    has_assumptions = model.circuit and model.circuit.assumptions
+    guarded = with_guards(model) if guards and has_assumptions else None
+    if guarded:
+        model = guarded.model
     lexicon = Lexicon(model)
     files: dict[str, str | bytes] = {}
     is_native = to == "transformer-lens" and not norm_comes_after(model)
@@ -97,8 +106,12 @@ def _files_of(model: Model, to: str) -> tuple[dict[str, str | bytes], LoadingIns
     configs = _versioned(converted.config) if needs_new_transformers else {"config.json": converted.config}
     files |= {name: json.dumps(config, indent=2) for name, config in configs.items()}
     files["model.safetensors"] = _weights_file(converted)
-    files[GROUND_TRUTH] = json.dumps(_ground_truth(model, lexicon, output_ids))
-    instructions = LoadingInstructions(model, lexicon, converted, to, is_native)
+    truth = _ground_truth(model, lexicon, output_ids) | _guard_record(guarded, output_ids)
+    truth["scaled_columns"] = [
+        {"column": column, "factor": factor} for column, factor in converted.scaled_columns.items()
+    ]
+    files[GROUND_TRUTH] = json.dumps(truth)
+    instructions = LoadingInstructions(model, lexicon, converted, to, is_native, has_guards=bool(guarded))
     files["README.md"] = instructions.readme()
     return files, instructions
 
@@ -118,8 +131,7 @@ def _versioned(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _weights_file(converted: ConvertedModel) -> bytes:
-    dtype = converted.config.get("dtype", "float32")
-    tensors = {name: np.ascontiguousarray(array, dtype) for name, array in converted.tensors.items()}
+    tensors = {name: np.ascontiguousarray(array, np.float32) for name, array in converted.tensors.items()}
     return safetensors.numpy.save(tensors, {"format": "pt"})
 
 
@@ -146,6 +158,16 @@ def _ground_truth(model: Model, lexicon: Lexicon, output_ids: list[int]) -> dict
         **_circuit_record(model),
         "error_bound": model.error_bound,
     }
+
+
+def _guard_record(guarded: GuardedModel | None, output_ids: list[int]) -> dict[str, Any]:
+    if guarded is None:
+        return {"guards": [], "refusal": None}
+    guards = [
+        {"kind": guard.kind, "assumption": guard.assumption, **asdict(parts)}
+        for guard, parts in guarded.guards
+    ]
+    return {"guards": guards, "refusal": {"logit": output_ids[-1], **asdict(guarded.refusal)}}
 
 
 def _circuit_record(model: Model) -> dict[str, Any]:

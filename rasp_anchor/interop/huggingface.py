@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.interop.centring import MirroredStream, with_grids_read_alone
 from rasp_anchor.interop.conventions import NEEDS_POSITION_IDS, Block, block_weight, their_activation
 from rasp_anchor.interop.lexicon import Lexicon
 from rasp_anchor.interop.uniform import (
@@ -44,6 +45,10 @@ _OPT_LAYERS = {
     "out": "fc2",
 }
 _RESIDUAL_WRITERS = ("attn.W_O", "attn.b_O", "mlp.W_out", "mlp.b_out")
+_RESIDUAL_READERS = (
+    *((f"attn.W_{letter}", f"attn.b_{letter}") for letter in "QKV"),
+    ("mlp.W_in", "mlp.b_in"),
+)
 _FOLDED_NOTE = "The last LayerNorm's gain and bias are folded into the unembedding."
 
 
@@ -133,46 +138,49 @@ def _gpt2(model: Model, lexicon: Lexicon) -> ConvertedModel:
 
 
 def _gpt2_without_norms(model: Model, lexicon: Lexicon) -> ConvertedModel:
-    """GPT-2 must have LayerNorm, so each is made the identity.
+    """GPT-2 must have LayerNorm, so each is made to change nothing that is read.
 
-    An epsilon that swamps the variance, and a gain to match, stop it from scaling. A spare column that makes
-    every residual vector sum to 0 stops it from centring.
+    An epsilon that swamps the variance, and a gain to match, stop it from scaling. `MirroredStream` undoes
+    its centring. The classes with RMSNorm would need no mirrors, but none of them has a table of positions.
     """
-    own_sizes = sizes_of(model)
-    spare = own_sizes.width
-    sizes = _heads_filling_width(replace(own_sizes, width=spare + 1))
+    stream = MirroredStream.of(model)
+    model = with_grids_read_alone(model)
+    sizes = _heads_filling_width(replace(sizes_of(model), width=stream.width))
 
     tokens, positions = _embeddings(model, lexicon, sizes.width)
-    tensors = {
-        "wte.weight": _summing_to_zero(tokens, spare),
-        "wpe.weight": _summing_to_zero(positions, spare),
-    }
+    tensors = {"wte.weight": stream.writing(tokens), "wpe.weight": stream.writing(positions)}
     blocks = uniform_blocks(model, sizes)
     for block in blocks:
         for name in _RESIDUAL_WRITERS:
-            block[name] = _summing_to_zero(block[name], spare)
+            block[name] = stream.writing(block[name])
+        for weights, bias in _RESIDUAL_READERS:
+            block[weights], block[bias] = stream.reading(block[weights], block[bias])
     tensors |= _gpt_blocks(blocks)
 
-    identity = WeightAndBias(np.full(sizes.width, _NEUTRAL_GAIN, np.float32), padded(None, sizes.width))
+    norm = WeightAndBias(np.full(sizes.width, _NEUTRAL_GAIN, np.float32), padded(stream.lifts, sizes.width))
     for layer in range(sizes.layers):
-        tensors |= identity.named(f"h.{layer}.ln_1") | identity.named(f"h.{layer}.ln_2")
+        tensors |= norm.named(f"h.{layer}.ln_1") | norm.named(f"h.{layer}.ln_2")
 
-    # GPT-2's unembedding has no bias. The last norm sets the spare column to 1, whose row then serves as one.
-    last_norm = WeightAndBias(identity.weight.copy(), identity.bias.copy())
-    last_norm.weight[spare] = 0
-    last_norm.bias[spare] = 1
+    # GPT-2's unembedding has no bias. The last norm sets a column to 1, whose row then serves as one.
+    last_norm = WeightAndBias(norm.weight.copy(), norm.bias.copy())
+    last_norm.weight[stream.zero_column] = 0
+    last_norm.bias[stream.zero_column] = 1
     tensors |= last_norm.named("ln_f")
-    unembedding, bias = _unembedding(model, lexicon, sizes.width)
-    unembedding[spare] = bias
+    unembedding, unembedding_bias = stream.reading(*_unembedding(model, lexicon, sizes.width))
+    unembedding[stream.zero_column] = unembedding_bias
 
-    config = _gpt2_config(model, sizes, len(positions))
-    config |= {"layer_norm_epsilon": _NEUTRAL_GAIN**2, "dtype": "float64"}
-    note = (
-        "LayerNorm is neutralised: the model has none, so a huge epsilon and gain make GPT-2's the "
-        f"identity, and column {spare} makes each residual vector sum to 0. Load it in float64, as the code "
-        "here does; in float32 the centring rounds, which can change answers."
-    )
-    return ConvertedModel(config, _with_head("transformer", tensors, unembedding), [note])
+    config = _gpt2_config(model, sizes, len(positions)) | {"layer_norm_epsilon": _NEUTRAL_GAIN**2}
+    scaled = {column: scale for column, scale in enumerate(stream.scales.tolist()) if scale != 1}
+    notes = [
+        "LayerNorm is neutralised: the model has none, so a huge epsilon and gain stop GPT-2's from scaling, "
+        f"and column i + {stream.width // 2} holds minus column i, so that it has no mean to subtract. To "
+        "change a column, change both. Use float32 or float64."
+    ]
+    if scaled:
+        notes.append(
+            "Columns with large numbers are stored scaled down. ground_truth.json gives the factors."
+        )
+    return ConvertedModel(config, _with_head("transformer", tensors, unembedding), notes, scaled)
 
 
 def _gpt1(model: Model, lexicon: Lexicon) -> ConvertedModel:
@@ -231,13 +239,6 @@ def _heads_filling_width(sizes: UniformSizes) -> UniformSizes:
 def _embeddings(model: Model, lexicon: Lexicon, width: int) -> tuple[Array, Array]:
     tokens = padded(model.weights["W_E"], len(lexicon.words), width)
     return tokens, position_table(model, width)
-
-
-def _summing_to_zero(written: Array, spare: int) -> Any:
-    """Vectors in float64, with the column `spare` set so that each sums to 0."""
-    precise = written.astype(np.float64)
-    precise[..., spare] = -precise.sum(axis=-1)
-    return precise
 
 
 def _unembedding(model: Model, lexicon: Lexicon, width: int) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rasp_anchor.interop.conventions import REFUSED
 from rasp_anchor.interop.lexicon import Lexicon
 from rasp_anchor.interop.uniform import ConvertedModel
 from rasp_anchor.model.model import Model
@@ -12,7 +13,7 @@ _LOAD_STOCK = """\
 {import_torch}from transformers import AutoModelForCausalLM, AutoTokenizer
 
 folder = {folder!r}
-model = AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
+model = AutoModelForCausalLM.from_pretrained(folder)
 tokenizer = AutoTokenizer.from_pretrained(folder)
 logits = model(**tokenizer({text!r}, return_tensors="pt"){positions}).logits"""
 _LOAD_NATIVE = """\
@@ -43,7 +44,7 @@ for block in bridge.blocks:
 _NOTES_ON_EVERY_EXPORT = (
     "`ground_truth.json` says what each id and logit means. For a compiled model it also gives each "
     "variable's columns, each head's role and the circuit's edges.",
-    "Layers, heads, neurons and columns keep their numbers. Any that were added are all zeros.",
+    "Layers, heads, neurons and columns keep their numbers. Any that only fill a layer are all zeros.",
 )
 
 
@@ -56,6 +57,7 @@ class LoadingInstructions:
     converted: ConvertedModel
     to: str
     is_native: bool  # whether it is TransformerLens's own model, and not a class of transformers
+    has_guards: bool
 
     def readme(self) -> str:
         """The folder's README.md."""
@@ -95,7 +97,9 @@ class LoadingInstructions:
             notes.append(self._number_note())
         if model.architecture.position_ids:
             notes.append(self._positions_note())
-        if model.circuit and model.circuit.assumptions:
+        if self.has_guards:
+            notes.append(self._guards_note())
+        elif model.circuit and model.circuit.assumptions:
             notes.append(
                 "Nothing checks the program's assumptions here, and outputs mean nothing where one fails. "
                 "ground_truth.json lists them."
@@ -114,6 +118,14 @@ class LoadingInstructions:
     @property
     def _is_wrapped_opt(self) -> bool:
         return self.to == "transformer-lens" and self.converted.config.get("model_type") == "opt"
+
+    def _guards_note(self) -> str:
+        where = "from the position that breaks it on" if self.model.causal else "at every position"
+        logit = f" Its logit is the last, number {self.model.readout.width - 1}." if self.is_native else ""
+        return (
+            f"If an input breaks one of the program's assumptions, the answer is {REFUSED} {where}.{logit} "
+            "ground_truth.json lists the heads, neurons and columns that were added to check them."
+        )
 
     def _number_note(self) -> str:
         word = self.lexicon.words[self.lexicon.output_ids[0]]

@@ -1,17 +1,16 @@
 """Weights in the shape that other libraries need: every block whole, and all of one size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rasp_anchor.interop.conventions import Block, block_weight, join_heads
 from rasp_anchor.interop.memory import require_room
+from rasp_anchor.language.values import Floats
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.model import Model
-
-_VANISHING_GAP = 104  # exp(-104) is 0 in float32
+from rasp_anchor.model.model import EDITED, Model
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class ConvertedModel:
     config: dict[str, Any]
     tensors: dict[str, Array]
     notes: list[str]  # how it differs from the model
+    scaled_columns: dict[int, float] = field(default_factory=dict)  # and the factor that each is held times
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,12 @@ def has_weight(model: Model, ending: str) -> bool:
     return any(name.endswith(ending) for name in model.weights)
 
 
-def padded(array: Array | None, *shape: int) -> Array:
+def is_as_compiled(model: Model) -> bool:
+    """Whether the weights are our compiler's, so that the circuit says all that the columns can hold."""
+    return model.circuit is not None and model.circuit.layout != "tracr" and not model.info.get(EDITED)
+
+
+def padded(array: Floats | None, *shape: int) -> Array:
     """Zeros of that shape, with `array` in the first corner."""
     whole = np.zeros(shape, np.float32)
     if array is not None:
@@ -103,7 +108,7 @@ def uniform_blocks(model: Model, sizes: UniformSizes) -> list[Block]:
     Heads, neurons and columns keep their numbers. What is added is all zeros, and so writes nothing.
     """
     per_block = sizes.width * (4 * sizes.heads * sizes.d_head + 2 * sizes.hidden)
-    copies = 5  # converting and serialising each hold the weights, some in float64
+    copies = 5  # converting and serialising each hold the weights
     require_room(
         "With all its layers of one size, the model",
         copies * sizes.layers * per_block,
@@ -118,7 +123,7 @@ def uniform_blocks(model: Model, sizes: UniformSizes) -> list[Block]:
             block[name] = padded(weights.get(block_weight(layer, name)), *shape)
         own_queries = weights.get(block_weight(layer, "attn.W_Q"))
         if own_queries is not None:
-            _keep_scores(block, own_d_head=own_queries.shape[2], is_compiled=model.circuit is not None)
+            _keep_scores(block, own_d_head=own_queries.shape[2], is_compiled=is_as_compiled(model))
         blocks.append(block)
     return blocks
 
@@ -156,18 +161,20 @@ def _block_shapes(sizes: UniformSizes, gated: bool) -> dict[str, tuple[int, ...]
 def _keep_scores(block: Block, own_d_head: int, is_compiled: bool) -> None:
     """Scores are divided by sqrt(d_head), so a head that padding has widened needs larger queries."""
     factor = math.sqrt(block["attn.W_Q"].shape[2]) / math.sqrt(own_d_head)
-    if is_compiled and _is_hard(block, own_d_head):
-        factor = _next_power_of_two(factor)  # any other factor would round, and so break ties
+    if is_compiled:  # sharper scores only bring such a head nearer to its selector
+        factor = next_power_of_two(factor)  # any other factor would round, and so break ties
     block["attn.W_Q"] *= np.float32(factor)
     block["attn.b_Q"] *= np.float32(factor)
 
 
-def _is_hard(block: Block, d_head: int) -> bool:
-    """Whether whole inputs give scores that tie or lie so far apart that scaling them up changes nothing."""
-    query_step = _next_power_of_two(_VANISHING_GAP * math.sqrt(d_head))
-    steps = {"attn.W_Q": query_step, "attn.b_Q": query_step, "attn.W_K": 1, "attn.b_K": 1}
-    return all(np.all(block[name] % step == 0) for name, step in steps.items())
-
-
-def _next_power_of_two(number: float) -> float:
+def next_power_of_two(number: float) -> float:
+    """The least that is no smaller. Multiplying by one never rounds."""
     return 2.0 ** math.ceil(math.log2(number))
+
+
+def common_divisor(numbers: Floats) -> float:
+    """The largest number of which all are whole multiples, or 0 if all are 0."""
+    ratios = [number.as_integer_ratio() for number in np.unique(numbers).tolist()]
+    denominator = max((below for _, below in ratios), default=1)  # each is a power of two
+    divisor: int = math.gcd(*(above * denominator // below for above, below in ratios))
+    return float(divisor / denominator)

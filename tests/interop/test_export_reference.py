@@ -3,10 +3,15 @@
 import json
 import warnings
 
+import hypothesis
 import numpy as np
 import pytest
 from cases import CASES
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from interop.guarded import GUARDED, REFUSED, assert_right_or_refused, drawn_model, readout_of
 from interop.models import inputs_for, logits_of, random_model
+from random_programs import some_inputs
 from scipy.special import softmax
 
 import rasp_anchor as ra
@@ -47,21 +52,32 @@ class Loaded:
         self.truth = json.loads((folder / "ground_truth.json").read_text())
         self.columns = [self.truth["number_logit"]] * model.readout.numerical
         self.columns += [output["logit"] for output in self.truth["outputs"]]
+        self.readout = readout_of(model, self.truth)
 
-    def logits(self, ids, **options):
+    def all_logits(self, ids, **options):
         import torch
 
         with torch.no_grad():
             result = self.network(torch.as_tensor(ids), **{k: torch.as_tensor(v) for k, v in options.items()})
-        return getattr(result, "logits", result).numpy()[..., self.columns]
+        logits = getattr(result, "logits", result).numpy()
+        assert logits.dtype == np.float32
+        return logits
+
+    def logits(self, ids, **options):
+        return self.all_logits(ids, **options)[..., self.columns]
+
+    def answers(self, ids, **options):
+        return self.readout.decode(self.logits(ids, **options)[:, 1:]).tolist()
 
 
 def assert_same_outputs(model, loaded, inputs):
     expected, refused = model.attempt(inputs)
     tolerance = NUMERICAL_TOLERANCE if model.readout.numerical else 0
-    for row, logits in enumerate(loaded.logits(model.encode_batch(inputs))):
-        outputs = model.decode(logits)
-        assert row in refused or agree(outputs, expected[row], tolerance), inputs[row]
+    for row, outputs in enumerate(loaded.answers(model.encode_batch(inputs))):
+        if row in refused:
+            assert outputs[-1] == REFUSED, inputs[row]
+        else:
+            assert agree(outputs, expected[row], tolerance), inputs[row]
 
 
 @pytest.mark.parametrize("layout", ["readable", "compact"])
@@ -78,19 +94,53 @@ def test_conformance_programs_give_the_same_outputs(case, layout, tmp_path):
 
 
 @pytest.mark.parametrize("to", TARGETS)
-def test_arithmetic_that_needs_every_bit_survives(to, tmp_path):
-    task = ra.load_program("multiplication")
+@pytest.mark.parametrize("name", ["addition", "multiplication"])
+def test_arithmetic_that_needs_every_bit_survives(name, to, tmp_path):
+    task = ra.load_program(name)
     model = task.compile()
-    loaded, (inputs, positions) = (
-        Loaded(model, tmp_path, to),
-        sample_inputs(task, np.random.default_rng(0), 4),
-    )
-    for tokens, assigned in list(zip(inputs, positions, strict=True))[:-1]:
+    loaded = Loaded(model, tmp_path, to)
+
+    def answers(tokens, assigned):
         rows = model.encode_positions([assigned], len(tokens))[:, 0]
-        options = {"position_ids": rows, "attention_mask": np.ones_like(rows)}
-        assert model.decode(loaded.logits([model.encode(tokens)], **options)[0]) == model.run(
-            tokens, positions=assigned
-        )
+        return loaded.answers([model.encode(tokens)], position_ids=rows, attention_mask=np.ones_like(rows))[0]
+
+    for tokens, assigned in zip(*sample_inputs(task, np.random.default_rng(0), 4), strict=True):
+        assert answers(tokens, assigned) == model.run(tokens, positions=assigned)
+    all_alike = [[1] * len(tokens)]
+    assert model.attempt([tokens], [all_alike])[1] and answers(tokens, all_alike)[-1] == REFUSED
+
+
+@pytest.mark.parametrize("to", TARGETS)
+@pytest.mark.parametrize(("causal", "layout"), [(True, "readable"), (False, "compact")])
+@pytest.mark.parametrize("name", GUARDED)
+def test_each_kind_of_guard_refuses_what_run_refuses(name, causal, layout, to, tmp_path):
+    _, expr = GUARDED[name]
+    model = ra.compile(expr, [0, 1, 2, 3], 4, causal=causal, layout=layout)
+    loaded = Loaded(model, tmp_path, to)
+    inputs = some_inputs([0, 1, 2, 3], 4, 256)
+    assert 0 < assert_right_or_refused(model, expr, inputs, loaded.truth, loaded.all_logits) < 1
+
+
+@hypothesis.settings(max_examples=50)
+@given(
+    seed=st.integers(0, 10**6), layout=st.sampled_from(["readable", "compact"]), to=st.sampled_from(TARGETS)
+)
+def test_random_programs_are_right_or_refused(seed, layout, to, tmp_path_factory):
+    drawn = drawn_model(seed, layout)
+    assume(drawn)
+    model, expr = drawn
+    loaded = Loaded(model, tmp_path_factory.mktemp("export"), to)
+    inputs = some_inputs(list(model.vocab), model.max_len, 40)
+    assert_right_or_refused(model, expr, inputs, loaded.truth, loaded.all_logits)
+
+
+def test_a_refusal_stays_in_its_own_row_of_a_padded_batch(tmp_path):
+    _, expr = GUARDED["a copy of text"]
+    names = Loaded(ra.compile(expr, [0, 1, 2, 3], 4), tmp_path, "huggingface").names
+    batch = names["tokenizer"](["3 1 3 2", "3 1"], padding=True, return_tensors="pt")
+    broken, kept = names["model"](**batch).logits.argmax(-1)
+    assert names["tokenizer"].decode(broken[1:], skip_special_tokens=True).split() == [REFUSED] * 4
+    assert names["tokenizer"].decode(kept[1:3]) == "1 1"
 
 
 @pytest.mark.parametrize("name", ["identity", "reverse", "histogram"])
@@ -220,8 +270,8 @@ def test_an_import_is_right_or_loud(settings, options, message):
 
 def test_compare_judges_an_imported_model(cli, tmp_path):
     compiled = ra.load_program("identity").compile()
-    bridge = Loaded(compiled, tmp_path / "lens", "transformer-lens").network
-    ra.from_transformer_lens(bridge, vocab=compiled.vocab, outputs=compiled.readout.values, bos=0).save(
+    loaded = Loaded(compiled, tmp_path / "lens", "transformer-lens")
+    ra.from_transformer_lens(loaded.network, vocab=compiled.vocab, outputs=loaded.readout.values, bos=0).save(
         "m.safetensors"
     )
     [run] = cli("compare", "identity", "--model", "m.safetensors", "--json").json["runs"]
