@@ -87,4 +87,5 @@ def check_constant_selector(selector: Expr) -> None:
 
 def declared(expr: Expr, key: str) -> Value:
     """An annotation made by one of the blocks, or None."""
-    return expr.annotations.get(key)
+    keys = list(expr.annotations)  # for a key that it lacks, tracr would spend time on wording an error
+    return expr.annotations[key] if key in keys else None

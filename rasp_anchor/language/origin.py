@@ -1,5 +1,6 @@
 """Where an expression was written, and walking a program without recursion."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from rasp_anchor.errors import RaspAnchorError
 Expr = Any  # a tracr S-op or selector; tracr ships no type information
 
 _LIBRARY = (rasp.__file__, str(Path(__file__).parent))
+_file_name = os.path.basename  # making a `Path` for each expression is a measurable part of compiling
 
 
 @dataclass(frozen=True)
@@ -209,9 +211,9 @@ def origins(root: Expr) -> dict[int, Origin]:
             found[id(expr)] = Origin(name, f"rasp.{rasp.default_name(expr)}", "", 0)
         elif excerpt:
             path, line = written_at(expr) or ("", 0)
-            found[id(expr)] = Origin(name, excerpt.text, Path(path).name, line)
+            found[id(expr)] = Origin(name, excerpt.text, _file_name(path), line)
         else:
             path, line = place
             listed = ", ".join(found[id(child)].name for child in operands(expr))
-            found[id(expr)] = Origin(name, f"{kind}({listed})", Path(path).name, line)
+            found[id(expr)] = Origin(name, f"{kind}({listed})", _file_name(path), line)
     return found

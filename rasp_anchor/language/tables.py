@@ -20,7 +20,7 @@ from rasp_anchor.language.values import (
     Value,
     as_objects,
     group_keys,
-    is_ordinary_number,
+    has_ordinary_arithmetic,
 )
 
 _CALLS_AT_ONCE = 20_000  # few enough that their arguments and results stay in the processor's cache
@@ -154,11 +154,14 @@ def ranks(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> tu
     if not isinstance(predicate, rasp.Comparison) or predicate not in ORDERINGS:
         return None
     values = [*keys, *queries]
-    numbers = {value for value in values if is_ordinary_number(value)}
-    texts = {value for value in values if type(value) is str}
-    is_plain = all(type(value) is str or (is_ordinary_number(value) and value == value) for value in values)
+    if not all(kind is str or has_ordinary_arithmetic(kind) for kind in set(map(type, values))):
+        return None
+    distinct = set(values)
+    texts = {value for value in distinct if type(value) is str}
+    numbers = distinct - texts
+    has_nan = any(number != number for number in numbers)
     needs_an_order = predicate not in (rasp.Comparison.EQ, rasp.Comparison.NEQ)
-    if not is_plain or (needs_an_order and numbers and texts):  # nan has no rank
+    if has_nan or (needs_an_order and numbers and texts):
         return None
     rank = {value: place for place, value in enumerate([*sorted(numbers), *sorted(texts)])}
     found = np.array([rank[value] for value in values], np.min_scalar_type(len(rank)))

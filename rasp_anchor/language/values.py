@@ -75,12 +75,13 @@ def is_set(value: Value) -> bool:
 
 def is_ordinary_number(value: Value) -> bool:
     """Whether this is a number that adds and compares as Python's own do. A subclass may do anything."""
-    return _has_ordinary_arithmetic(type(value))  # type: ignore[arg-type]
+    return has_ordinary_arithmetic(type(value))  # type: ignore[arg-type]
 
 
 @cache
-def _has_ordinary_arithmetic(kind: type) -> bool:
-    if kind is np.float64:
+def has_ordinary_arithmetic(kind: type) -> bool:
+    """`is_ordinary_number`, for every value of a type."""
+    if kind in (int, float, bool, np.float64):
         return True
     for base in (int, float):
         if issubclass(kind, base):
@@ -105,6 +106,8 @@ def agree(ours: Value, reference: Value, tolerance: float = CATEGORICAL_TOLERANC
 
 def show(value: Value) -> str:
     """A value as text, the same in every process."""
+    if type(value) in OWN_KEYS:
+        return str(value)
     if isinstance(value, float):
         return repr(float(f"{value:.10g}"))
     if is_set(value):
@@ -194,15 +197,16 @@ class Vocabulary:
         self.given = tuple(_distinct_tokens(tokens, limits))  # with NumPy scalars as they came
         if not self.given:
             raise RaspAnchorError("vocab is empty. List the tokens that inputs may hold.")
-        plain = Interner()
-        plain.codes([detached(plain_token(token)) for token in self.given])
-        self.tokens = tuple(plain.values)
+        self.tokens = self.given
         self._stored = stored
-        self._exact = {identity(token): index for index, token in enumerate(self.tokens)}
-        self._kinds = set(map(type, self.tokens))
         self._any_order: dict[Hashable, int] = {}
-        if not self._kinds <= OWN_KEYS:
+        if not set(map(type, self.given)) <= OWN_KEYS:
+            plain = Interner()
+            plain.codes([detached(plain_token(token)) for token in self.given])
+            self.tokens = tuple(plain.values)
             self._any_order = {_token_key(token): index for index, token in enumerate(self.tokens)}
+        self._exact = {key: index for index, key in enumerate(identities(self.tokens))}
+        self._kinds = set(map(type, self.tokens))
 
     def __len__(self) -> int:
         return len(self.tokens)

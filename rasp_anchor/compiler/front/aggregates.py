@@ -37,7 +37,8 @@ from rasp_anchor.compiler.graph import (
 from rasp_anchor.compiler.rounding import LARGEST, ROUNDING, SMALLEST, Bounds, mean_bounds
 from rasp_anchor.language.limits import CompileProblem
 from rasp_anchor.language.origin import Origin
-from rasp_anchor.language.values import Interner, Value, identity, is_number
+from rasp_anchor.language.sameness import identities
+from rasp_anchor.language.values import Interner, Value, is_number
 
 
 def aggregate(
@@ -110,7 +111,7 @@ def copy(
 
     key = None  # the readable layout has a head for each Aggregate, and the compact one shares equal ones
     if not readable:
-        key = id(selection), fingerprint(source), tuple(map(identity, node.values)), default_code, order
+        key = id(selection), fingerprint(source), tuple(identities(node.values)), default_code, order
     node = builder.add(node, key)
     _check_promise(builder, node)
     return whole(node)

@@ -121,9 +121,10 @@ class _Lowering:
         lowered = self.lowered
         problems: list[CompileProblem] = []
         for expr in walk(root):
-            if not all(id(child) in lowered for child in operands_of(expr)):
+            children = operands_of(expr)
+            if not all(id(child) in lowered for child in children):
                 continue  # an operand's problem is already known
-            operands = [lowered[id(child)].kept for child in operands_of(expr)]
+            operands = [lowered[id(child)].kept for child in children]
             earlier_checks = len(self.builder.checks)
             try:
                 made = self._lower(expr, operands)
@@ -161,8 +162,9 @@ class _Lowering:
 
     def _kept(self, expr: Expr, result: Any) -> Any:
         """The readable layout gives each named S-op a node of its own."""
-        is_named = given_name(expr) and not is_plain_position_ids(expr)
-        if not (self.setting.readable and is_named and isinstance(result, View | Number)):
+        if not self.setting.readable or not isinstance(result, View | Number):
+            return result
+        if not given_name(expr) or is_plain_position_ids(expr):
             return result
         origin = self.names[id(expr)]
         if isinstance(result, Number):

@@ -29,16 +29,13 @@ from rasp_anchor.language.values import Floats, Ints, Value, group_keys
 
 def _nearly(value: Value) -> tuple[object, type]:
     """A key that is equal for values that differ only as Python's means do."""
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return value, float
     if isinstance(value, float):
-        if abs(value) < 100:
-            value = round(value * 1e11) / 1e11
-        elif not value.is_integer():
-            value = float(f"{value:.13g}")
+        value = round(value * 1e11) / 1e11 if abs(value) < 100 else float(f"{value:.13g}")
         return value if value == value else "nan", float
     if isinstance(value, tuple):
         return tuple(map(_nearly, value)), tuple
-    if isinstance(value, int):
-        return value, float
     return identity(value), type(value)
 
 
