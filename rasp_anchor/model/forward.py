@@ -70,9 +70,9 @@ def _row_maxima(x: Array) -> Array:
 
 
 def _add_bias(x: Array, bias: Array) -> None:
-    """Add `bias` to each row of `x`. A short one is repeated, so that an input's rows are added as one."""
+    """`x += bias`. A short row of it is repeated by position, so that an input's rows are added as one."""
     if x.ndim > 2 and x.shape[-1] <= _SHORT_ROW:
-        bias = bias[..., None, :].repeat(x.shape[-2], axis=-2)
+        bias = np.atleast_2d(bias).repeat(x.shape[-2], axis=-2)
     x += bias
 
 
@@ -360,7 +360,7 @@ class Network:
         by_head = by_head.reshape(len(by_head), batch, length, -1)
         bias = self._bias(layer, f"attn.b_{letter}")
         if bias is not None:
-            _add_bias(by_head, bias[heads, None])
+            _add_bias(by_head, bias[heads, None, None])
         return by_head.swapaxes(0, 1)
 
     def _normalise_heads(self, layer: int, letter: str, by_head: Array) -> Array:

@@ -1,6 +1,7 @@
 """The compact layout's constructions for large domains: small, right and proved."""
 
 import random
+from collections import Counter
 
 import pytest
 from benchmarks.large import LARGE, measure
@@ -46,6 +47,30 @@ def test_any_ordered_values_compare_cheaply(vocab):
     assert checked(rasp.SequenceMap(max, tokens, ra.shift(tokens)), vocab, 4).parameters < 30_000
     above = rasp.SelectorWidth(rasp.Select(tokens, tokens, Comparison.GT))
     assert checked(above, vocab, 6).parameters < 15_000
+
+
+def test_the_last_cells_of_a_large_table_are_told_apart_and_guarded():
+    def function(x, y):
+        if x == y == 199:
+            raise ValueError("the last pair")
+        return True if x == 199 and y == 198 else int(x < y)
+
+    expr = rasp.SequenceMap(function, tokens, ra.shift(tokens))
+    model = checked(expr, range(200), 3)
+    assert list(map(repr, model.run([198, 199, 0]))) == ["None", "True", "1"]
+    with pytest.raises(ra.RaspAnchorError, match="the last pair"):
+        model.run([199, 199])
+
+
+def test_the_proof_calls_the_function_on_the_last_pair_too():
+    def function(x, y):
+        calls[x, y] += 1
+        return x < y or calls[199, 199] > 2  # compiling calls it once, and so does the proof's lowering
+
+    calls = Counter()
+    expr = rasp.SequenceMap(function, tokens, ra.shift(tokens, default=0))
+    model = ra.compile(expr, range(200), 3, layout="compact")
+    assert "the lowering" in ra.prove(model, expr).failure
 
 
 def draw_large(seed):

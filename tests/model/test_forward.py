@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from interop.models import inputs_for, random_model
 
+import rasp_anchor as ra
 from rasp_anchor.model import sites
 from rasp_anchor.model.generation import _Reader
 
@@ -28,3 +30,24 @@ def test_a_hook_may_edit_in_place_or_replace():
     for hook in (lambda z: z.fill(0), np.zeros_like):
         hooked = model.network.forward(ids, hooks={sites.head(0): hook})
         np.testing.assert_array_equal(hooked, silenced.network.forward(ids))
+
+
+@pytest.mark.parametrize("length", [5, 70])
+@pytest.mark.parametrize("width", [3, 70])
+def test_short_and_long_rows_follow_the_definition(length, width):
+    rng = np.random.default_rng(0)
+    shapes = {"W_O": (2, width, width)} | {f"W_{letter}": (2, width, width) for letter in "QKV"}
+    shapes |= {"b_O": (width,)} | {f"b_{letter}": (2, width) for letter in "QKV"}
+    attn = {name: rng.normal(size=shape) / width**0.5 for name, shape in shapes.items()}
+    weights = {"W_E": rng.normal(size=(4, width)), "W_U": np.eye(width, 4)}
+    weights |= {f"blocks.0.attn.{name}": array for name, array in attn.items()}
+    model = ra.from_weights(weights, vocab=range(4), causal=False, max_len=length)
+    ids = rng.integers(4, size=(2, length))
+
+    x = weights["W_E"][ids]
+    expected = x + attn["b_O"]
+    for head in range(2):
+        q, k, v = (x @ attn[f"W_{letter}"][head] + attn[f"b_{letter}"][head] for letter in "QKV")
+        shares = np.exp(q @ k.swapaxes(1, 2) / width**0.5)
+        expected += shares / shares.sum(axis=2, keepdims=True) @ v @ attn["W_O"][head]
+    np.testing.assert_allclose(model.network.forward(ids), expected, atol=1e-4)
