@@ -12,7 +12,6 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -20,11 +19,9 @@ from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.interop.conventions import REFUSED
 from rasp_anchor.interop.extension import Extension, Sum, as_matrix
 from rasp_anchor.interop.head_selectors import selector_of
-from rasp_anchor.interop.ranges import BOS_COLUMN, StreamRanges
+from rasp_anchor.interop.ranges import BOS_COLUMN, StreamRanges, stream_at_bos
 from rasp_anchor.interop.uniform import next_power_of_two
 from rasp_anchor.language.values import show
-from rasp_anchor.model import sites
-from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.circuit import Guard, Probe
 from rasp_anchor.model.model import Model
 
@@ -89,7 +86,7 @@ class _GuardBuilder:
         self.parts: list[Parts] = []
         guards = model.circuit.guards
         self._ranges = StreamRanges(model)
-        self._bos = _stream_at_bos(model)
+        self._bos = stream_at_bos(model)
         # A guard's neurons are in the first MLP that can read its stage: a later one may find its columns
         # reused. Heads that read those neurons get new layers, where their keys may be of any width.
         self._pair_layer = max(model.network.blocks, *(guard.stage // 2 + 1 for guard in guards))
@@ -227,15 +224,3 @@ def _groups(pairs: Collection[tuple[int, int]]) -> dict[frozenset[int], set[int]
     for first, seconds in partners.items():
         groups[frozenset(seconds)].add(first)
     return groups
-
-
-def _stream_at_bos(model: Model) -> dict[int, Array]:
-    """By stage. BOS attends only to itself, so its vector is the same in every input."""
-    streams: dict[int, Array] = {}
-
-    def keep(stage: int, stream: Array) -> None:
-        streams[stage] = stream[0, 0].copy()
-
-    hooks = {sites.residual(stage): partial(keep, stage) for stage in range(2 * model.network.blocks + 1)}
-    model.network.forward(np.zeros((1, 1), np.intp), hooks=hooks)
-    return streams

@@ -1,12 +1,15 @@
-"""How large the numbers in a compiled model can be, on inputs that break no assumption."""
+"""What a compiled model's residual stream can hold, on inputs that break no assumption."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rasp_anchor.interop.conventions import block_weight
 from rasp_anchor.language.values import Bools, Floats
+from rasp_anchor.model import sites
+from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.model import Model
 
 BOS_COLUMN = 0  # where the compiler marks BOS
@@ -112,3 +115,15 @@ class StreamRanges:
             means = Range(low + np.minimum(at_bos, 0), high + np.maximum(at_bos, 0))
             return means.times(weight("attn.W_O").reshape(-1, width), bias("attn.b_O"))
         return Range(np.zeros(width), np.zeros(width))
+
+
+def stream_at_bos(model: Model) -> dict[int, Array]:
+    """By stage. BOS attends only to itself, so its vector is the same in every input."""
+    streams: dict[int, Array] = {}
+
+    def keep(stage: int, stream: Array) -> None:
+        streams[stage] = stream[0, 0].copy()
+
+    hooks = {sites.residual(stage): partial(keep, stage) for stage in range(2 * model.network.blocks + 1)}
+    model.network.forward(np.zeros((1, 1), np.intp), hooks=hooks)
+    return streams

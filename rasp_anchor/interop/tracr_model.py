@@ -1,7 +1,7 @@
 """A compiled model as tracr's own Haiku model, with columns, tokens and outputs in tracr's order."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import haiku as hk
@@ -10,9 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from tracr.compiler import assemble
 from tracr.craft import bases
+from tracr.rasp import rasp
 from tracr.transformer import encoder
 from tracr.transformer import model as transformer
 
+from rasp_anchor.interop.number_columns import with_number_column
+from rasp_anchor.interop.ranges import BOS_COLUMN
 from rasp_anchor.interop.uniform import UniformSizes, linear_layers, padded, sizes_of, uniform_blocks
 from rasp_anchor.language.origin import Expr, origins, walk
 from rasp_anchor.language.values import Value, is_number, show
@@ -28,19 +31,17 @@ _LAYERS = {
     "in": "mlp/linear_1",
     "out": "mlp/linear_2",
 }
-_BOS_COLUMN = 0  # where the compiler marks BOS
 
 Direction = tuple[str, str | None]  # a column's variable, and its value unless the variable is a number
 
 
-@dataclass
+@dataclass(kw_only=True)
 class CheckedModel(assemble.AssembledTransformerModel):  # type: ignore[misc]
     """tracr's model, whose `apply` also checks the assumptions that the compiler recorded."""
 
-    def __init__(self, compiled: Model, unembedding: Array, **parts: Any) -> None:
-        super().__init__(**parts)
-        self.compiled = compiled
-        self._unembedding = unembedding
+    compiled: Model  # of the caller's program
+    source: Model = field(repr=False)  # of `params`. It may have more variables, for tracr's labels
+    unembedding: Array = field(repr=False)  # tracr keeps it out of `params` too
 
     def apply(self, tokens: list[Value]) -> Any:
         """Run `params` on one input, which starts with BOS and may end with padding."""
@@ -52,14 +53,14 @@ class CheckedModel(assemble.AssembledTransformerModel):  # type: ignore[misc]
             words.pop()
         if pad in words or self.input_encoder.bos_token in words:
             raise ValueError(f"BOS may only start an input, and padding only end it: {tokens}")
-        if words and self.compiled.circuit and self.compiled.circuit.guards:
-            known = {token: token for token in self.compiled.vocab}  # tracr takes 1.0 for the token 1
-            self.compiled.run([known[word] for word in words])
+        if words and self.source.circuit and self.source.circuit.guards:
+            known = {token: token for token in self.source.vocab}  # tracr takes 1.0 for the token 1
+            self.source.run([known[word] for word in words])
 
         decoded = output.decoded
-        readout = self.compiled.readout
+        readout = self.source.readout
         if readout.numerical and readout.values:  # some outputs are no number, such as None
-            logits = np.asarray(output.transformer_output[0, 1:]) @ self._unembedding
+            logits = np.asarray(output.transformer_output[0, 1:]) @ self.unembedding
             decoded[1:] = readout.decode(logits).tolist()
         decoded[1 + len(words) :] = tokens[1 + len(words) :]
         return output
@@ -79,13 +80,19 @@ class _OutputEncoder(encoder.CategoricalEncoder):  # type: ignore[misc]
         return [self._values[place] for place in encodings]
 
 
-def as_tracr(model: Model, program: Expr, bos: str, pad: str) -> CheckedModel:
-    """`model`, compiled from `program` in the readable layout, with the tokens `bos` and `pad` added."""
+def as_tracr(source: Model, program: Expr, bos: str, pad: str, *, compiled: Model) -> CheckedModel:
+    """`source`, compiled from `program` in the readable layout, with the tokens `bos` and `pad` added.
+
+    `compiled` is the model to show the caller.
+    """
+    model = source
+    for name in _numbers_held_one_hot(source, program):
+        model = with_number_column(model, name)
     # Two columns are new: tracr's constant `one`, which here carries the output's bias, and the pad token's.
-    directions = [*_directions(model, program, bos), ("one", None), ("tokens", pad)]
-    one, is_pad = len(directions) - 2, len(directions) - 1
-    width = len(directions)
-    columns = sorted(range(width), key=lambda column: _column_order(directions[column]))
+    one, is_pad = model.network.width, model.network.width + 1
+    width = model.network.width + 2
+    directions = _directions(model, program, bos) | {one: ("one", None), is_pad: ("tokens", pad)}
+    columns = sorted(directions, key=lambda column: _column_order(directions[column]))
 
     tokens = [bos, *model.vocab, pad]
     embedding = padded(model.weights["W_E"], len(tokens), width)
@@ -150,8 +157,9 @@ def as_tracr(model: Model, program: Expr, bos: str, pad: str) -> CheckedModel:
     params = {"token_embed": {"embeddings": embedding}, "pos_embed": {"embeddings": positions}}
     params |= _block_params(model, sizes, columns)
     return CheckedModel(
-        model,
-        unembedding,
+        compiled=compiled,
+        source=source,
+        unembedding=unembedding,
         forward=transformed.apply,
         get_compiled_model=get_compiled_model,
         params=jax.tree_util.tree_map(jnp.asarray, params),
@@ -175,14 +183,26 @@ def _block_params(model: Model, sizes: UniformSizes, columns: list[int]) -> dict
     return params
 
 
-def _directions(model: Model, program: Expr, bos: str) -> list[Direction]:
-    """What each column holds, under the label that tracr has for its expression, such as `reverse_1`."""
+def has_number_column(expr: Expr) -> bool:
+    """Whether tracr would give the expression one column that holds a number."""
+    return isinstance(expr, rasp.SOp) and bool(expr.children) and rasp.is_numerical(expr)
+
+
+def _numbers_held_one_hot(model: Model, program: Expr) -> list[str]:
+    """The names of the numerical S-ops that the compiler holds as categories."""
     assert model.circuit
     places = origins(program)
-    labels = {places[id(expr)].name: expr.label for expr in walk(program) if expr.children}
-    labels[places[id(program)].name] = getattr(program, "tracr_label", program.label)
-    directions: list[Direction] = [("unused", str(column)) for column in range(model.network.width)]
-    directions[_BOS_COLUMN] = "tokens", bos
+    numerical = {places[id(expr)].name for expr in walk(program) if has_number_column(expr)}
+    categorical = [variable.name for variable in model.circuit.variables if variable.values]
+    return [name for name in categorical if name in numerical]
+
+
+def _directions(model: Model, program: Expr, bos: str) -> dict[int, Direction]:
+    """What each column in use holds, under tracr's label for its expression, such as `reverse_1`."""
+    assert model.circuit
+    places = origins(program)
+    labels = {places[id(expr)].name: expr.tracr_label for expr in walk(program) if expr.children}
+    directions: dict[int, Direction] = {BOS_COLUMN: ("tokens", bos)}
     for variable in model.circuit.variables:
         name = variable.origin.name
         label = labels.get(name, name) + variable.name.removeprefix(name).replace(".", "_")
