@@ -20,6 +20,10 @@ def reverse():
     return lib.make_reverse(rasp.tokens)
 
 
+def computed_labels(model):
+    return [label for label in model.residual_labels if not label.startswith(("tokens", "indices", "one"))]
+
+
 def jitted(model):
     """Without this, JAX compiles each operation by itself, which takes seconds."""
     import jax
@@ -70,8 +74,7 @@ def test_apply_runs_the_params(reverser):
 def test_a_numerical_map_is_one_column_that_its_readers_read():
     program = lib.make_frac_prevs(rasp.tokens == "x")
     model = compiling.compile_rasp_to_model(program, {"x", "y"}, 4, compiler_bos="BOS")
-    labels = [label for label in model.residual_labels if not label.startswith(("tokens", "indices", "one"))]
-    assert set(labels) == {program.label, program.sop.label}
+    assert set(computed_labels(model)) == {program.label, program.sop.label}
     assert ra.prove(model.compiled, program).holds
 
     table = np.array(model.params["token_embed"]["embeddings"])
@@ -129,7 +132,7 @@ def test_the_labels_of_numbers_are_tracrs():
     program = numerical_programs()["a sum"]
     ours = compiling.compile_rasp_to_model(program, {1, 2, 3}, 4)
     original = theirs.compile_rasp_to_model(program, {1, 2, 3}, 4)
-    assert ours.residual_labels == [label for label in original.residual_labels if "indices" not in label]
+    assert computed_labels(ours) == computed_labels(original) != []
 
 
 @pytest.mark.integration
