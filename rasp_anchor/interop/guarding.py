@@ -165,12 +165,11 @@ class _GuardBuilder:
         # A twin's last dimension makes a reading worth `gain`, and half a step must outweigh them all.
         selector = selector_of(self.model, layer, guard.head, self._ranges, bos)
         gain = next_power_of_two(_GAP * math.sqrt(self.model.network.weight(layer, "attn.W_K").shape[2]))
+        # Powers of two keep the ties exact, and sharing the factor keeps both sides' weights small.
         sharpening = next_power_of_two(2 * gain * (readings.high.item() + 1) / selector.step)
         share_of_keys = next_power_of_two(math.sqrt(sharpening))
-        queries = [
-            *(query * (sharpening / share_of_keys) for query in selector.queries),
-            Sum.of_constant(gain),
-        ]
+        queries = [query * (sharpening / share_of_keys) for query in selector.queries]
+        queries.append(Sum.of_constant(gain))
         keys = [key * share_of_keys for key in selector.keys]
         ties_with_zeros = _IS_BOS * (selector.top * sharpening / gain)
         wins_an_empty_row = _IS_BOS * ((selector.top - selector.step / 2) * sharpening / gain)

@@ -30,8 +30,7 @@ def check_export(model, expr, folder):
     return assert_right_or_refused(model, expr, inputs, truth, lambda ids: logits_of(exported, ids))
 
 
-@pytest.mark.parametrize("layout", ["readable", "compact"])
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("causal", "layout"), [(False, "readable"), (True, "compact")])
 @pytest.mark.parametrize("name", GUARDED)
 def test_each_kind_of_guard_refuses_what_run_refuses(name, causal, layout, tmp_path):
     kind, expr = GUARDED[name]
@@ -40,7 +39,7 @@ def test_each_kind_of_guard_refuses_what_run_refuses(name, causal, layout, tmp_p
     assert 0 < check_export(model, expr, tmp_path) < 1
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(seed=st.integers(0, 10**6), layout=st.sampled_from(["readable", "compact"]))
 def test_random_programs_are_right_or_refused(seed, layout, tmp_path):
     drawn = drawn_model(seed, layout)

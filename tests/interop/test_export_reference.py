@@ -13,6 +13,7 @@ from interop.guarded import GUARDED, REFUSED, assert_right_or_refused, drawn_mod
 from interop.models import inputs_for, logits_of, random_model
 from random_programs import some_inputs
 from scipy.special import softmax
+from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.errors import RaspAnchorWarning
@@ -132,6 +133,16 @@ def test_random_programs_are_right_or_refused(seed, layout, to, tmp_path_factory
     loaded = Loaded(model, tmp_path_factory.mktemp("export"), to)
     inputs = some_inputs(list(model.vocab), model.max_len, 40)
     assert_right_or_refused(model, expr, inputs, loaded.truth, loaded.all_logits)
+
+
+def test_a_fine_staircase_survives_the_centring(tmp_path):
+    so_far = rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.LEQ)
+    mean = rasp.numerical(rasp.Aggregate(so_far, rasp.tokens, default=0))
+    rounded = rasp.numerical(rasp.Map(lambda x: round(23 * x), mean))
+    model = ra.compile(rounded, [-1, 0, 1], 24)
+    inputs = inputs_for(model)
+    answers = Loaded(model, tmp_path, "huggingface").answers(model.encode_batch(inputs))
+    assert answers == [rounded(tokens) for tokens in inputs]
 
 
 def test_a_refusal_stays_in_its_own_row_of_a_padded_batch(tmp_path):
