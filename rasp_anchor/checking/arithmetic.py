@@ -59,18 +59,23 @@ def multiplier(matrix: Floats) -> Any:
 
 
 def shared_codes(queries: Floats, keys: Floats) -> tuple[Ints, Ints, float, float] | None:
-    """All dot products at once, if the rows are odd numbers with one length, but for the queries' gain.
+    """All dot products at once, if the rows are odd numbers with one length, but for a gain on each side.
 
     For such codes a · b is |a|² - |a - b|² / 2, which is highest where they are equal. Gives a number for
     each query's code and for each key's, that highest product, and the least by which any other falls short.
     """
-    top = (keys[0] ** 2).sum()
-    gain = np.sqrt((queries[0] ** 2).sum() / top)
-    if not 0 < gain < np.inf or lowest_bit(np.array([gain])) != gain:  # only a power of two divides exactly
+    key_gain = lowest_bit(keys[0]).min(initial=np.inf)
+    top = ((keys[0] / key_gain) ** 2).sum()
+    query_gain = np.sqrt((queries[0] ** 2).sum() / top)
+    if not (0 < query_gain < np.inf and key_gain < np.inf):
         return None
-    codes = np.vstack([queries / gain, keys]) + 0.0
-    if top > 2**24 or (codes % 2 != 1).any() or ((codes**2).sum(axis=1) != top).any():
+    codes = np.vstack([np.round(queries / query_gain), keys / key_gain]) + 0.0
+    if not np.array_equal(codes[: len(queries)] * query_gain, queries):
         return None
+    is_exact = top * query_gain <= 2**24 * lowest_bit(np.array([query_gain]))  # in float32
+    if not is_exact or (codes % 2 != 1).any() or ((codes**2).sum(axis=1) != top).any():
+        return None
+    gain = query_gain * key_gain
     numbers, _ = group_rows(codes)
     return numbers[: len(queries)], numbers[len(queries) :], gain * top, gain * 2  # odd numbers differ by 2
 
@@ -112,6 +117,20 @@ class Numbers:
     def widened(self, error: TableSum) -> "Numbers":
         """The same numbers, with more error."""
         return Numbers(self.value, self.error + error * ALLOWANCE, self.grain)
+
+    def with_own_grain(self) -> "Numbers":
+        """An exact entry may have fewer digits than its terms had, as the 0 or 1 of a step does."""
+        grain = np.full(len(self.grain), np.inf)
+        for unknown, table in self.value.tables.items():
+            own = np.where(table.any(axis=0), 0, np.inf) if unknown.real else column_grains(table)
+            grain = np.minimum(grain, own)
+        is_exact = self.error.high == 0
+        return Numbers(self.value, self.error, np.where(is_exact, np.maximum(grain, self.grain), self.grain))
+
+    def blurred(self, noise: float) -> "Numbers":
+        """The same numbers, once each has been changed by up to `noise`."""
+        width = len(self.grain)
+        return Numbers(self.value, self.error + TableSum.constant(np.full(width, noise)), np.zeros(width))
 
     def term(self) -> "PendingSum":
         """These numbers as a sum of one term each, so that more can be added."""
@@ -205,7 +224,10 @@ class PendingSum:
         underflow = self.count * SMALLEST * inexact
         absolute = additions * by_spacing * half_spacing * ALLOWANCE + underflow
         error = (self.error + self.size * relative + TableSum.constant(absolute)) * growth
-        return Numbers(self.value.tidied(), error, self.grain)
+        # A float32 that cannot be small has few digits after the point. This is what puts a sum on a grid.
+        least = np.maximum((self.value - error).low, -(self.value + error).high)
+        grain = np.where(least > SMALLEST, np.maximum(self.grain, spacing(least)), self.grain)
+        return Numbers(self.value.tidied(), error, grain)
 
 
 Write = tuple[Ints, PendingSum]  # some columns of the residual stream, and what is added to them
@@ -258,8 +280,17 @@ class SymbolicStream:
         after = PendingSum.gathered([(places, before.term()), (places, output.term())], width).rounded()
         self._vector[columns] = len(self._vectors)
         self._entry[columns] = places
-        self._vectors.append(after)
+        self._vectors.append(after.with_own_grain())
         self.used[columns] = after.size.high > 0
+
+    def blur(self, noise: float) -> None:
+        """Let every column change by up to `noise`, those that held nothing too."""
+        unused = np.flatnonzero(~self.used)
+        self._vector[unused] = len(self._vectors)
+        self._entry[unused] = 0
+        self._vectors.append(Numbers.exactly(TableSum.constant(0)))
+        self._vectors = [vector.blurred(noise) for vector in self._vectors]
+        self.used[:] = True
 
 
 def deviation(held: Numbers, wanted: TableSum) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,48 +17,111 @@ from rasp_anchor.checking.arithmetic import (
     value_of,
 )
 from rasp_anchor.checking.meaning import Meaning, Results
-from rasp_anchor.checking.scores import Projection, check_scores
+from rasp_anchor.checking.scores import Pattern, Projection, check_scores
 from rasp_anchor.checking.terms import TableSum, Unknown, require, step
 from rasp_anchor.compiler.graph import Copy, Mean
+from rasp_anchor.language.values import Floats
+from rasp_anchor.model.architecture import Architecture
 
 _PYTHON_ROUNDING = 2.0**-52
 
 
+@dataclass(frozen=True)
+class Mixture:
+    """What a head makes of its values."""
+
+    usual: Numbers  # at any position but BOS
+    bos: Numbers
+    can_be_guarded: bool  # as in `Pattern`
+
+
 def attend(
-    meaning: Meaning, nodes: Sequence[Copy | Mean], widths: Sequence[int], head: Mapping[str, Projection]
-) -> Numbers:
-    """Show that the head computes these nodes side by side. Gives its mixture of values, except at BOS."""
+    meaning: Meaning,
+    nodes: Sequence[Copy | Mean],
+    widths: Sequence[int],
+    head: Mapping[str, Projection],
+    architecture: Architecture,
+) -> Mixture:
+    """Show that the head computes these nodes side by side."""
     parts = []
     start = 0
-    patterns_shown = set()  # nodes that share a head mostly want one pattern, which is checked once
+    patterns: dict[object, Pattern] = {}  # nodes that share a head mostly want one, which is checked once
     for node, width in zip(nodes, widths, strict=True):
         places = start + np.arange(width)
         start += width
         counts = isinstance(node, Mean) and node.counting
         order = node.order if isinstance(node, Copy) else None
-        pattern = node.selection, counts, order
+        wanted = node.selection, type(node), counts, order
         with step(node.name):
-            if pattern not in patterns_shown:
-                check_scores(meaning, node, head["Q"], head["K"])
-                patterns_shown.add(pattern)
+            if wanted not in patterns:
+                patterns[wanted] = check_scores(meaning, node, head["Q"], head["K"], architecture)
+            pattern = patterns[wanted]
             values = head["V"][places]
-            moved = _mean(meaning, node, values) if isinstance(node, Mean) else _copy(meaning, node, values)
+            if isinstance(node, Copy):
+                moved = _copy(meaning, node, values, pattern)
+            else:
+                moved = (_count if counts else _mean)(meaning, node, values, pattern)
         parts.append((places, moved))
-    return Numbers.gathered(parts, start)
+
+    values = head["V"][np.arange(start)]
+    at_bos = _one_position(values.bos, values, pattern.leak_at_bos, pattern)
+    can_be_guarded = all(each.can_be_guarded for each in patterns.values())
+    return Mixture(Numbers.gathered(parts, start), at_bos, can_be_guarded)
 
 
-def _copy(meaning: Meaning, node: Copy, values: Projection) -> Numbers:
-    """One position has weight 1 and the others 0, so nothing is rounded."""
+def _copy(meaning: Meaning, node: Copy, values: Projection, pattern: Pattern) -> Numbers:
+    """One position is right. If the others have a weight of 0, nothing is rounded."""
     source = meaning.choices(node.source)
-    require(values.usual.exact and values.bos.exact, "its values are not exact in float32")
     require(source.decide(values.usual.value), "its values depend on more than what the program copies")
     results = Results(node, len(values.usual.grain))
     results.add(source.codes, source.table(values.usual.value))
     results.add(np.array([node.default]), value_of(values.bos)[None])
-    return Numbers.exactly(meaning.conclude(results), np.minimum(values.usual.grain, values.bos.grain))
+    error = TableSum.constant(np.maximum(values.usual.error.high, values.bos.error.high))
+    copied = Numbers(meaning.conclude(results), error, np.minimum(values.usual.grain, values.bos.grain))
+    return _one_position(copied, values, pattern.leak, pattern)
 
 
-def _mean(meaning: Meaning, node: Mean, values: Projection) -> Numbers:
+def _one_position(right: Numbers, values: Projection, leak: float, pattern: Pattern) -> Numbers:
+    """The mixture of the one right position's values with what leaks in from the others."""
+    if not leak:
+        return right
+    low, high = _range(values)
+    error = leak * (high - low) + pattern.rounding(leak) * np.maximum(-low, high) + pattern.length * SMALLEST
+    return Numbers(right.value, right.error + TableSum.constant(error * ALLOWANCE), np.zeros(len(error)))
+
+
+def _range(values: Projection) -> tuple[Floats, Floats]:
+    """The least and the most that each dimension holds at any position."""
+    sides = values.usual, values.bos
+    low = np.minimum(*((side.value - side.error).low for side in sides))
+    high = np.maximum(*((side.value + side.error).high for side in sides))
+    require(np.maximum(-low, high) < LARGEST / 2, "a sum may overflow")
+    return low, high
+
+
+def _count(meaning: Meaning, node: Mean, values: Projection, pattern: Pattern) -> Numbers:
+    """The count n becomes a new unknown, since the error of 1 / (n + 1) must shrink as fast as its steps."""
+    is_a_share = node.default == 1 and meaning.number(node.source).size.high == 0
+    stray = values.usual.size.high.item()  # the values of other positions, which should be 0
+    error_at_bos = (abs(value_of(values.bos) - 1) + values.bos.error.high).item()
+    require(is_a_share and max(stray, error_at_bos, pattern.skew) < 1, "its values are not the program's")
+
+    counts = np.arange(node.selection.fewest, node.selection.most + 1)[:, None]
+    shares = 1 / (counts + 1)
+    lowest = 1 / (1 + counts * math.exp(pattern.skew) + pattern.leak)
+    highest = 1 / (1 + counts * math.exp(-pattern.skew))
+    error = np.maximum(shares - lowest, highest - shares) + highest * error_at_bos + stray
+    # An exact pattern only rounds 1/n and its product with the value of BOS.
+    rounding = pattern.rounding(pattern.leak or stray) or 2 * ROUNDING
+    error += rounding * (highest * (1 + error_at_bos) + stray) + pattern.length * SMALLEST
+
+    unknown = Unknown(node.name, len(counts))
+    share = Numbers.exactly(TableSum.of(unknown, shares), grain=np.zeros(1))
+    meaning.define_number(node, share)
+    return share.widened(TableSum.of(unknown, error))
+
+
+def _mean(meaning: Meaning, node: Mean, values: Projection, pattern: Pattern) -> Numbers:
     """The exact mean becomes a new unknown. The model and Python each come within a bound of it."""
     source = meaning.number(node.source)
     held = values.usual
@@ -72,7 +136,15 @@ def _mean(meaning: Meaning, node: Mean, values: Projection) -> Numbers:
     pythons_error = mean.error(source, 0, _PYTHON_ROUNDING)
     meaning.define_number(node, Numbers(mean.value, pythons_error, unknown_grain))
     error_at_bos = (abs(value_of(values.bos) - node.default) + values.bos.error.high).item()
-    return Numbers(mean.value, mean.error(held, error_at_bos, ROUNDING), unknown_grain)
+    even = Numbers(mean.value, mean.error(held, error_at_bos, ROUNDING), unknown_grain)
+
+    # Scores that differ by up to `skew` move at most a quarter of that much attention between positions.
+    misplaced = pattern.leak + pattern.skew / 4
+    if not misplaced:
+        return even
+    low, high = _range(values)
+    rounding = pattern.rounding(misplaced) * np.maximum(-low, high) + pattern.length * SMALLEST
+    return even.widened(TableSum.constant(misplaced * (high - low) + rounding))
 
 
 class _ExactMean:
@@ -81,8 +153,8 @@ class _ExactMean:
     def __init__(self, node: Mean, source: TableSum) -> None:
         self.source = source
         self.default = node.default
-        self.uses_default = node.counting or not node.selection.fewest
-        self.terms = node.selection.most + node.counting
+        self.uses_default = not node.selection.fewest
+        self.terms = node.selection.most
 
         source_span = [source.low.item(), source.high.item()]
         results = [*source_span, node.default] if self.uses_default else source_span
@@ -94,8 +166,7 @@ class _ExactMean:
         self.smallest = max(1, low, -high)  # the tolerance is not relative below 1
 
         # If the terms have one sign, their mean size is the mean's size, so the error can be relative to it.
-        averaged = results if node.counting else source_span
-        has_one_sign = self.terms == 1 or min(averaged) >= 0 or max(averaged) <= 0
+        has_one_sign = self.terms == 1 or min(source_span) >= 0 or max(source_span) <= 0
         # For a long mean of small numbers, the absolute bound, which always holds, is the tighter one.
         is_too_long = (self.terms + 1) * ROUNDING > 0.98 * SLOPES[-1] and self.largest < 2
         self.is_relative = has_one_sign and not is_too_long
@@ -109,13 +180,8 @@ class _ExactMean:
             return TableSum.of(self.unknown, inherited)
 
         # 1/n is rounded, then each product, then each partial sum.
-        roundings: float
-        if not number.size.high:  # a count, where only the term of BOS is not 0
-            roundings = 2
-        elif self.is_relative:
-            roundings = self.terms + 1
-        else:  # the k-th partial sum is at most k/n of the largest term
-            roundings = self.terms / 2 + 3
+        # In the absolute bound, the k-th partial sum is at most k/n of the largest term.
+        roundings = self.terms + 1 if self.is_relative else self.terms / 2 + 3
         relative_error = roundings * rounding * ALLOWANCE * math.exp(self.terms * rounding)
         underflow = self.terms * SMALLEST
         return TableSum.of(self.unknown, inherited + (sizes + inherited) * relative_error + underflow)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rasp_anchor.checking.arithmetic import (
     LARGEST,
+    ROUNDING,
     SLOPES,
     SMALLEST,
     Numbers,
@@ -38,14 +39,18 @@ class Induction:
     Labels only say what to try: which nodes a head moves, and which neurons write a node.
     """
 
-    def __init__(self, model: Model, circuit: Circuit, graph: Graph) -> None:
+    def __init__(self, model: Model, circuit: Circuit, graph: Graph, noise: float = 0) -> None:
+        """`noise` is the most that may be added to each column, after the embeddings and each sublayer."""
         self.model = model
+        self.noise = noise
         self.weights = model.weights
         self.graph = graph
         self.meaning = Meaning()
         self.width = self.weights["W_E"].shape[1]
         self.usual = SymbolicStream(self.width)  # at any position but BOS
         self.bos = SymbolicStream(self.width)
+
+        self.watched: set[tuple[int, int]] = set()  # the heads whose scores a guard reads
 
         # The hints from the labels. They name a node by its place in the graph.
         self.moved = {(head.layer, head.index): head.nodes for head in circuit.heads}
@@ -107,7 +112,7 @@ class Induction:
         if found is None:
             return False
         held, expected, top, drop = found
-        is_exact = drop / 2 >= SMALLEST and top < LARGEST  # whole multiples of drop / 2, fewer than 2**24
+        is_exact = drop * ROUNDING >= SMALLEST and top < LARGEST  # their digits are few enough
         are_distinct = len(np.unique(expected)) == len(expected)
         return bool(is_exact and are_distinct and np.array_equal(held, expected[choices.codes]))
 
@@ -190,9 +195,11 @@ class Induction:
                 used = sum(widths)
                 require(used <= len(out), _OTHER_PROGRAM)
                 require(not out[used:].any(), "it writes from a dimension that holds no variable")
-                mixture = attend(self.meaning, nodes, widths, head)
-                usual.append(written(mixture, out[:used]))
-                bos.append(written(head["V"].bos, out))  # `attend` has shown that BOS attends only to itself
+                mixture = attend(self.meaning, nodes, widths, head, self.model.architecture)
+                is_guarded_well = mixture.can_be_guarded or (block, index) not in self.watched
+                require(is_guarded_well, "its guard cannot tell which positions it selects")
+                usual.append(written(mixture.usual, out[:used]))
+                bos.append(written(mixture.bos, out[:used]))
         with step(f"attention {block}"):
             self._add(usual, bos, self._bias(prefix + "b_O", self.width))
 
@@ -230,6 +237,9 @@ class Induction:
     def _add(self, usual: Sequence[Write], bos: Sequence[Write], bias: Floats) -> None:
         self.usual.add(usual, bias)
         self.bos.add(bos, bias)
+        if self.noise:
+            self.usual.blur(self.noise)
+            self.bos.blur(self.noise)
 
     def _check_behind(self, guard: Guard, checks: Sequence[Check]) -> Check:
         """The check that a guard makes. A width is checked in its own head, before anything relies on it."""
@@ -239,6 +249,7 @@ class Induction:
             head_count = len(self.weights.get(f"blocks.{block}.attn.W_O", ()))
             exists = not is_before_mlp and guard.head in range(head_count)
             require(exists, "it watches a head that the model does not have")
+            self.watched.add((block, guard.head))
             heads = [self._node(place, Node) for place in self.moved.get((block, guard.head), ())]
         readings = [self._read(probe) for probe in guard.probes]
         for check in checks:

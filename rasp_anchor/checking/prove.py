@@ -1,6 +1,9 @@
 """Proving from the weights that a model agrees with its program on every input."""
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from rasp_anchor.model.circuit import Circuit
 from rasp_anchor.model.model import Model
 
 _APPROXIMATE = "is approximate. `verify` checks it against its error bound, by running inputs"
+_NOISES = [float(f"{digit}e{power}") for power in range(-8, 0) for digit in (1, 2, 5)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,17 @@ class Proof:
     holds: bool
     assumptions: tuple[str, ...] = ()
     failure: str | None = None
+    _find_noise: Callable[[], float] = field(default=float, repr=False, compare=False)
+
+    @cached_property
+    def noise(self) -> float:
+        """How much noise the model is proved to tolerate, or 0 if the proof does not reach even 1e-8.
+
+        Anything up to this size may be added to each entry of the residual stream, after the embeddings and
+        after every sublayer. That is a worst case, and random noise can be far larger. Finding it takes five
+        more passes over the weights, the first time that it is asked for.
+        """
+        return self._find_noise()
 
     def __bool__(self) -> bool:
         return self.holds
@@ -43,10 +58,17 @@ class Proof:
         if not self.holds:
             return f"Not proved: {self.failure}."
         claim = "Proved from the weights: the model agrees with the program on every input"
-        if not self.assumptions:
-            return f"{claim}."
-        lines = [f"{claim} where", *(f"- {assumption}" for assumption in self.assumptions)]
-        return "\n".join([*lines, "and it refuses all others."])
+        lines = [f"{claim}."]
+        if self.assumptions:
+            conditions = [f"- {assumption}" for assumption in self.assumptions]
+            lines = [f"{claim} where", *conditions, "and it refuses all others."]
+        return "\n".join([*lines, self.tolerance()])
+
+    def tolerance(self) -> str:
+        """`noise` as a sentence."""
+        if not self.noise:
+            return "It is not proved to tolerate any noise in the residual stream."
+        return f"It is proved to tolerate noise of {self.noise:g} in each entry of the residual stream."
 
 
 def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
@@ -60,7 +82,7 @@ def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
         limits: the `Limits` that the model was compiled with, if it needed any.
 
     Returns:
-        A `Proof`, with `holds`, `assumptions` and `failure`.
+        A `Proof`, with `holds`, `assumptions`, `failure` and `noise`.
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(
@@ -85,7 +107,25 @@ def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
         return Proof(holds=False, failure=str(error))
     except MemoryError:
         return Proof(holds=False, failure="the proof needs more memory than there is")
-    return Proof(holds=True, assumptions=tuple(dict.fromkeys(check.assumption for check in graph.checks)))
+    assumptions = tuple(dict.fromkeys(check.assumption for check in graph.checks))
+    return Proof(True, assumptions, _find_noise=partial(_tolerated_noise, model, circuit, graph))
+
+
+def _tolerated_noise(model: Model, circuit: Circuit, graph: Graph) -> float:
+    """The largest of `_NOISES` with which the outputs are still proved, found by bisection."""
+
+    def fails(noise: float) -> bool:
+        induction = Induction(model, circuit, graph, noise)
+        try:
+            with np.errstate(all="ignore"), deep_calls():
+                induction.follow(guards=None)
+                induction.check_output()
+        except (Unproved, MemoryError):
+            return True
+        return False
+
+    first_failure = bisect_left(_NOISES, True, key=fails)
+    return _NOISES[first_failure - 1] if first_failure else 0.0
 
 
 def _plain_circuit(model: Model) -> Circuit:

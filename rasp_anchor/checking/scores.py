@@ -1,4 +1,4 @@
-"""Showing that a head attends to exactly the positions that the program selects.
+"""Showing how nearly a head attends to just the positions that the program selects.
 
 No input is run. Queries and keys are known as tables, so the scores are checked on every pair of their rows.
 """
@@ -25,8 +25,11 @@ from rasp_anchor.checking.meaning import Choices, Meaning
 from rasp_anchor.checking.terms import TableSum, Unproved, require
 from rasp_anchor.compiler.graph import Clause, Copy, Mean, Ranked
 from rasp_anchor.language.values import Ints
+from rasp_anchor.model.architecture import Architecture
+from rasp_anchor.model.circuit import SELECTED_WITHIN
 
-_GAP = 104  # exp(-104) is 0 in float32
+_VANISHING = 104  # exp(-104) is 0 in float32
+_EXP_ROUNDING = 16 * ROUNDING
 _SCORES_AT_ONCE = 1 << 22
 
 
@@ -39,6 +42,22 @@ class Projection:
 
     def __getitem__(self, places: Ints) -> "Projection":
         return Projection(self.usual[places], self.bos[places])
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """How far a head's attention may be from an even spread over the right positions."""
+
+    leak: float  # the weight of all wrong positions together, for each 1 on a right one
+    skew: float  # the most by which the scores of two right positions differ
+    leak_at_bos: float  # the same in the row of BOS, whose right position is itself
+    length: int  # the most positions besides BOS
+    can_be_guarded: bool  # whether comparing a score with that of BOS tells if it is selected
+
+    def rounding(self, leak: float) -> float:
+        """The relative error that summing over every position adds, unless the pattern is exact."""
+        roundings = (2 * self.length + 4) * ROUNDING
+        return math.expm1(roundings) * ALLOWANCE if leak or self.skew else 0
 
 
 @dataclass(frozen=True)
@@ -67,7 +86,8 @@ class _ClauseScores:
         k = abs(self.k[:, part])
         by_queries = q.sum(axis=1).max() * k.max(initial=0)
         by_keys = k.sum(axis=1).max() * q.max(initial=0)
-        return float(min(by_queries, by_keys))
+        by_dimensions = q.max(axis=0) @ k.max(axis=0)
+        return float(min(by_queries, by_keys, by_dimensions))
 
     def share(self, part: slice) -> _Share | None:
         """None unless these dimensions give all selected pairs one score, and all others less."""
@@ -135,19 +155,6 @@ def _splits(clauses: Sequence[_ClauseScores], start: int, width: int) -> Iterato
 
 
 @dataclass(frozen=True)
-class _BosScores:
-    """The scores that involve BOS, before they are scaled."""
-
-    to_bos: TableSum  # from any other query
-    from_bos: TableSum  # to any other key
-    own: TableSum
-
-    @property
-    def size(self) -> float:
-        return float(max(abs(scores).high.item() for scores in (self.to_bos, self.from_bos, self.own)))
-
-
-@dataclass(frozen=True)
 class _TokenScores:
     """The scores between positions other than BOS, before they are scaled. Each also gets its key's bonus."""
 
@@ -155,51 +162,103 @@ class _TokenScores:
     drop: float  # the least by which other pairs fall short. 0 if none is ever selected
     bonus: TableSum  # a function of the key alone
     preference: float  # the least by which the bonus favours a key that is earlier in the copy's order
-    size: float  # at least the sum of the products' sizes
+    error: float  # how far float32 and noise may take any score from all this
 
 
-def check_scores(meaning: Meaning, node: Copy | Mean, queries: Projection, keys: Projection) -> None:
-    """Show that BOS attends to itself, and others evenly to what the node takes: all other weights are 0."""
-    sides = (queries.usual, keys.usual, queries.bos, keys.bos)
-    require([side.exact for side in sides], "its queries or keys are not exact in float32")
+def check_scores(
+    meaning: Meaning, node: Copy | Mean, queries: Projection, keys: Projection, architecture: Architecture
+) -> Pattern:
+    """Show that BOS attends to itself, and others evenly to what the node takes, and say how nearly."""
+    length = architecture.max_len
     scale = math.sqrt(len(keys.usual.grain))
     require(scale, "its queries and keys have no dimensions")
-    with_bos = _bos_scores(queries, keys)
     scores = _token_scores(meaning, node, queries.usual, keys.usual)
-
-    # Dividing by the scale keeps ties. It rounds the scale and both scores, and their difference is rounded.
-    largest = max(scores.size, with_bos.size)
-    gap = (_GAP * scale + 4 * ROUNDING * largest) * ALLOWANCE
-    require(scores.preference >= gap, "the position that it should prefer does not clearly win")
-    require(with_bos.own.low - with_bos.from_bos.high >= gap, "BOS may attend to other positions")
-
-    bos = with_bos.to_bos.high.item()
-    best_unselected = scores.top - scores.drop + scores.bonus.high
-    require(bos - best_unselected >= gap, "a position that is not selected may get attention")
-    if not scores.drop:
-        return
-    selected = scores.top + scores.bonus.low
-    if isinstance(node, Mean) and node.counting:
-        require(selected == bos, "BOS does not tie with the positions that are counted")
-    else:
-        require(selected - bos >= gap, "BOS may take attention from a selected position")
-
-
-def _bos_scores(queries: Projection, keys: Projection) -> _BosScores:
-    bos_query = value_of(queries.bos)[:, None]
-    bos_key = value_of(keys.bos)[:, None]
-    no_bias = np.zeros(1)
-    to_bos = queries.usual.affine(bos_key, no_bias)
-    from_bos = keys.usual.affine(bos_query, no_bias)
-    own = queries.bos.affine(bos_key, no_bias)
-    require(to_bos.exact and from_bos.exact and own.exact, "its scores with BOS are not exact in float32")
+    to_bos = _dot_with_one(queries.usual, keys.bos)
     require(not to_bos.value.unknowns, "the score of BOS depends on the query")
-    return _BosScores(to_bos.value, from_bos.value, own.value)
+    bos = to_bos.value.high.item()
+
+    worst_selected = scores.top + scores.bonus.low.item()
+    best_selected = scores.top + scores.bonus.high.item()
+    best_unselected = best_selected - scores.drop
+
+    # Dividing by the scale keeps ties, and the order. So it matters only how it rounds these scores.
+    error = max(scores.error, to_bos.error.high.item())
+    compared = [abs(score) for score in (bos, worst_selected, best_selected, best_unselected)]
+    division = 4 * ROUNDING * (max(filter(math.isfinite, compared)) + error)
+    doubt = (2 * error + division) * ALLOWANCE / scale
+
+    def weight(behind: float, otherwise: str) -> float:
+        """The most attention that a position gets, for each 1 on a position that scores this much more."""
+        return _weight(behind / scale - doubt, otherwise)
+
+    is_count = isinstance(node, Mean) and node.counting
+    unselected = "a position that is not selected may get attention"
+    leak = 0.0
+    if is_count or not node.selection.fewest or not scores.drop:  # in some row BOS is a right position
+        leak = length * weight(bos - best_unselected, unselected)
+    if scores.drop and is_count:
+        require(worst_selected == bos, "BOS does not tie with the positions that are counted")
+    elif scores.drop:
+        each_token = max(
+            weight(worst_selected - best_unselected, unselected),
+            weight(scores.preference, "the position that it should prefer does not clearly win"),
+        )
+        of_bos = weight(worst_selected - bos, "BOS may take attention from a selected position")
+        leak = max(leak, (length - 1) * each_token + of_bos)
+
+    line = bos / scale - SELECTED_WITHIN  # what a guard compares each score with
+    none_is_missed = not scores.drop or worst_selected / scale - doubt > line
+    return Pattern(
+        leak=leak,
+        skew=doubt + _EXP_ROUNDING if error and isinstance(node, Mean) else 0,
+        leak_at_bos=0 if architecture.causal else length * _weight_from_bos(queries.bos, keys, scale),
+        length=length,
+        can_be_guarded=none_is_missed and best_unselected / scale + doubt < line,
+    )
+
+
+def _weight(behind: float, otherwise: str) -> float:
+    """The most that exp(-behind) is in float32. The proof fails with `otherwise` unless that is below 1."""
+    require(behind > 0, otherwise)
+    return 0 if behind >= _VANISHING else math.exp(-behind) * ALLOWANCE + SMALLEST
+
+
+def _weight_from_bos(query: Numbers, keys: Projection, scale: float) -> float:
+    """The most attention that BOS gives another position, for each 1 that it gives itself."""
+    own = _dot_with_one(keys.bos, query)
+    others = _dot_with_one(keys.usual, query)
+    behind = (own.value - own.error).low - (others.value + others.error).high
+    division = 4 * ROUNDING * np.maximum(own.size.high, others.size.high) * ALLOWANCE
+    return _weight((behind - division).item() / scale, "BOS may attend to other positions")
+
+
+def _dot_with_one(vectors: Numbers, one: Numbers) -> Numbers:
+    """The scores of queries or keys against a vector that depends on nothing, before they are scaled."""
+    if one.exact:
+        return vectors.affine(value_of(one)[:, None], np.zeros(1))
+    value = (vectors.value @ value_of(one)[:, None]).tidied()
+    size = (vectors.size @ one.size.high[:, None]).high.item()
+    error = _inherited_error(vectors, one) + _rounding(size, len(one.grain))
+    return Numbers(value, TableSum.constant(error), grain=np.zeros(1))
+
+
+def _inherited_error(queries: Numbers, keys: Numbers) -> float:
+    """The most that a dot product changes by the errors of its two sides."""
+    from_keys = (queries.size @ keys.error.high[:, None]).high
+    from_queries = (abs(keys.value) @ queries.error.high[:, None]).high
+    return float((from_keys + from_queries).item())
+
+
+def _rounding(size: float, terms: int) -> float:
+    """The most that float32 errs in a dot product whose terms' sizes add up to `size`."""
+    require(size < LARGEST, "a sum may overflow")
+    return size * math.expm1(terms * ROUNDING) * ALLOWANCE + terms * SMALLEST
 
 
 def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: Numbers) -> _TokenScores:
-    """Show that a score is an exact sum: a share for each of the selector's clauses, and the key's bonus."""
-    used = np.flatnonzero(queries.size.high * keys.size.high)
+    """Show that a score is a sum of a share for each of the selector's clauses, and the key's bonus."""
+    used = np.flatnonzero(abs(queries.value).high * abs(keys.value).high)
+    inherited = _inherited_error(queries, keys)
     q, k = queries[used], keys[used]
     clauses = []
     for clause in node.selection.clauses:
@@ -218,13 +277,13 @@ def _token_scores(meaning: Meaning, node: Copy | Mean, queries: Numbers, keys: N
         size = sum(share.size for share in shares) + (abs(k.value[rest]) @ abs(query)).high.item()
         grain = (q.grain * k.grain).min(initial=math.inf)
         is_exact = max(size * ROUNDING, SMALLEST) <= grain and size < LARGEST
-        require(is_exact, "its scores are not exact in float32")
+        rounding = 0 if is_exact and not inherited else _rounding(size + inherited, len(keys.grain))
         return _TokenScores(
             top=sum(share.top for share in shares),
             drop=min((share.drop for share in shares), default=math.inf),
             bonus=bonus,
             preference=preference,
-            size=size,
+            error=inherited + rounding,
         )
     raise Unproved("its scores do not single out the positions that the program selects")
 

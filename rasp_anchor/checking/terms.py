@@ -109,6 +109,11 @@ class TableSum:
         """A lower bound on each entry, over all inputs."""
         return sum((table.min(axis=0) for table in self.tables.values()), np.zeros(1))
 
+    def high_by_row(self, unknown: Unknown) -> Floats:
+        """An upper bound on each entry, for each row of one unknown."""
+        others = TableSum({other: table for other, table in self.tables.items() if other is not unknown})
+        return self.tables.get(unknown, np.zeros((unknown.rows, 1))) + others.high
+
     @property
     def unknowns(self) -> list[Unknown]:
         """Those that the vector depends on."""

@@ -33,7 +33,7 @@ from rasp_anchor.files.catalogue import catalogue, compile_program, load_program
 from rasp_anchor.files.results import check_file
 from rasp_anchor.language.limits import Limits
 from rasp_anchor.language.values import show
-from rasp_anchor.model.model import EDITED, load
+from rasp_anchor.model.model import EDITED, Model, load
 from rasp_anchor.names import names_model
 from rasp_anchor.report.layers import describe_layers, show_layers
 from rasp_anchor.tasks.program import Program
@@ -49,6 +49,8 @@ Raised = Annotated[
     typer.Option("--limit", metavar="NAME=VALUE", help="Raise a size limit: values, cells or parameters."),
 ]
 
+
+_QUICK_TO_PROVE = 2_000_000  # parameters
 
 # The word for each kind of program and its heading in the list. A task is a program too, so it comes first.
 _KINDS = {
@@ -150,14 +152,27 @@ def compile_command(
     if out:
         model.save(out)
     assert model.circuit
-    record = {"program": program.name, "file": str(out) if out else None}
+    record: dict[str, Any] = {"program": program.name, "file": str(out) if out else None}
     record |= describe_layers(model, model.circuit)
+    record["noise"], tolerance = _proved_noise(model, program, _limits(limits))
 
     def view(console: Console) -> None:
         show_layers(record, console)
+        if tolerance:
+            console.print(tolerance)
         console.print(f"Wrote {out}" if out else "Add -o FILE.safetensors to save it.")
 
     finish(record, as_json, view)
+
+
+def _proved_noise(model: Model, program: Program, limits: Limits) -> tuple[float | None, str]:
+    """The noise that a model is proved to tolerate, and a sentence on it. Neither, if it is not proved."""
+    if model.circuit is None:
+        return None, ""
+    if model.parameters > _QUICK_TO_PROVE:
+        return None, "For the noise that a model this large tolerates, use: rasp-anchor verify --prove"
+    proof = prove(model, program.expr, limits=limits)
+    return (proof.noise, proof.tolerance()) if proof else (None, "")
 
 
 def _is_replaceable(path: Path) -> bool:
@@ -214,11 +229,14 @@ def verify_command(
         holds = proof.holds
         text = str(proof)
         details = {"assumptions": list(proof.assumptions), "failure": proof.failure and str(proof.failure)}
+        details["noise"] = proof.noise if proof else None
     else:
         verification = verify_program(model, program, samples=samples, seed=seed)
         holds = verification.holds
         text = str(verification)
         details = asdict(verification)
+        details["noise"], tolerance = _proved_noise(model, program, _limits(limits)) if holds else (None, "")
+        text = f"{text}\n{tolerance}".rstrip()
     # A trained model owes nothing on inputs that its task never draws, so those are searched apart.
     if not by_proof and model.circuit is None and isinstance(program, Task | PromptTask):
         found = counterexamples(model, program, budget=samples and max(samples, 100), seed=seed)

@@ -110,7 +110,7 @@ def compile(
         return compile_with_tracr(expr, vocabulary, setting.max_len, setting.causal)
 
     graph = lower(expr, setting)
-    plan = plan_model(graph, schedule(graph), compact=not setting.readable)
+    plan = plan_model(graph, schedule(graph), setting)
     width = allocate(plan, setting)
     check_size(plan, setting, width)
     stream = StreamWriter(width, plan.slots, plan.outlets)

@@ -71,9 +71,11 @@ def mean_bounds(source: Bounds, most: int) -> Bounds:
 
 @dataclass(frozen=True)
 class Grid:
-    """A column that holds `offset + x` is rounded by float32 itself to a multiple of `unit`.
+    """Adding a number to ±`offset` makes float32 itself round it to a multiple of `unit`.
 
-    In those units a step is relu(y) - relu(y - 1) of a whole number y, which is exactly 0 or 1.
+    The embedding puts the offset into a staircase's column, and the sublayer that writes the last term of the
+    source takes it away again. What is left is the source, on the grid. There the sums of a staircase have
+    few enough digits to be exact.
     """
 
     unit: float
@@ -83,6 +85,9 @@ class Grid:
     def offset(self) -> float:
         """Between 2**23 and 2**24 units, neighbouring float32 numbers are one unit apart. This is midway."""
         return 1.5 * 2**23 * self.unit
+
+    def rounded(self, numbers: Floats) -> Floats:
+        return np.round(numbers / self.unit) * self.unit
 
 
 def fit_grid(

@@ -14,6 +14,7 @@ from rasp_anchor.language.values import Floats, Value
 
 MERGED = "…"  # ends the label of several values that no reader tells apart
 UNREADABLE = "?"
+SELECTED_WITHIN = 1  # a head selects the positions whose score is no more than this below that of BOS
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Guard:
     pair: `probes[0]` at one position and `probes[1]` at any position form one of the `pairs`.
     width: in the attention that follows, a row of `head` selects more than `most` positions, and these
     do not all have the same non-zero `probes[0]` (if there is one). A position is selected if it scores
-    at least as much as BOS.
+    no more than `SELECTED_WITHIN` below BOS.
     """
 
     kind: Literal["value", "pair", "width"]

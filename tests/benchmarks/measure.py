@@ -17,15 +17,18 @@ from unittest import mock
 if __name__ == "__main__" and hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # before any library sizes its thread pool
 
+import noise
 import numpy as np
 from tracr.rasp import causal_eval, rasp
 from workloads import WORKLOADS
 
+import rasp_anchor as ra
 from rasp_anchor.language.evaluate import evaluate
 from rasp_anchor.language.values import Vocabulary, agree
 from rasp_anchor.model.sparse.runtime import DenseRuntime
 
 CHECKED = 2000  # inputs; tracr's model gets as many as one timed batch holds
+NOISY_PARAMETERS = 2e7
 TRACR_BYTES = 8 << 30
 
 
@@ -62,6 +65,16 @@ def dense_rate(workload, model, inputs):
     return size / min(spent for _, spent, _ in runs)
 
 
+def sturdiness(workload, expr, model):
+    """Both sides get the same inputs. A model too large to be compared is left out."""
+    if model.parameters > NOISY_PARAMETERS:
+        return {}
+    inputs = workload.sample(np.random.default_rng(1), noise.MOST_INPUTS).tolist()
+    expected = reference(workload, expr, inputs)
+    figures = {f"noise_{kind}": noise.tolerance(model, inputs, expected, kind) for kind in noise.KINDS}
+    return figures | {"largest_weight": max(float(abs(array).max()) for array in model.weights.values())}
+
+
 def ours(workload, layout):
     expr, rng = workload.build(), np.random.default_rng(0)
     model, seconds, wall = timed(lambda: workload.compile(expr, layout))
@@ -82,6 +95,7 @@ def ours(workload, layout):
         "first_rate": rates[0],
         "rate": max(rates[1:]),
         "right": float(np.mean([agree(*pair) for pair in zip(outputs[:CHECKED], expected, strict=True)])),
+        **sturdiness(workload, expr, model),
     }
 
 
@@ -147,6 +161,7 @@ def theirs(workload, limit):
         "layers": model.model_config.num_layers,
         "rate": max(rates),
         "right": share_right(outputs, reference(workload, expr, inputs)),
+        **sturdiness(workload, expr, ra.from_tracr(model)),
     }
 
 

@@ -13,6 +13,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from growth import growth
 from large import LARGE
+from noise import LEAST
 from workloads import WORKLOADS
 
 from rasp_anchor.atomic import write_atomically
@@ -94,6 +95,18 @@ def print_ratios(results):
         )
     row("Labelling is faster", lambda r: r["labels"]["rate"] / r["labels"]["interpreter_rate"])
     table(["Times", f"Geometric mean of {len(finished)}", "Least"], rows)
+
+    rows = []
+    right = {name: result for name, result in finished.items() if result["tracr"].get("noise_heads")}
+    for kind, where in ("heads", "on what the heads read"), ("stream", "in the stream"):
+        for layout in LAYOUTS:
+            row(
+                f"Tolerates more noise {where}, {layout}",
+                # A model that tolerates none counts as tolerating the least that is tried.
+                lambda r, a=layout, f=f"noise_{kind}": max(r[a][f], LEAST) / max(r["tracr"][f], LEAST),
+                among=right,
+            )
+    table(["Times", f"Geometric mean of {len(right)}", "Least"], rows)
     shares = [result["tracr"]["haiku_init"] / result["tracr"]["compile"] for result in finished.values()]
     if shares:
         spread = f"{min(shares):.0%} to {max(shares):.0%}"
@@ -113,6 +126,13 @@ def print_workloads(results):
         rows.append([name, outcome, *(three(result, *measure) for measure in measures)])
     print("Each cell is tracr / readable / compact.\n")
     table(["Workload", "tracr", "Compile", "Parameters", "Layers", "Sequences a second"], rows)
+    columns = ("noise_heads", "{:.2g}".format), ("noise_stream", "{:.2g}".format), ("largest_weight", short)
+    rows = [
+        [name, *(three(result, *column) for column in columns)]
+        for name, result in results.items()
+        if result["tracr"].get("noise_heads")
+    ]
+    table(["Workload", "Noise on what the heads read", "Noise in the stream", "Largest weight"], rows)
     for layout in LAYOUTS:
         peak, name = max((result[layout]["peak_bytes"], name) for name, result in results.items())
         print(f"Most memory in a process that compiles to {layout}: {megabytes(peak)} ({name})\n")

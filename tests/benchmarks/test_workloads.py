@@ -42,4 +42,5 @@ def test_the_benchmark_runs_and_reports_a_time_limit(tmp_path):
     assert results["hist_16"]["tracr"]["right"] == results["hist_16"]["compact"]["right"] == 1
     assert results["s5_prefix_8"]["tracr"] == {"failure": "over 15 s"}
     assert 0 < results["hist_16"]["tracr"]["haiku_init"] < results["hist_16"]["tracr"]["compile"]
+    assert results["hist_16"]["readable"]["noise_heads"] > 2 * results["hist_16"]["tracr"]["noise_heads"] > 0
     assert "Compiles faster, readable" in done.stdout

@@ -130,7 +130,7 @@ def test_a_fault_that_samples_miss_is_not_proved():
         ("blocks.0.attn.W_Q", 1 / 8, "head 0.0"),
         ("blocks.1.attn.W_K", -1, "head 1.0"),
         ("blocks.1.attn.W_V", 0, "the output"),
-        ("W_pos", 0.3, "not exact in float32"),
+        ("W_pos", 0.3, "BOS may take attention"),
         ("W_E", np.nan, "W_E is not all finite"),
         ("W_U", np.inf, "W_U is not all finite"),
         ("blocks.0.attn.W_Q", 2.0**117, "overflow"),

@@ -27,6 +27,7 @@ def plain_transformer(model, sequence):
             pattern = np.exp(scores - scores.max(axis=2, keepdims=True))
             for head in pattern / pattern.sum(axis=2, keepdims=True) @ v @ w[a + "W_O"]:
                 h = h + head
+            h = h + w.get(a + "b_O", 0)
         if m + "W_in" in w:
             h = (
                 h
@@ -94,9 +95,9 @@ def test_compact_shares_heads_and_holds_values_in_few_columns():
     assert compact.parameters * 20 < readable.parameters
     widths = [
         ra.compile(ra.shift(tokens), range(n), 8, layout="compact").weights["W_E"].shape[1]
-        for n in (200, 3200)
+        for n in (200, 1600, 25600)
     ]
-    assert widths[1] == widths[0] + 2 * 4
+    assert widths[0] < 8 and widths[2] == widths[1] + 2 * 4
 
 
 def test_functions_of_two_variables_are_one_table():

@@ -1,5 +1,6 @@
 """Giving each slot its columns, and sizing the model before any weight exists."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ import numpy as np
 from rasp_anchor.compiler.back.neurons import EraserNeurons
 from rasp_anchor.compiler.back.plan import ModelPlan
 from rasp_anchor.compiler.back.slots import VariableSlot, is_exact
+from rasp_anchor.compiler.back.staircases import LARGEST_ERASED
 from rasp_anchor.compiler.back.stream import BOS_COLUMN
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Setting
-from rasp_anchor.compiler.graph import NUMBER, Node
+from rasp_anchor.compiler.graph import NUMBER, Node, Steps
 from rasp_anchor.errors import RaspAnchorError
 
 
@@ -60,7 +62,8 @@ def allocate(plan: ModelPlan, setting: Setting) -> int:
     for slot in slots:
         stage = slot.written - slot.written % 2  # the last MLP that can make room for it
         # A number gets a fresh column, where nothing else is summed with it and rounds it.
-        reused = recycler.take(slot.width if slot.discrete else 0, stage)
+        widest = LARGEST_ERASED if isinstance(slot.node, Steps) else math.inf
+        reused = recycler.take(slot.width if slot.discrete else 0, stage, widest)
         fresh = slot.width - len(reused)
         slot.columns = np.array([*reused, *range(width, width + fresh)], np.intp)
         width += fresh
@@ -83,19 +86,27 @@ class _Recycler:
         self._dead: deque[tuple[VariableSlot, int]] = deque()  # a slot, and which of its columns
         self._erasers: dict[int, EraserNeurons] = {}  # by stage
 
-    def take(self, count: int, stage: int) -> list[int]:
-        """Up to `count` columns that the MLP at `stage` sets to 0. Stages must come in order."""
+    def take(self, count: int, stage: int, widest: float) -> list[int]:
+        """Up to `count` columns that the MLP at `stage` sets to 0, whose range was at most `widest`.
+
+        Stages must come in order.
+        """
         while self._alive and self._alive[0].last_read <= stage:
             old = self._alive.popleft()
             self._dead.extend((old, place) for place in range(old.width))
         columns: list[int] = []
+        passed_over = []
         while self._dead and len(columns) < count:
             old, place = self._dead.popleft()
+            held = np.arange(2) if old.code is None else np.append(old.code[:, place], 0)  # 0 at BOS
+            if np.ptp(held) > widest:
+                passed_over.append((old, place))
+                continue
             column = int(old.columns[place])
-            lowest = 0 if old.code is None else old.code[:, place].min()
-            self._eraser(stage).erase(column, lowest)
+            self._eraser(stage).erase(column, held.min())
             old.erased = old.erased or stage
             columns.append(column)
+        self._dead.extend(passed_over)
         return columns
 
     def _eraser(self, stage: int) -> EraserNeurons:

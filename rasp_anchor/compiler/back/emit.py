@@ -3,6 +3,7 @@
 import numpy as np
 
 from rasp_anchor.compiler.back.allocate import attention_shape, output_classes
+from rasp_anchor.compiler.back.codes import output_code
 from rasp_anchor.compiler.back.plan import ModelPlan
 from rasp_anchor.compiler.back.stream import BOS_COLUMN, Affine, StreamWriter
 from rasp_anchor.compiler.front.builder import Setting
@@ -54,15 +55,25 @@ def _embeddings(plan: ModelPlan, setting: Setting, stream: StreamWriter) -> dict
 
     # A staircase's column starts with its grid's offset, and with the terms that depend on the input alone.
     for steps, slot in plan.grids.items():
-        assert isinstance(steps, Steps)
+        assert isinstance(steps, Steps) and slot.grid
         [column] = slot.columns
-        tokens[:, column] = slot.offset + steps.source.constant
+        if slot.written:
+            tokens[:, column] = slot.grid.offset
         for view in steps.source.views:
             assert isinstance(view.node, Input)
             code_by_row = view.codes[view.node.codes]
-            table(view.node)[:, column] += np.array(view.values)[code_by_row]
+            table(view.node)[:, column] += slot.grid.rounded(np.array(view.values))[code_by_row]
     stream.bos += tokens[0]
     return {"W_E": tokens} | dict(zip(("W_pos", "W_pos2"), positions, strict=False))
+
+
+def _offsets_taken_back(plan: ModelPlan, stage: int, width: int) -> Array:
+    """The output bias of a sublayer that writes the last term of some staircases' sources."""
+    bias = _zeros(width)
+    for slot in plan.grids.values():
+        if slot.grid and slot.written == stage:
+            bias[slot.columns] = -slot.grid.offset
+    return bias
 
 
 def _attention(plan: ModelPlan, stage: int, stream: StreamWriter) -> dict[str, Array]:
@@ -81,7 +92,8 @@ def _attention(plan: ModelPlan, stage: int, stream: StreamWriter) -> dict[str, A
     for index, head in enumerate(plan.heads[stage]):
         head.write_scores(stream, projection("Q", index), projection("K", index))
         added_at_bos += head.write_values(stream, projection("V", index), out[index])
-    stream.bos += added_at_bos
+    bias = layer["attn.b_O"] = _offsets_taken_back(plan, stage, width)
+    stream.bos += added_at_bos + bias
     return layer
 
 
@@ -94,7 +106,7 @@ def _mlp(plan: ModelPlan, stage: int, stream: StreamWriter) -> dict[str, Array]:
         "W_in": _zeros(width, hidden),
         "b_in": _zeros(hidden),
         "W_out": _zeros(hidden, width),
-        "b_out": _zeros(width),
+        "b_out": _offsets_taken_back(plan, stage, width),
     }
     start = 0
     added_at_bos = np.zeros(width)
@@ -126,6 +138,8 @@ def _unembedding(plan: ModelPlan, stream: StreamWriter) -> dict[str, Array]:
         stream.read_sum(plan.number, logits.part(0, 1), np.ones(1))
         to_logits = np.eye(plan.output.width)[:, classes]
     elif plan.output.code is not None:
-        to_logits = plan.output.code.T  # a short code has the largest dot product with itself
+        code = output_code(logit_count)
+        to_logits = code.weights.T
+        bias += code.biases
     stream.read(plan.output, logits.part(first_class, len(classes)), to_logits)
     return {"W_U": weights, "b_U": bias}

@@ -116,7 +116,6 @@ class _Labeller:
             erased=slot.erased,
             values=values,
             code=None if slot.code is None else tuple(map(tuple, slot.code.tolist())),
-            offset=slot.offset,
             neurons=self.neurons.get(node) if slot in self.owners else None,
             node=self.places[slot.node],
         )

@@ -1,16 +1,20 @@
 """Deciding when each node is computed, by which heads or neurons, and in what form it is held."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from rasp_anchor.compiler.back.codes import output_code
 from rasp_anchor.compiler.back.heads import PlannedHead
-from rasp_anchor.compiler.back.neurons import CurveNeurons, NeuronGroup, StaircaseNeurons
-from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, narrowest, one_hot, short_codes
-from rasp_anchor.compiler.back.tables import table_neurons
-from rasp_anchor.compiler.front.builder import fingerprint
+from rasp_anchor.compiler.back.leaks import LeakBudget
+from rasp_anchor.compiler.back.neurons import CurveNeurons, NeuronGroup
+from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot, narrowest, one_hot
+from rasp_anchor.compiler.back.staircases import StaircaseNeurons
+from rasp_anchor.compiler.back.tables import smallest_neurons, sturdy_neurons
+from rasp_anchor.compiler.front.builder import Setting, fingerprint
 from rasp_anchor.compiler.front.merging import grid_for
 from rasp_anchor.compiler.graph import (
     Approximation,
@@ -75,15 +79,15 @@ class ModelPlan:
     watches: list[Watch] = field(default_factory=list)
 
 
-def plan_model(graph: Graph, stages: dict[Node, int], compact: bool) -> ModelPlan:
+def plan_model(graph: Graph, stages: dict[Node, int], setting: Setting) -> ModelPlan:
     """Go from the output back, so that all that is wanted of a node is known when it is planned."""
-    output_code = None
-    if compact and graph.number is None:
-        output_code = short_codes(len(graph.output.values))
-    output = Reading(graph.output, output_code)
+    held = None
+    if not setting.readable and graph.number is None:
+        held = output_code(len(graph.output.values)).held
+    output = Reading(graph.output, held)
     number = SumReading(graph.number) if graph.number else None
     plan = ModelPlan(graph, stages, max(stages.values()), output, number)
-    planner = _Planner(plan, compact)
+    planner = _Planner(plan, setting)
     planner.want([output], [], plan.last + 1)
     if number:
         planner.want_sums([number], plan.last + 1)
@@ -113,9 +117,11 @@ def _stage_of_check(check: Check, stages: dict[Node, int]) -> int:
 class _Planner:
     """Fills in a `ModelPlan`, and keeps track of what is wanted of the nodes that are not planned yet."""
 
-    def __init__(self, plan: ModelPlan, compact: bool) -> None:
+    def __init__(self, plan: ModelPlan, setting: Setting) -> None:
         self.plan = plan
-        self.compact = compact
+        self.setting = setting
+        self.compact = not setting.readable
+        self.budget = LeakBudget(plan.graph, setting.max_len, readable=setting.readable)
         self.readings: dict[Node, dict[Reading, None]] = defaultdict(dict)
         self.last_read: dict[Node, int] = {}
         self.shared: dict[object, PlannedHead] = {}
@@ -148,11 +154,11 @@ class _Planner:
             plan.slots[node] = slot
         match node:
             case Copy() | Mean():
-                readings, reals = self._head(node, stage).move(node, slot)
+                leak = self.budget.leak(node) if isinstance(node, Mean) else 0
+                readings, reals = self._head(node, stage, soft=leak > 0).move(node, slot, leak)
                 self.want(readings, reals, stage)
             case PairTable() if slot:
-                other_cells = self.cells - node.cells.size if self.compact else None
-                for neurons in table_neurons(node, slot, other_cells):
+                for neurons in self._table(node, slot):
                     self.want(neurons.readings, [], stage)
                     plan.neurons[stage].append(neurons)
             case Steps() if slot:
@@ -161,6 +167,7 @@ class _Planner:
                 curves = [node] if isinstance(node, Curve) else node.curves
                 groups = [CurveNeurons(node, curve) for curve in curves]
                 self.want_sums([group.total for group in groups], stage)
+                self.budget.read_by_curves(node)
                 plan.neurons[stage] += groups
 
     def _slot(self, node: Node) -> VariableSlot | None:
@@ -181,26 +188,39 @@ class _Planner:
         outlets.append((slot, 1.0))
         return slot
 
-    def _head(self, node: Copy | Mean, stage: int) -> PlannedHead:
+    def _head(self, node: Copy | Mean, stage: int, *, soft: bool) -> PlannedHead:
         """The head that moves this node. In the compact layout, nodes with the same scores share one."""
         counts = isinstance(node, Mean) and node.counting
         order = node.order.views if isinstance(node, Copy) and node.order else ()
         ranking = tuple((fingerprint(view), tuple(view.values)) for view in order)
         key = (stage, node.selection, counts, ranking) if self.compact else node
         if key not in self.shared:
-            self.shared[key] = PlannedHead(node, stage, self.anything, self.compact)
+            self.shared[key] = PlannedHead(node, stage, self.anything, self.setting, soft)
             self.plan.heads[stage].append(self.shared[key])
         return self.shared[key]
 
+    def _table(self, node: PairTable, slot: VariableSlot) -> Sequence[NeuronGroup]:
+        if self.compact:
+            return smallest_neurons(node, slot, other_cells=self.cells - node.cells.size)
+        return sturdy_neurons(node, slot, self._finest_step)
+
+    @cached_property
+    def _finest_step(self) -> float:
+        """The least difference that any of the model's staircases must tell."""
+        staircases = [node for node in self.plan.graph.nodes if isinstance(node, Steps)]
+        return min((np.diff(steps.points)[steps.risers()].min(initial=1) for steps in staircases), default=1)
+
     def _staircase(self, node: Steps, slot: VariableSlot) -> StaircaseNeurons:
         """The terms of the source are written straight into one column, so adding them takes no layer."""
-        grid = grid_for(node, slot.code)
-        assert grid
         written = max((self.plan.stages[operand] for operand in node.operands()), default=0)
-        column = self.plan.grids[node] = VariableSlot(node, offset=grid.offset, written=written)
+        column = self.plan.grids[node] = VariableSlot(node, written=written)
         for real, factor in node.source.reals:
             self.plan.outlets[real].append((column, factor))
-        return StaircaseNeurons(node, grid, column)
+        only_at_points = not self.plan.graph.compares_scores
+        neurons = StaircaseNeurons(node, slot, column, only_at_points=only_at_points, reused=self.compact)
+        column.grid = neurons.grid
+        self.budget.read_by_stairs(node, neurons)
+        return neurons
 
 
 def holds_only(slot: VariableSlot, real: Node) -> bool:

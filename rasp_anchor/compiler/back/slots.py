@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rasp_anchor.compiler.graph import Discrete, Input, Linear, Node, View
+from rasp_anchor.compiler.rounding import Grid
 from rasp_anchor.language.values import Floats, Ints
 
 _WORTH_CODING = 0.9  # a reading nearly as wide as the classes leaves no room for another
 _LARGEST_CODE = 2**15
-# How many points with odd coordinates lie on a sphere, its dimensions, and its radius squared. Larger ones
-# would save columns too, but a staircase that writes them would soon be inexact.
-_SPHERES = ((8, 2, 10), (16, 2, 130), (24, 3, 11), (48, 3, 35), (72, 3, 59), (120, 3, 131), (128, 4, 28))
+_LARGEST_COMBINATION = 2**11  # of columns, whose terms then still add up exactly in any reader
+# The search for a combination takes time, so it is made only for narrow readings of small variables.
+_MOST_COMBINED, _MOST_ENTRIES = 3, 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class Reading:
 
     view: View
     code: NDArray[Any] | None = None
+    is_rounded: bool = False  # in a sum with fractions, where terms that cancel would cost precision
 
     @property
     def width(self) -> int:
@@ -43,7 +44,7 @@ class VariableSlot:
     width: int = 1
     discrete: bool = False
     code: Floats | None = None
-    offset: float = 0.0  # added to a number, to put it on a grid
+    grid: Grid | None = None  # what a staircase's source is rounded to
     written: int = 0  # these three are stages
     last_read: int = 0
     erased: int | None = None
@@ -58,46 +59,15 @@ class VariableSlot:
         return np.asarray(self.code[value])
 
 
-@lru_cache(maxsize=64)
-def short_codes(count: int) -> Floats:
-    """Vectors of odd numbers, all of one length, in few dimensions.
-
-    The dot product of a code with itself is that length squared, and with any other at least 2 less.
-    """
-    for most, dimensions, length_squared in _SPHERES:
-        if 4 < count <= most:
-            odd = np.arange(-11.0, 12, 2)
-            points = np.stack(np.meshgrid(*[odd] * dimensions, indexing="ij"), axis=-1).reshape(
-                -1, dimensions
-            )
-            on_the_sphere: Floats = points[(points**2).sum(axis=1) == length_squared]
-            return on_the_sphere[:count]
-    return binary(count)
-
-
-def binary(count: int) -> Floats:
-    """The widest such codes, which have the smallest numbers: ±1."""
-    places = np.arange((count - 1).bit_length())
-    bits = (np.arange(count)[:, None] >> places) & 1
-    return 2.0 * bits - 1
-
-
-def self_score(codes: Floats) -> int:
-    """The dot product of each of these codes with itself."""
-    return int(codes[0] @ codes[0])
-
-
-def numbers_of(view: View) -> Reading:
-    """The reading of a view whose values are numbers, as one column with the number."""
-    return Reading(view, np.array(view.values, np.float64)[:, None])
-
-
 class SumReading:
-    """A `Linear`, ready to be read."""
+    """A `Linear`, ready to be read. Each of its views is one column, with the number."""
 
     def __init__(self, linear: Linear) -> None:
         self.linear = linear
-        self.readings = [numbers_of(view) for view in linear.views]
+        numbers = [np.array(view.values, np.float64)[:, None] for view in linear.views]
+        is_whole = not linear.reals and not linear.constant % 1 and all(map(is_exact, numbers))
+        pairs = zip(linear.views, numbers, strict=True)
+        self.readings = [Reading(view, code, is_rounded=not is_whole) for view, code in pairs]
 
 
 def is_exact(code: Floats) -> bool:
@@ -117,7 +87,7 @@ def narrowest(node: Discrete, readings: Sequence[Reading]) -> VariableSlot:
 
     columns = _Columns()
     wirings = {}
-    for reading in sorted(readings, key=lambda reading: -reading.width):
+    for reading in sorted(readings, key=lambda reading: (-reading.width, -len(reading.view.values))):
         wirings[reading] = columns.provide(reading)
         if len(columns.held) >= class_count:
             return one_hot(node)
@@ -157,7 +127,34 @@ class _Columns:
                     return self._hold(indicators), by_value[1:] - by_value[0], by_value[0]
 
         varies = (wanted != wanted[:1]).any(axis=0)  # a constant dimension is only a bias
-        return self._hold(wanted.T[varies]), np.eye(reading.width)[varies], wanted[0] * ~varies
+        bias = wanted[0] * ~varies
+        may_combine = not reading.is_rounded and is_exact(wanted) and reading.width <= _MOST_COMBINED
+        if not may_combine:
+            return self._hold(wanted.T[varies]), np.eye(reading.width)[varies], bias
+
+        weights = np.zeros((len(self.held) + reading.width, reading.width))
+        for dimension in np.flatnonzero(varies):
+            column = np.ascontiguousarray(wanted[:, dimension])
+            multiples = None if column.tobytes() in self._places else self._combination(column)
+            if multiples is None:
+                weights[self._hold(column[None]), dimension] = 1
+            else:
+                weights[: len(self.held), dimension] = multiples[:-1]
+                bias[dimension] = multiples[-1]
+        return np.arange(len(self.held)), weights[: len(self.held)], bias
+
+    def _combination(self, column: Floats) -> Floats | None:
+        """Whole multiples of the held columns, and last a constant, that add up to this column.
+
+        So shifts read the same columns of the index, since (i - d)² is linear in i and i².
+        """
+        if not 0 < len(self.held) * len(column) <= _MOST_ENTRIES:
+            return None
+        basis = np.column_stack([*self.held, np.ones(len(column))])
+        is_whole = ~(basis % 1).any(axis=0)
+        multiples: Floats = np.linalg.lstsq(basis * is_whole, column)[0].round()
+        is_small = (abs(basis) @ abs(multiples)).max() <= _LARGEST_COMBINATION
+        return multiples if is_small and np.array_equal(basis @ multiples, column) else None
 
     def _hold(self, columns: Floats) -> Ints:
         places = []

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rasp_anchor.compiler.back.codes import short_code
 from rasp_anchor.compiler.back.fitting import Fit, Region, Stairs, fits
-from rasp_anchor.compiler.back.neurons import NeuronGroup, write_class, write_stairs
-from rasp_anchor.compiler.back.slots import Reading, VariableSlot, self_score, short_codes
+from rasp_anchor.compiler.back.neurons import NeuronGroup, write_class
+from rasp_anchor.compiler.back.slots import Reading, VariableSlot
 from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.front.merging import grid_for
 from rasp_anchor.compiler.graph import PairTable, Steps, View
@@ -20,10 +21,11 @@ from rasp_anchor.language.values import Floats, Ints
 # Stand-ins for the rest of a model, when weighing a table's neurons against the columns that they need.
 _USUAL_WIDTH, _USUAL_ROWS = 32, 64
 _WORTH_FITTING = 64  # cells
+_MOST_FLAT_CELLS = 2**11  # beyond this, even the readable layout takes the fewest neurons
 
 
 def _operand_reading(view: View, coded: bool) -> Reading:
-    return Reading(view, short_codes(len(view.values)) if coded else None)
+    return Reading(view, short_code(len(view.values)).held if coded else None)
 
 
 class CellNeurons(NeuronGroup):
@@ -81,8 +83,10 @@ class CellNeurons(NeuronGroup):
                 matrix[operand_codes, neuron_of_cell] = 1
                 bias -= 1
             else:
-                matrix = reading.code[operand_codes[cell_of_neuron]].T
-                bias -= self_score(reading.code)
+                code = short_code(len(reading.code))
+                tested = operand_codes[cell_of_neuron]
+                matrix = code.weights[tested].T
+                bias += code.biases[tested]
             stream.read(reading, inputs, matrix)
         bias += 1
 
@@ -92,6 +96,29 @@ class CellNeurons(NeuronGroup):
             outputs.bias[slot.columns] += slot.row(self.default)
         write_class(slot, outputs, neurons, results[cell_of_neuron], 1)
         write_class(slot, outputs, neurons, self.before[rows, columns][cell_of_neuron], -1)
+
+
+class FlatCellNeurons(NeuronGroup):
+    """Cell neurons in pairs, which pass on none of the noise in their operands.
+
+    An AND's input y is 1 if it holds, and otherwise 0 or less. relu(2y - 1/2) - relu(2y - 3/2) is the same as
+    relu(y) there, and stays so until y has moved by a quarter.
+    """
+
+    def __init__(self, cells: CellNeurons) -> None:
+        self.cells = cells
+        self.node = cells.node
+        self.readings = cells.readings
+        self.count = 2 * cells.count
+        self.doubt = 1 / 2
+
+    def write(self, stream: StreamWriter, inputs: Affine, outputs: Affine) -> None:
+        climbing = Affine(inputs.weights[:, ::2], inputs.bias[::2])
+        self.cells.write(stream, climbing, Affine(outputs.weights[::2], outputs.bias))
+        read = np.flatnonzero(climbing.weights.any(axis=1))
+        inputs.weights[read] = 2 * climbing.weights[read].repeat(2, axis=1)
+        inputs.bias[:] = (2 * climbing.bias[:, None] - [1 / 2, 3 / 2]).ravel()
+        np.negative(outputs.weights[::2], out=outputs.weights[1::2])
 
 
 class DiagonalNeurons(NeuronGroup):
@@ -121,7 +148,16 @@ class DiagonalNeurons(NeuronGroup):
         for reading in self.readings:
             stream.read(reading, inputs, np.ones((1, self.count)))
         inputs.bias[:] -= self.knots
-        write_stairs(stream.slots[self.node], outputs, self.knots, self.stairs.starts, self.stairs.classes)
+
+        # For a whole number x, relu(x - start) - relu(x - start - 1) is exactly 0 or 1.
+        slot = stream.slots[self.node]
+        classes = self.stairs.classes
+        ramps_up = np.searchsorted(self.knots, self.stairs.starts)
+        levels_off = np.searchsorted(self.knots, self.stairs.starts + 1)
+        outputs.bias[slot.columns] += slot.row(classes[0])
+        for neurons, sign in ((ramps_up, 1), (levels_off, -1)):
+            write_class(slot, outputs, neurons, classes[1:], sign)
+            write_class(slot, outputs, neurons, classes[:-1], -sign)
 
 
 class RegionNeurons(NeuronGroup):
@@ -166,23 +202,43 @@ def _can_code(view: View) -> bool:
     """A long staircase can write only one-hot values exactly."""
     if not isinstance(view.node, Steps):
         return True
-    code_by_class = short_codes(len(view.values))[view.codes]
+    code_by_class = short_code(len(view.values)).held[view.codes]
     return grid_for(view.node, code_by_class) is not None
 
 
-def table_neurons(table: PairTable, slot: VariableSlot, other_cells: int | None) -> Sequence[NeuronGroup]:
-    """The cheapest way to write a table. `other_cells`, the size of other tables, is for compact only."""
-    compact = other_cells is not None
+def sturdy_neurons(table: PairTable, slot: VariableSlot, finest_step: float) -> Sequence[NeuronGroup]:
+    """For the readable layout: the fewest neurons that do not make the model more sensitive to noise.
 
-    def cost(groups: Sequence[NeuronGroup]) -> int:
-        """In the compact layout, a guess at the model's parameters: a wider stream costs in every layer."""
-        count = sum(group.count for group in groups)
-        if other_cells is None:
-            return count
+    A staircase weighs each column of an operand by its number, and so its noise too. That does no harm if the
+    model must already tell apart numbers `finest_step` apart, and cannot be helped if the table is huge.
+    """
+    options = list(_options(table, slot, compact=False))
+    fewest = min(options, key=_count)
+    [by_cells] = min(options[:2], key=_count)
+    assert isinstance(by_cells, CellNeurons)
+    if by_cells.count > _MOST_FLAT_CELLS:
+        return fewest
+    if _count(fewest) < by_cells.count:
+        weights = [reading.by_class() for group in fewest for reading in group.readings]
+        noise_gain = np.sqrt(sum((each**2).sum() for each in weights))
+        if noise_gain * finest_step <= 1 / 2:
+            return fewest
+    return [FlatCellNeurons(by_cells)]
+
+
+def smallest_neurons(table: PairTable, slot: VariableSlot, other_cells: int) -> Sequence[NeuronGroup]:
+    """For the compact layout. `other_cells` is the size of the model's other tables."""
+
+    def parameters(groups: Sequence[NeuronGroup]) -> int:
+        """A guess at the whole model's, since a wider stream costs in every layer."""
         width = _USUAL_WIDTH + sum(reading.width for group in groups for reading in group.readings)
-        return (_USUAL_ROWS + other_cells + count) * width
+        return (_USUAL_ROWS + other_cells + _count(groups)) * width
 
-    return min(_options(table, slot, compact), key=cost)
+    return min(_options(table, slot, compact=True), key=parameters)
+
+
+def _count(groups: Sequence[NeuronGroup]) -> int:
+    return sum(group.count for group in groups)
 
 
 def _options(table: PairTable, slot: VariableSlot, compact: bool) -> Iterator[Sequence[NeuronGroup]]:

@@ -86,7 +86,7 @@ class CodedAttention(CodedVectors):
     def _count(self, queries: Ints, keys: Ints, values: Ints) -> Ints | None:
         """The codes of a head that only counts, from each input's histogram of keys. None for any other head.
 
-        In such a head every key ties with the first position or gets no weight, and only that has a value.
+        In such a head no key scores more than the first position, and only that has a value.
         """
         length, batch = keys.shape
         query_count, key_count = self._scored
@@ -96,16 +96,16 @@ class CodedAttention(CodedVectors):
             return None
         scores = self._scores[:query_count, :key_count]
         behind = scores[:, keys[0, 0], None] - scores
-        ties = behind == 0
-        if not (ties | (behind >= _NEGLIGIBLE)).all():
+        if (behind < 0).any():
             return None
 
         inputs = np.arange(batch)
         histograms = np.bincount((keys + inputs * key_count).ravel(), minlength=batch * key_count)
-        tied = histograms.reshape(batch, key_count).astype(np.float32) @ ties.T.astype(np.float32)
-        counts = tied.take(queries + inputs * query_count).astype(np.intp)  # 1 or more, with the first itself
-        mixtures = self.table.rows[values[0, 0]] / np.arange(1, length + 1, dtype=np.float32)[:, None]
-        return np.asarray(self.table.add(mixtures).take(counts - 1))
+        histograms = histograms.reshape(batch, key_count).astype(np.float32)
+        # Summed in float64 and then rounded, equal totals are equal whichever keys they come from.
+        totals = (histograms @ np.exp(-behind.T, dtype=np.float64)).astype(np.float32)
+        own_totals = totals.take(queries + inputs * query_count).reshape(-1, 1)
+        return self.table.add(self.table.rows[values[0, 0]] / own_totals).reshape(length, -1)
 
     def _look_up(self, queries: Ints, keys: Ints) -> Array:
         """[queries, keys, batch]."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rasp_anchor.language.values import Bools, Floats, Ints
-from rasp_anchor.model.circuit import Guard
+from rasp_anchor.model.circuit import SELECTED_WITHIN, Guard
 
 
 def broken(guard: Guard, readings: Sequence[Floats]) -> Bools:
@@ -36,7 +36,7 @@ def _places_in(known: Ints, reading: Floats) -> Ints:
 
 def too_wide(guard: Guard, readings: Sequence[Floats], scores: Floats) -> Bools:
     """Which inputs break a `width` guard. `scores` is [queries other than BOS, keys, batch]."""
-    selected = scores[:, 1:] >= scores[:, :1]  # a selected position scores at least as much as BOS
+    selected = scores[:, 1:] >= scores[:, :1] - SELECTED_WITHIN
     widths = selected.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(scores.shape[1]))
     crowded = widths > guard.most
     if readings and crowded.any():  # several are allowed if they all have one reading, other than 0
