@@ -21,7 +21,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 _FENCE = re.compile(r"^(?:<!--([^\n]*)-->\n)?```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _MARK = re.compile(r"integration|setup|raises|output|exit \d+")
@@ -59,6 +59,10 @@ class Block:
         return next(
             (int(mark[5:]) for mark in self.marks if mark.startswith("exit")), 2 * ("raises" in self.marks)
         )
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def blocks_of(page):
@@ -131,7 +135,7 @@ def run_page(page, folder, *, integration):
             python.communicate()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_blocks(page, tmp_path):
     run_page(page, tmp_path, integration=False)
 
@@ -140,13 +144,13 @@ def test_blocks(page, tmp_path):
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if re.search("<!--.*integration", page.read_text(encoding="utf-8"))],
-    ids=lambda page: page.name,
+    ids=name_of,
 )
 def test_slow_blocks(page, tmp_path):
     run_page(page, tmp_path, integration=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
     prose = re.sub(r"`[^`\n]*`", "", _FENCE.sub("", page.read_text(encoding="utf-8")))
     for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
