@@ -18,9 +18,10 @@ from rasp_anchor.checking.arithmetic import (
     shared_codes,
     written,
 )
+from rasp_anchor.checking.cases import MlpWeights
 from rasp_anchor.checking.heads import attend
 from rasp_anchor.checking.meaning import Meaning
-from rasp_anchor.checking.neurons import MlpWeights, mlp_writes, plain_write
+from rasp_anchor.checking.neurons import mlp_writes, plain_write
 from rasp_anchor.checking.scores import Projection
 from rasp_anchor.checking.terms import TableSum, Unknown, Unproved, require, step
 from rasp_anchor.compiler.graph import NUMBER, Check, Copy, Graph, Input, Linear, Mean, Node, PairTable, Steps

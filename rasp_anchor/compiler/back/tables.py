@@ -4,6 +4,7 @@ Any table can be written cell by cell. Most large ones have a regular part that 
 `fitting.py` finds it, and then only the cells that break the rule get a neuron each.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -212,18 +213,30 @@ def sturdy_neurons(table: PairTable, slot: VariableSlot, finest_step: float) -> 
     A staircase weighs each column of an operand by its number, and so its noise too. That does no harm if the
     model must already tell apart numbers `finest_step` apart, and cannot be helped if the table is huge.
     """
-    options = list(_options(table, slot, compact=False))
+    by_row = CellNeurons(table, transposed=False, coded_rows=False, coded_columns=False)
+    by_column = CellNeurons(table, transposed=True, coded_rows=False, coded_columns=False)
+    by_cells = min(by_row, by_column, key=lambda cells: cells.count)
+    is_huge = by_cells.count > _MOST_FLAT_CELLS
+    may_do_no_harm = finest_step <= 1 / 2  # no staircase reads less noise than one column has
+    fitted: list[list[NeuronGroup] | None] = []
+    if _needs_many_neurons(table, by_cells) and (is_huge or may_do_no_harm):
+        fitted = [_fitted(table, slot, fit, can_code=False) for fit in fits(table, region_cost=None)]
+    options: list[Sequence[NeuronGroup]] = [[by_cells], *filter(None, fitted)]
     fewest = min(options, key=_count)
-    [by_cells] = min(options[:2], key=_count)
-    assert isinstance(by_cells, CellNeurons)
-    if by_cells.count > _MOST_FLAT_CELLS:
+    if is_huge or (fewest[0] is not by_cells and _noise_gain(fewest) * finest_step <= 1 / 2):
         return fewest
-    if _count(fewest) < by_cells.count:
-        weights = [reading.by_class() for group in fewest for reading in group.readings]
-        noise_gain = np.sqrt(sum((each**2).sum() for each in weights))
-        if noise_gain * finest_step <= 1 / 2:
-            return fewest
     return [FlatCellNeurons(by_cells)]
+
+
+def _noise_gain(groups: Sequence[NeuronGroup]) -> float:
+    """How many times the noise in one column these neurons read."""
+    weights = [reading.by_class() for group in groups for reading in group.readings]
+    return math.sqrt(sum((each**2).sum() for each in weights))
+
+
+def _needs_many_neurons(table: PairTable, by_cells: CellNeurons) -> bool:
+    """Whether a staircase could take fewer."""
+    return by_cells.count > sum(table.cells.shape) // 2
 
 
 def smallest_neurons(table: PairTable, slot: VariableSlot, other_cells: int) -> Sequence[NeuronGroup]:
@@ -234,16 +247,16 @@ def smallest_neurons(table: PairTable, slot: VariableSlot, other_cells: int) -> 
         width = _USUAL_WIDTH + sum(reading.width for group in groups for reading in group.readings)
         return (_USUAL_ROWS + other_cells + _count(groups)) * width
 
-    return min(_options(table, slot, compact=True), key=parameters)
+    return min(_compact_options(table, slot), key=parameters)
 
 
 def _count(groups: Sequence[NeuronGroup]) -> int:
     return sum(group.count for group in groups)
 
 
-def _options(table: PairTable, slot: VariableSlot, compact: bool) -> Iterator[Sequence[NeuronGroup]]:
-    code_rows = compact and _can_code(table.rows)
-    code_columns = compact and _can_code(table.columns)
+def _compact_options(table: PairTable, slot: VariableSlot) -> Iterator[Sequence[NeuronGroup]]:
+    code_rows = _can_code(table.rows)
+    code_columns = _can_code(table.columns)
     by_row = CellNeurons(table, transposed=False, coded_rows=code_rows, coded_columns=False)
     by_column = CellNeurons(table, transposed=True, coded_rows=code_columns, coded_columns=False)
     yield [by_row]
@@ -252,9 +265,8 @@ def _options(table: PairTable, slot: VariableSlot, compact: bool) -> Iterator[Se
     if can_code:
         yield [CellNeurons(table, transposed=False, coded_rows=True, coded_columns=True)]
 
-    needs_many_neurons = min(by_row.count, by_column.count) > sum(table.cells.shape) // 2
-    is_large = compact and table.cells.size >= _WORTH_FITTING
-    if needs_many_neurons or is_large:
+    is_large = table.cells.size >= _WORTH_FITTING
+    if is_large or (_needs_many_neurons(table, by_row) and _needs_many_neurons(table, by_column)):
         for fit in fits(table, region_cost=slot.width + 1 if is_large else None):
             if groups := _fitted(table, slot, fit, can_code):
                 yield groups
