@@ -173,7 +173,7 @@ def as_tracr(source: Model, program: Expr, bos: str, pad: str, *, compiled: Mode
 def _block_params(model: Model, sizes: UniformSizes, columns: list[int]) -> dict[str, dict[str, Array]]:
     """Every block's linear layers under Haiku's names, with the residual stream in the order of `columns`."""
     params = {}
-    for index, block in enumerate(uniform_blocks(model, sizes)):
+    for index, block in enumerate(uniform_blocks(model, sizes, keep_soft=True)):
         for name, (weight, bias) in linear_layers(block).items():
             if name in ("o", "out"):
                 layer = {"w": weight.T[:, columns], "b": bias[columns]}

@@ -102,10 +102,12 @@ def norm_of(model: Model, name: str) -> WeightAndBias:
     return WeightAndBias(gain, bias)
 
 
-def uniform_blocks(model: Model, sizes: UniformSizes) -> list[Block]:
+def uniform_blocks(model: Model, sizes: UniformSizes, *, keep_soft: bool = False) -> list[Block]:
     """Each block's weights, padded to `sizes`.
 
-    Heads, neurons and columns keep their numbers. What is added is all zeros, and so writes nothing.
+    Heads, neurons and columns keep their numbers. What is added is all zeros, and so writes nothing. A
+    compiled head may become up to twice as sharp. With `keep_soft`, one that counts or averages gains an
+    eighth at most, and so keeps its tolerance of noise. That takes four more bits of its scores.
     """
     per_block = sizes.width * (4 * sizes.heads * sizes.d_head + 2 * sizes.hidden)
     copies = 5  # converting and serialising each hold the weights
@@ -121,9 +123,8 @@ def uniform_blocks(model: Model, sizes: UniformSizes) -> list[Block]:
         block = {}
         for name, shape in shapes.items():
             block[name] = padded(weights.get(block_weight(layer, name)), *shape)
-        own_queries = weights.get(block_weight(layer, "attn.W_Q"))
-        if own_queries is not None:
-            _keep_scores(block, own_d_head=own_queries.shape[2], is_compiled=is_as_compiled(model))
+        if model.network.head_count(layer):
+            _keep_scores(block, model, layer, keep_soft)
         blocks.append(block)
     return blocks
 
@@ -158,13 +159,19 @@ def _block_shapes(sizes: UniformSizes, gated: bool) -> dict[str, tuple[int, ...]
     return shapes
 
 
-def _keep_scores(block: Block, own_d_head: int, is_compiled: bool) -> None:
+def _keep_scores(block: Block, model: Model, layer: int, keep_soft: bool) -> None:
     """Scores are divided by sqrt(d_head), so a head that padding has widened needs larger queries."""
-    factor = math.sqrt(block["attn.W_Q"].shape[2]) / math.sqrt(own_d_head)
-    if is_compiled:  # sharper scores only bring such a head nearer to its selector
-        factor = next_power_of_two(factor)  # any other factor would round, and so break ties
-    block["attn.W_Q"] *= np.float32(factor)
-    block["attn.b_Q"] *= np.float32(factor)
+    heads, _, d_head = block["attn.W_Q"].shape
+    exact = math.sqrt(d_head) / math.sqrt(model.network.weight(layer, "attn.W_Q").shape[2])
+    factors = np.full(heads, exact, np.float32)
+    if model.circuit and is_as_compiled(model):
+        # The exact factor would round, and break ties. Sharper scores only bring a head nearer its selector.
+        factors[:] = power = next_power_of_two(exact)
+        for head in model.circuit.heads:
+            if keep_soft and head.layer == layer and head.role in ("count", "mean"):
+                factors[head.index] = power * math.ceil(16 * exact / power) / 16
+    block["attn.W_Q"] *= factors[:, None, None]
+    block["attn.b_Q"] *= factors[:, None]
 
 
 def next_power_of_two(number: float) -> float:

@@ -1,5 +1,6 @@
-"""One measurement in a fresh process: `measure.py WORKLOAD readable|compact|tracr|labels [SECONDS]`.
+"""One measurement in a fresh process: `measure.py WORKLOAD SUBJECT [SECONDS]`.
 
+The subject is readable, compact, compiling, tracr or labels.
 It prints one JSON record. Times are CPU seconds on one core, after the imports, unless they say `wall`.
 """
 
@@ -99,6 +100,15 @@ def ours(workload, layout):
     }
 
 
+def stand_in(workload):
+    """The sturdiness of the Haiku model that a tracr script gets by changing one line."""
+    from rasp_anchor import compiling
+
+    expr = workload.build()
+    model = compiling.compile_rasp_to_model(expr, set(workload.vocab), workload.max_len, workload.causal)
+    return sturdiness(workload, expr, ra.from_tracr(model))
+
+
 @contextmanager
 def timing_haiku_init():
     """Collects the CPU seconds of Haiku's `init` calls. tracr draws random weights, then overwrites them."""
@@ -185,6 +195,8 @@ def main(name, subject, limit="0"):
     workload = WORKLOADS[name]
     if subject == "tracr":
         return theirs(workload, float(limit))
+    if subject == "compiling":
+        return stand_in(workload)
     return labels(workload) if subject == "labels" else ours(workload, subject)
 
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 KINDS = ("heads", "stream")
-MOST_INPUTS = 400
+MOST_INPUTS = 1000
 _FEWEST_INPUTS = 40
 _WORK = 1e10  # multiplications in one pass, which decides how many inputs it takes
 LEAST = 1e-7

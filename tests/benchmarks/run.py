@@ -99,7 +99,7 @@ def print_ratios(results):
     rows = []
     right = {name: result for name, result in finished.items() if result["tracr"].get("noise_heads")}
     for kind, where in ("heads", "on what the heads read"), ("stream", "in the stream"):
-        for layout in LAYOUTS:
+        for layout in ("readable", "compiling", "compact"):
             row(
                 f"Tolerates more noise {where}, {layout}",
                 # A model that tolerates none counts as tolerating the least that is tried.
@@ -182,6 +182,8 @@ def main():
         for name in options.only:
             result = {who: in_fresh_process("measure.py", name, who) for who in (*LAYOUTS, "labels")}
             result["tracr"] = in_fresh_process("measure.py", name, "tracr", options.limit)
+            if result["tracr"].get("noise_heads"):
+                result["compiling"] = in_fresh_process("measure.py", name, "compiling")
             record["workloads"][name] = result
         print_ratios(record["workloads"])
         print_workloads(record["workloads"])
