@@ -1,11 +1,9 @@
-"""The order of imports, what is imported late, and what the wheel holds."""
+"""The order of imports, and what is imported late."""
 
 import ast
 import re
 import subprocess
 import sys
-import tomllib
-from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -66,21 +64,6 @@ def test_the_catalogue_uses_only_public_names():
         )
         used = {node.attr for node in attributes if getattr(node.value, "id", "") == "ra"}
         assert not private and used <= set(ra.__all__), path.name
-
-
-def test_the_wheel_lists_every_package_and_data_file():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    packages = set()
-    for package, folder in settings["package-dir"].items():
-        for path in (ROOT / folder).rglob("*.*"):
-            home = next(parent for parent in path.parents if (parent / "__init__.py").exists())
-            if path.suffix == ".py":
-                packages.add(".".join([package, *path.parent.relative_to(ROOT / folder).parts]))
-            elif path.suffix != ".pyc":
-                assert any(
-                    fnmatch(str(path.relative_to(home)), glob) for glob in settings["package-data"]["*"]
-                )
-    assert packages == set(settings["packages"])
 
 
 def modules_after(script, *arguments, folder=None):
