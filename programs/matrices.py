@@ -2,6 +2,18 @@
 
 Every block takes stacks of matrices too, as NumPy does. A result fills the positions from 0, row by row, and
 then repeats, so the input must be at least as long as the largest matrix.
+
+Examples:
+    >>> from rasp_anchor.programs import matrices
+    >>> a, b = matrices.from_tokens((1, 2), (2, 1))
+    >>> both = matrices.product(a, b)
+    >>> model = ra.compile(both.sop, vocab=range(5), max_len=4, layout="compact")
+    >>> both.read(model.run([1, 2, 3, 4])).round(2).tolist()
+    [[11.0]]
+
+Note:
+    Only `from_tokens`, `transpose` and `match2` are exact. The other blocks are made of `ra.approx`, so
+    their models have an `error_bound`.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,6 +37,12 @@ class Matrix:
     Attributes:
         sop: the numerical S-op that holds the entries. Pass it to `ra.compile`.
         places: an array of the matrix's shape, with the position of each entry.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> [matrix] = matrices.from_tokens((2, 2))
+        >>> matrix.read([1, 2, 3, 4]).tolist()
+        [[1.0, 2.0], [3.0, 4.0]]
     """
 
     sop: Any
@@ -40,6 +58,12 @@ def from_tokens(*shapes: Sequence[int]) -> list[Matrix]:
 
     Args:
         shapes: the shape of each matrix, such as `(3, 3)`.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> a, b = matrices.from_tokens((1, 2), (2, 1))
+        >>> a.places.tolist(), b.places.tolist()
+        ([[0, 1]], [[2], [3]])
     """
     given = []
     start = 0
@@ -63,7 +87,15 @@ def gather(sop: Any, places: Places) -> Matrix:
 
 
 def transpose(matrix: Matrix) -> Matrix:
-    """`matrix` with its last two axes swapped. It takes one head, and is exact."""
+    """`matrix` with its last two axes swapped. It takes one head, and is exact.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.transpose(*matrices.from_tokens((2, 2)))
+        >>> model = ra.compile(result.sop, vocab=range(5), max_len=4, layout="compact")
+        >>> (result.read(model.run([1, 2, 3, 4])).round(2) + 0).tolist()
+        [[1.0, 3.0], [2.0, 4.0]]
+    """
     return gather(matrix.sop, matrix.places.swapaxes(-1, -2))
 
 
@@ -74,6 +106,13 @@ def product(a: Matrix, b: Matrix, *, transpose_b: bool = False) -> Matrix:
         a: the left factor.
         b: the right factor.
         transpose_b: whether to multiply by the transpose of `b`, which costs nothing more.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.product(*matrices.from_tokens((1, 2), (2, 1)))
+        >>> model = ra.compile(result.sop, vocab=range(5), max_len=4, layout="compact")
+        >>> (result.read(model.run([1, 2, 3, 4])).round(2) + 0).tolist()
+        [[11.0]]
     """
     b_by_column = b.places if transpose_b else b.places.swapaxes(-1, -2)
     inner_size = a.places.shape[-1]
@@ -92,12 +131,28 @@ def product(a: Matrix, b: Matrix, *, transpose_b: bool = False) -> Matrix:
 
 
 def relu(matrix: Matrix) -> Matrix:
-    """`matrix` with its negative entries set to 0."""
+    """`matrix` with its negative entries set to 0.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.relu(*matrices.from_tokens((1, 2)))
+        >>> model = ra.compile(result.sop, vocab=[-1, 2], max_len=2, layout="compact")
+        >>> (result.read(model.run([-1, 2])).round(2) + 0).tolist()
+        [[0.0, 2.0]]
+    """
     return Matrix(ra.approx.maximum(matrix.sop, 0), matrix.places)
 
 
 def max_min(matrix: Matrix) -> Matrix:
-    """The MaxMin activation: each pair of neighbours in a row of `matrix`, with the larger first."""
+    """The MaxMin activation: each pair of neighbours in a row of `matrix`, with the larger first.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.max_min(*matrices.from_tokens((1, 4)))
+        >>> model = ra.compile(result.sop, vocab=range(5), max_len=4, layout="compact")
+        >>> (result.read(model.run([1, 2, 4, 3])).round(2) + 0).tolist()
+        [[2.0, 1.0, 4.0, 3.0]]
+    """
     if matrix.places.shape[-1] % 2:
         raise ra.RaspAnchorError(
             f"MaxMin sorts pairs, and a row has {matrix.places.shape[-1]} entries. Pad it."
@@ -120,6 +175,13 @@ def normalise_rows(matrix: Matrix, *, least: float) -> Matrix:
     Args:
         matrix: a matrix that is laid out in order from position 0, as the result of `gather` or `product` is.
         least: a positive number, and a promise that no row's sum is smaller. `run` raises if it is broken.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.normalise_rows(*matrices.from_tokens((1, 2)), least=2)
+        >>> model = ra.compile(result.sop, vocab=[1, 2, 3], max_len=2, layout="compact")
+        >>> (result.read(model.run([1, 3])).round(2) + 0).tolist()
+        [[0.25, 0.75]]
     """
     size = matrix.places.size
     columns = matrix.places.shape[-1]
@@ -135,7 +197,15 @@ def normalise_rows(matrix: Matrix, *, least: float) -> Matrix:
 
 
 def softmax(matrix: Matrix) -> Matrix:
-    """The softmax of each row of `matrix`."""
+    """The softmax of each row of `matrix`.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.softmax(*matrices.from_tokens((1, 2)))
+        >>> model = ra.compile(result.sop, vocab=[0, 1], max_len=2, layout="compact")
+        >>> (result.read(model.run([0, 1])).round(2) + 0).tolist()
+        [[0.27, 0.73]]
+    """
     shape = matrix.places.shape
     row_entries = []  # the k-th holds, at every place of a row, that row's k-th entry
     for column in range(shape[-1]):
@@ -155,6 +225,13 @@ def inverse(matrix: Matrix, *, least_determinant: float) -> Matrix:
     Args:
         matrix: a 3 x 3 matrix.
         least_determinant: a promise that the determinant is at least this far from 0. `run` checks it.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> result = matrices.inverse(*matrices.from_tokens((3, 3)), least_determinant=0.1)
+        >>> model = ra.compile(result.sop, vocab=[0, 0.5, 1], max_len=9, layout="compact")
+        >>> (result.read(model.run([0.5, 0, 0, 0, 1, 0.5, 0, 0, 1])).round(2) + 0).tolist()
+        [[2.0, 0.0, 0.0], [0.0, 1.0, -0.5], [0.0, 0.0, 1.0]]
     """
     if matrix.places.shape != (3, 3):
         raise ra.RaspAnchorError(f"The inverse takes a 3 x 3 matrix, not one of shape {matrix.places.shape}.")
@@ -185,6 +262,11 @@ def match2(sop: Any, modulus: int) -> Any:
     Args:
         sop: an S-op of whole numbers.
         modulus: sums are taken modulo this.
+
+    Examples:
+        >>> from rasp_anchor.programs import matrices
+        >>> ra.compile(matrices.match2(rasp.tokens, 5), vocab=range(5), max_len=3).run([2, 3, 0])
+        [1, 1, 0]
     """
     cancels = rasp.Select(sop, sop, lambda key, query: (key + query) % modulus == 0)
     partners = rasp.SelectorWidth(cancels & rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.NEQ))

@@ -27,7 +27,13 @@ def compose(first: str, then: str) -> str:
 
 
 def is_odd(permutation: str) -> bool:
-    """Whether a permutation, written as digits such as "213", takes an odd number of swaps."""
+    """Whether a permutation, written as digits such as "213", takes an odd number of swaps.
+
+    Examples:
+        >>> from rasp_anchor.programs.permutations import is_odd
+        >>> is_odd("213"), is_odd("231")
+        (True, False)
+    """
     inversions = sum(a > b for a, b in itertools.combinations(permutation, 2))
     return inversions % 2 == 1
 

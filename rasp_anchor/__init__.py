@@ -1,6 +1,6 @@
 """Compile RASP programs to exact transformers, and test whether training finds the same algorithm.
 
-These names, and the few in `programs` that docs/reference.md lists, are the public API. The rest may change.
+These names, and the few in `programs` that docs/api/ lists, are the public API. The rest may change.
 """
 
 from importlib import import_module

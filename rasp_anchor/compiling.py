@@ -1,4 +1,14 @@
-"""A stand-in for `tracr.compiler.compiling`, so that a tracr script runs on this package's weights."""
+"""A stand-in for `tracr.compiler.compiling`, so that a tracr script runs on this package's weights.
+
+Examples:
+    >>> from rasp_anchor import compiling  # in place of: from tracr.compiler import compiling
+    >>> model = compiling.compile_rasp_to_model(rasp.tokens + 1, {1, 2}, 3, compiler_bos="BOS")
+    >>> model.apply(["BOS", 1, 2]).decoded
+    ['BOS', 2, 3]
+
+Note:
+    It imports JAX, as tracr does. `ra.compile` does not.
+"""
 
 import warnings
 from collections.abc import Callable, Collection
@@ -40,6 +50,19 @@ def compile_rasp_to_model(
     Returns:
         A tracr `AssembledTransformerModel`, with Haiku parameters. Its `apply` raises a `RaspAnchorError` on
         an input that breaks one of the model's assumptions, and its `compiled` is the `ra.Model`.
+
+    Examples:
+        >>> from tracr.compiler import lib
+        >>> reverse = lib.make_reverse(rasp.tokens)
+        >>> model = ra.compiling.compile_rasp_to_model(reverse, {1, 2, 3}, 5, compiler_bos="BOS")
+        >>> model.apply(["BOS", 1, 2, 3]).decoded
+        ['BOS', 3, 2, 1]
+        >>> model.compiled.run([1, 2, 3])
+        [3, 2, 1]
+
+    Note:
+        The model usually has fewer layers and columns than tracr's, so find a column by its label. Its biases
+        are not all zero. `forward` does not check the assumptions.
     """
     from rasp_anchor.interop.tracr_model import as_tracr, has_number_column  # late, since it imports jax
 

@@ -7,7 +7,18 @@ from types import ModuleType
 
 
 class RaspAnchorError(Exception):
-    """Base class of every deliberate error. The message names the cause and the remedy."""
+    """Base class of every deliberate error. The message names the cause and the remedy.
+
+    Examples:
+        >>> try:
+        ...     ra.load_program("identty")
+        ... except ra.RaspAnchorError as error:
+        ...     print(error)
+        Unknown program 'identty'. Did you mean 'identity'? ...
+
+    Note:
+        The messages are for people, and may change between releases.
+    """
 
 
 class RaspAnchorWarning(UserWarning):

@@ -1,1 +1,1 @@
-"""What a model's heads do. Nothing here knows a task by name."""
+"""Questions about a model, with a folder for each. Nothing here knows a task by name."""

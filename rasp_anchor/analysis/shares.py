@@ -13,10 +13,20 @@ _Z = 1.96  # for 95% intervals
 
 @dataclass(frozen=True)
 class Share:
+    """A proportion, with its count and Wilson's 95% interval.
+
+    Attributes:
+        count: The cases that hit.
+        total: All cases.
+        value: Their ratio, or 0 if there was nothing to count.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
+
     count: int
     total: int
-    value: float  # 0 if there was nothing to count
-    low: float  # Wilson's 95% interval
+    value: float
+    low: float
     high: float
 
     @classmethod

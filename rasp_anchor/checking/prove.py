@@ -34,6 +34,15 @@ class Proof:
         holds: whether `run` is shown to raise on inputs that break an assumption, and be right on the rest.
         assumptions: if it holds, what an input must satisfy, in words.
         failure: if not, the first step that could not be shown.
+
+    Examples:
+        >>> previous = ra.shift(rasp.tokens)
+        >>> model = ra.compile(previous, vocab="abc", max_len=4)
+        >>> ra.prove(model, previous).noise > 0
+        True
+        >>> blind = {"blocks.0.attn.W_Q": 0 * model.weights["blocks.0.attn.W_Q"]}
+        >>> bool(ra.prove(model.with_weights(model.weights | blind), previous))
+        False
     """
 
     holds: bool
@@ -74,8 +83,6 @@ class Proof:
 def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
     """Show from the weights that a model computes `expr` on every input up to `max_len`, without running any.
 
-    A failure is not a counterexample: `verify` looks for one.
-
     Args:
         model: a model from `compile` with the native back end. Its weights may have been edited since.
         expr: the program, as the tracr S-op that was compiled.
@@ -83,6 +90,16 @@ def prove(model: Model, expr: Expr, *, limits: Limits | None = None) -> Proof:
 
     Returns:
         A `Proof`, with `holds`, `assumptions`, `failure` and `noise`.
+
+    Examples:
+        >>> program = ra.load_program("identity")
+        >>> proof = ra.prove(program.compile(), program.expr)
+        >>> proof.holds, proof.assumptions
+        (True, ('key selects at most one position, or equal numbers',))
+
+    Note:
+        A failure is not a counterexample: `ra.verify` looks for one. Trained, rotated and approximate models
+        are never proved. The proof is for float32, and takes the program's functions to be pure.
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(

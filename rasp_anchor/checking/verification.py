@@ -73,6 +73,12 @@ class Verification:
         refusals: for each reason, the number of inputs on which `run` raises. They are not counterexamples.
         counterexample: if it does not hold, an input that shows it.
         error_bound: what an approximate model was held to.
+
+    Examples:
+        >>> model = ra.compile(ra.shift(rasp.tokens), vocab="abc", max_len=4)
+        >>> result = ra.verify(model, ra.shift(rasp.tokens, 2))  # another program
+        >>> result.holds, result.counterexample.tokens, result.counterexample.found
+        (False, ['a', 'a'], [None, 'a'])
     """
 
     holds: bool

@@ -64,6 +64,17 @@ def verify(
 
     Returns:
         A `Verification`, with a short `counterexample` if the model differs.
+
+    Examples:
+        >>> previous = ra.shift(rasp.tokens)
+        >>> model = ra.compile(previous, vocab="abc", max_len=4)
+        >>> result = ra.verify(model, previous)
+        >>> result.holds, result.inputs, result.exhaustive
+        (True, 120, True)
+
+    Note:
+        Unless `exhaustive` is true, this is a test and no guarantee: `ra.prove` gives one. A trained model
+        soon fails on inputs that its task never draws, so use `ra.counterexamples` for that.
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(f"verify takes a model, then its expression, not a {type(model).__name__}.")

@@ -1,1 +1,1 @@
-"""From a lowered program to transformer weights."""
+"""From a program's S-ops to transformer weights. `driver` runs the passes in order."""

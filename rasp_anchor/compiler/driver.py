@@ -89,6 +89,24 @@ def compile(
 
     Raises:
         RaspAnchorError: if the program cannot be compiled. It names the expression, its line and a remedy.
+
+    Examples:
+        >>> previous = ra.shift(rasp.tokens).named("previous")
+        >>> model = ra.compile(previous, vocab="abc", max_len=4, causal=True)
+        >>> model.run(list("cab"))
+        [None, 'c', 'a']
+        >>> model.circuit.heads[0].describe()
+        'shift by 1: tokens → previous'
+
+    Note:
+        The program's functions must be pure, since they are called while compiling and never when the model
+        runs.
+
+        An `Aggregate` that selects several positions on some inputs only is compiled as a copy. The model
+        lists that in `circuit.assumptions`, and `run` raises on those inputs.
+
+        The readable layout is quadratic in the vocabulary and the length. Use the compact one for large
+        domains.
     """
     _check_arguments(max_len, layout, backend, position_ids)
     limits = checked_limits(limits)

@@ -51,6 +51,16 @@ def from_tracr(tracr_model: Any) -> Model:
 
     Returns:
         A `Model` with tracr's weights, and a `circuit` with tracr's names for the variables.
+
+    Examples:
+        >>> from tracr.compiler import compiling
+        >>> theirs = compiling.compile_rasp_to_model(rasp.tokens + 1, {1, 2}, 3, compiler_bos="BOS")
+        >>> ra.from_tracr(theirs).run([1, 2])
+        [2, 3]
+
+    Note:
+        It keeps tracr's wrong answers too. The model checks no assumption, cannot output None, and cannot be
+        proved.
     """
     encoder = getattr(tracr_model, "input_encoder", None)
     if not hasattr(encoder, "encoding_map") or getattr(tracr_model, "output_encoder", None) is None:

@@ -1,1 +1,1 @@
-"""Reading users' files, finding a program or a model by name, and writing result folders."""
+"""Reading users' files, finding a program by name, and writing result folders."""

@@ -68,6 +68,15 @@ def load_program(name: str, /, **parameters: Any) -> Program:
             `file.rasp`, for its last s-op; or `file.rasp:name`.
         parameters: keyword arguments, if the name is that of a function that makes the program. A program
             that is not a task, and any `.rasp` file, takes `vocab`, `max_len` and `causal`.
+
+    Examples:
+        >>> task = ra.load_program("identity", anchor=5)
+        >>> task.compile().run([43, 5, 20, 89])
+        [None, None, 20, 20]
+
+    Note:
+        A Python file is run as it is loaded, so load only files that you trust. `rasp-anchor list` shows the
+        catalogue, and `rasp-anchor list NAME` the parameters of one program.
     """
     in_file = _PROGRAM_FILE.fullmatch(name)
     path, member = in_file.groups("") if in_file else (name, "")

@@ -1,1 +1,1 @@
-"""Models to and from Hugging Face and TransformerLens."""
+"""Models to and from other libraries: Hugging Face, TransformerLens, PyTorch and tracr."""

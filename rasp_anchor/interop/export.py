@@ -54,6 +54,18 @@ def export(
 
     Returns:
         The names of the `files`, `notes` on how the export differs from the model, and code to `load` it.
+
+    Examples:
+        >>> model = ra.compile(ra.shift(rasp.tokens), vocab="abc", max_len=4, causal=True)
+        >>> written = ra.export(model, "previous", to="huggingface")
+        >>> "ground_truth.json" in written["files"]
+        True
+        >>> ra.load_pretrained("previous").run(["a", "b"])[-1]
+        'a'
+
+    Note:
+        It needs the extra `hub`, and no torch. An export is right in float32, and not in half precision. A
+        model that the format cannot hold is refused. One with edited weights needs `guards=False`.
     """
     return export_when_ready(lambda: model, folder, to=to, guards=guards, force=force)
 

@@ -72,6 +72,21 @@ def from_torch(
         outputs: The value of each logit. The default is the token with its id, or a class's number.
         bos: The id that starts every input, if one does. `vocab` may leave it out.
         readout: "top", "set" or "number", as in `from_weights`.
+
+    Examples:
+        >>> from transformers import GPT2Config, GPT2LMHeadModel
+        >>> config = GPT2Config(n_layer=1, n_head=2, n_embd=16, n_positions=8, vocab_size=10)
+        >>> module = GPT2LMHeadModel(config).eval()
+        >>> model = ra.from_torch(module)
+        >>> model.causal, model.max_len
+        (True, 8)
+        >>> stated = ra.from_torch(module.state_dict(), causal=True, activation="gelu_tanh", heads=2)
+        >>> stated.run([1, 2, 3]) == model.run([1, 2, 3])
+        True
+
+    Note:
+        It needs the extra `torch`. What you state for a state dict or a file cannot be checked, so give the
+        module if you have it. For any other layout, use `ra.from_weights`.
     """
     given = {
         "causal": causal,

@@ -55,6 +55,17 @@ def load_pretrained(
             logit is above 0. The default is "top", or what a classifier's config says.
         vocab: the token of each id, in place of the tokenizer's.
         outputs: the value of each logit.
+
+    Examples:
+        An export stands in here for a checkpoint of your own:
+
+        >>> _ = ra.export(ra.load_program("identity").compile(), "checkpoint", to="huggingface")
+        >>> ra.load_pretrained("checkpoint").run(["43", "3", "20"])[-1]
+        '20'
+
+    Note:
+        It needs the extra `hub`, and downloads a hub name into the Hugging Face cache. The model runs in
+        float32 on the CPU, and needs about 6 bytes of memory a parameter. Quantised weights are refused.
     """
     files = CheckpointFiles(str(name))
     try:

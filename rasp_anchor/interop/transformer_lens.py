@@ -42,6 +42,17 @@ def from_transformer_lens(
         outputs: the value of each logit. By default, the token with its id, or a classifier's class number.
         bos: the id that starts every input, if one does.
         readout: "top", "set" or "number", as in `from_weights`.
+
+    Examples:
+        >>> from transformer_lens.model_bridge import TransformerBridge
+        >>> sizes = {"n_layers": 1, "n_heads": 1, "d_model": 16, "d_head": 16, "n_ctx": 5, "d_vocab": 3}
+        >>> model = ra.from_transformer_lens(TransformerBridge.boot_native(sizes), vocab="abc")
+        >>> model.vocab, model.max_len
+        (('a', 'b', 'c'), 5)
+
+    Note:
+        A feature that cannot be copied, such as ALiBi or a soft cap, is named in an error. For a saved state
+        dict, use `ra.from_torch`.
     """
     if not is_transformer_lens(bridge):
         raise RaspAnchorError(

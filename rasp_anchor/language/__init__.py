@@ -1,1 +1,4 @@
-"""RASP itself: values, building blocks, the batched evaluator, and lowering to a graph of tables."""
+"""RASP itself: building blocks, `.rasp` text, values, and evaluating a program without a model.
+
+Turning a program into weights is the job of `compiler`.
+"""

@@ -2,6 +2,15 @@
 
 Each returns a plain numerical tracr expression. The interpreter computes the true function; the compiled
 model computes a piecewise linear one within `tolerance` of it, and states a bound on its output's error.
+
+Examples:
+    >>> model = ra.compile(ra.approx.exp(ra.mean(rasp.tokens)), vocab=range(3), max_len=20)
+    >>> assert abs(model.run([0, 2])[0] - math.e) <= model.error_bound < 1e-3
+
+Note:
+    An approximate number can be added, scaled, averaged, approximated further and output. It cannot be a
+    key, or the operand of any other function. `ra.verify` holds such a model to its `error_bound`, and
+    `ra.prove` does not cover it.
 """
 
 import math
@@ -38,6 +47,15 @@ def product(a: Expr, b: Expr, *, tolerance: float | None = None) -> Expr:
         b: another S-op of numbers.
         tolerance: the largest error that this step may add. The default suits the operands' ranges, and is
             near the best that float32 can promise.
+
+    Examples:
+        >>> square = ra.approx.product(ra.mean(rasp.tokens), ra.mean(rasp.tokens))
+        >>> round(ra.compile(square, vocab=range(4), max_len=20).run([0, 3])[0], 2)
+        2.25
+
+    Note:
+        The number of neurons grows with the root of 1 / `tolerance`. For operands with few values,
+        `rasp.SequenceMap` is exact.
     """
     given = 0.0 if tolerance is None else _positive("tolerance", tolerance)
     return _declare(operator.mul, a, b, Declaration("product", given))
@@ -49,6 +67,15 @@ def maximum(a: Expr, b: Expr | float) -> Expr:
     Args:
         a: an S-op of numbers.
         b: another S-op of numbers, or one number.
+
+    Examples:
+        >>> positive_part = ra.approx.maximum(ra.mean(rasp.tokens), 0)
+        >>> model = ra.compile(positive_part, vocab=[-2, 4], max_len=20, causal=True)
+        >>> [round(value, 2) + 0 for value in model.run([-2, 4])]
+        [0.0, 1.0]
+
+    Note:
+        The model still counts as approximate, so `ra.prove` does not cover it.
     """
     other = rasp.Full(b) if is_number(b) else b
     return _declare(max, a, other, Declaration("maximum"))
@@ -61,6 +88,15 @@ def exp(sop: Expr, *, tolerance: float = 1e-5, most: float = math.inf) -> Expr:
         sop: an S-op of numbers.
         tolerance: the largest error that this step may add. A smaller one takes more neurons.
         most: a promise that `sop` is no larger, which saves neurons. `run` raises if it is broken.
+
+    Examples:
+        >>> growth = ra.approx.exp(ra.mean(rasp.tokens))
+        >>> round(ra.compile(growth, vocab=range(3), max_len=20).run([0, 2])[0], 2)
+        2.72
+
+    Note:
+        The tolerance is absolute, so large arguments take very many neurons. As in a softmax, subtract their
+        maximum first, and give `most=0`.
     """
     if not is_number(most) or math.isnan(most):
         raise RaspAnchorError(f"most is {most!r}. Give a number.")
@@ -74,6 +110,14 @@ def reciprocal(sop: Expr, *, least: float, tolerance: float = 1e-5) -> Expr:
         sop: an S-op of positive numbers.
         least: a positive number, and a promise that `sop` is no smaller. `run` raises if it is broken.
         tolerance: the largest error that this step may add. A smaller one takes more neurons.
+
+    Examples:
+        >>> inverse = ra.approx.reciprocal(ra.mean(rasp.tokens), least=1)
+        >>> round(ra.compile(inverse, vocab=[1, 2, 3], max_len=20).run([1, 3])[0], 2)
+        0.5
+
+    Note:
+        The nearer `least` is to 0, the more neurons it takes.
     """
     declaration = Declaration("reciprocal", _positive("tolerance", tolerance), _positive("least", least))
     return _unary(lambda x: 1 / x, sop, declaration)
@@ -87,6 +131,15 @@ def function(f: Callable[[float], float], sop: Expr, *, lipschitz: float, tolera
         sop: an S-op of numbers.
         lipschitz: a bound on the size of the slope of `f`. Compiling checks it at the points that it samples.
         tolerance: the largest error that this step may add. A smaller one takes more neurons.
+
+    Examples:
+        >>> wave = ra.approx.function(math.sin, ra.mean(rasp.tokens), lipschitz=1, tolerance=0.01)
+        >>> model = ra.compile(wave, vocab=range(4), max_len=20)
+        >>> assert abs(model.run([3, 0])[0] - math.sin(1.5)) <= model.error_bound < 0.011
+
+    Note:
+        Between the sampled points `lipschitz` is taken on trust. If it is too small there, so is the error
+        bound.
     """
     if not callable(f) or isinstance(f, rasp.RASPExpr):
         raise RaspAnchorError("approx.function takes a Python function and then an S-op, as rasp.Map does.")

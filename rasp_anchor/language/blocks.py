@@ -16,12 +16,18 @@ NONE_REMEDY = (
 def shift(sop: Expr, steps: int = 1, default: Value = None) -> Expr:
     """At each position, the value of `sop` some positions earlier. It compiles to one attention head.
 
-    On the input `a b c`, `shift(rasp.tokens)` is `None a b`.
-
     Args:
         sop: the S-op whose values move.
         steps: how many positions earlier to look. A negative number looks later, which needs `causal=False`.
         default: the value where that position is past the edge of the input.
+
+    Examples:
+        >>> previous = ra.shift(rasp.tokens)
+        >>> ra.compile(previous, vocab="abc", max_len=4).run(list("abc"))
+        [None, 'a', 'b']
+
+    Note:
+        Any function of None is None in RASP. If a later step must have a value at the edge, give a `default`.
     """
     back = rasp.Select(rasp.indices, rasp.indices, lambda key, query: query - key == steps)
     return rasp.Aggregate(back, sop, default=default)
@@ -30,13 +36,21 @@ def shift(sop: Expr, steps: int = 1, default: Value = None) -> Expr:
 def broadcast(sop: Expr, where: Expr, default: Value = None) -> Expr:
     """At every position, the value of `sop` at the one marked position. It compiles to one attention head.
 
-    On the input `a B c`, `broadcast(rasp.indices, rasp.tokens == "B")` is `1 1 1`. In a causal model the
-    positions before the mark get the default. If several are marked and hold different values, `run` raises.
-
     Args:
         sop: the S-op whose value is copied.
         where: an S-op that is true at the position to copy from.
         default: the value where no position is marked.
+
+    Examples:
+        >>> place = ra.broadcast(rasp.indices, where=rasp.tokens == "B")
+        >>> ra.compile(place, vocab="aBc", max_len=4).run(list("aBc"))
+        [1, 1, 1]
+        >>> ra.compile(place, vocab="aBc", max_len=4, causal=True).run(list("aBc"))
+        [None, 1, 1]
+
+    Note:
+        If several positions are marked and hold different values, `run` raises. To choose among several, use
+        `ra.first` or `ra.last`.
     """
     marked = rasp.Select(where, where, lambda key, _: bool(key))
     return rasp.Aggregate(marked, sop, default=default)
@@ -50,6 +64,18 @@ def at_most(count: int, selector: Expr) -> Expr:
     Args:
         count: the most positions that one query selects, 1 or more.
         selector: a tracr selector, such as a `rasp.Select`.
+
+    Examples:
+        >>> marked = rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key == "x")
+        >>> model = ra.compile(rasp.SelectorWidth(ra.at_most(2, marked)), vocab="xo", max_len=50)
+        >>> model.run(list("xox"))
+        [2, 2, 2]
+        >>> model.run(list("xxx"))
+        Traceback (most recent call last):
+        rasp_anchor.errors.RaspAnchorError: The input (x x x) cannot be run: ...
+
+    Note:
+        Only the compiled model checks the promise. tracr's interpreter ignores it.
     """
     if not isinstance(selector, rasp.Selector) or not isinstance(count, int) or count < 1:
         raise RaspAnchorError("at_most takes a positive whole number and a selector: at_most(2, selector).")
@@ -63,6 +89,17 @@ def position_ids(table: int = 0) -> Expr:
 
     Args:
         table: which table of IDs to read: 0 for the first, 1 for the second.
+
+    Examples:
+        >>> ids = ra.position_ids()
+        >>> sharing = rasp.SelectorWidth(rasp.Select(ids, ids, rasp.Comparison.EQ))
+        >>> model = ra.compile(sharing, vocab="abcd", max_len=4, position_ids=[2])
+        >>> model.run(list("abcd"), positions=[[0, 1, 0, 0]])
+        [3, 1, 3, 3]
+
+    Note:
+        `ra.first`, `ra.last`, `ra.least` and `ra.greatest` need ordinary positions. An `ra.PromptTask`
+        assigns the IDs for you.
     """
     return rasp.indices.annotated(position_table=table, name=f"position_ids_{table}")
 

@@ -18,6 +18,17 @@ class Limits:
         values: the most distinct values of one variable, or tokens of the vocabulary.
         cells: the most calls of one Python function. A built-in comparison may have 16 times as many.
         parameters: the most weights in the model. The default is 2 GB of float32.
+
+    Examples:
+        >>> try:
+        ...     ra.compile(rasp.tokens, vocab=range(100), max_len=4, limits=ra.Limits(values=10))
+        ... except ra.RaspAnchorError as error:
+        ...     print(error)
+        tokens = rasp.tokens needs at least 100 values, and the limit is 10. ...
+
+    Note:
+        Try `layout="compact"` before you raise a limit. If a model needed higher limits, give `ra.prove` the
+        same ones.
     """
 
     values: int = 500_000

@@ -21,12 +21,19 @@ UNRANKED = -1  # the rank of None
 def first(selector: Expr, sop: Expr, default: Value = None) -> Expr:
     """The value of `sop` at the first selected position. It compiles to one attention head.
 
-    With `same` selecting equal tokens, `first(same, rasp.indices)` on the input `a b a` is `0 1 0`.
-
     Args:
         selector: a tracr selector, such as a `rasp.Select`.
         sop: the S-op whose value is copied. None is copied like any other value.
         default: the value where nothing is selected.
+
+    Examples:
+        >>> same = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.EQ)
+        >>> ra.compile(ra.first(same, rasp.indices), vocab="ab", max_len=4).run(list("aba"))
+        [0, 1, 0]
+
+    Note:
+        It needs the native back end and ordinary positions, so neither `backend="tracr"` nor
+        `ra.position_ids` goes with it.
     """
     return _picked("first", selector, sop, rasp.indices, default, greatest=False)
 
@@ -34,12 +41,19 @@ def first(selector: Expr, sop: Expr, default: Value = None) -> Expr:
 def last(selector: Expr, sop: Expr, default: Value = None) -> Expr:
     """The value of `sop` at the last selected position. It compiles to one attention head.
 
-    With `same` selecting equal tokens, `last(same, rasp.indices)` on the input `a b a` is `2 1 2`.
-
     Args:
         selector: a tracr selector, such as a `rasp.Select`.
         sop: the S-op whose value is copied. None is copied like any other value.
         default: the value where nothing is selected.
+
+    Examples:
+        >>> same = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.EQ)
+        >>> ra.compile(ra.last(same, rasp.indices), vocab="ab", max_len=4).run(list("aba"))
+        [2, 1, 2]
+
+    Note:
+        It needs the native back end and ordinary positions, so neither `backend="tracr"` nor
+        `ra.position_ids` goes with it.
     """
     return _picked("last", selector, sop, rasp.indices, default, greatest=True)
 
@@ -47,14 +61,24 @@ def last(selector: Expr, sop: Expr, default: Value = None) -> Expr:
 def least(selector: Expr, sop: Expr, by: Expr | None = None, default: Value = None) -> Expr:
     """The value of `sop` at the selected position whose `by` is least. It compiles to one attention head.
 
-    With `above` selecting greater tokens, `least(above, rasp.tokens)` on the input `5 9 7` is `7 None 9`.
-
     Args:
         selector: a tracr selector, such as a `rasp.Select`.
         sop: the S-op whose value is copied.
         by: an S-op of numbers, of text, or of tuples of those. The default is `sop`. Of equal values the
             first wins, and a position where it is None is passed over.
         default: the value where nothing is selected, or all that is selected is passed over.
+
+    Examples:
+        The next larger token:
+
+        >>> above = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.GT)
+        >>> ra.compile(ra.least(above, rasp.tokens), vocab=range(10), max_len=4).run([5, 9, 7])
+        [7, None, 9]
+
+    Note:
+        It needs the native back end and ordinary positions, so neither `backend="tracr"` nor
+        `ra.position_ids` goes with it. The number of values of `by`, times `max_len` rounded up to a power of
+        two, may be up to 262,144.
     """
     return _picked("least", selector, sop, sop if by is None else by, default, greatest=False)
 
@@ -62,14 +86,22 @@ def least(selector: Expr, sop: Expr, by: Expr | None = None, default: Value = No
 def greatest(selector: Expr, sop: Expr, by: Expr | None = None, default: Value = None) -> Expr:
     """The value of `sop` at the selected position whose `by` is greatest. It compiles to one attention head.
 
-    With `so_far` selecting positions up to its own, `greatest(so_far, rasp.tokens)` is the running maximum.
-
     Args:
         selector: a tracr selector, such as a `rasp.Select`.
         sop: the S-op whose value is copied.
         by: an S-op of numbers, of text, or of tuples of those. The default is `sop`. Of equal values the
             first wins, and a position where it is None is passed over.
         default: the value where nothing is selected, or all that is selected is passed over.
+
+    Examples:
+        The running maximum:
+
+        >>> so_far = rasp.Select(rasp.indices, rasp.indices, rasp.Comparison.LEQ)
+        >>> ra.compile(ra.greatest(so_far, rasp.tokens), vocab=range(10), max_len=4).run([5, 9, 7])
+        [5, 9, 9]
+
+    Note:
+        It has the limits of `ra.least`.
     """
     return _picked("greatest", selector, sop, sop if by is None else by, default, greatest=True)
 

@@ -1,1 +1,1 @@
-"""The one model type: weights, labels, forward pass and file format."""
+"""The one model type: its weights, forward pass, sites, edges, interventions and file format."""

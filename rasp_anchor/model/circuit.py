@@ -74,6 +74,7 @@ class Head:
     nodes: tuple[int, ...] = ()  # what it moves, in the order of its value dimensions: a hint for `prove`
 
     def describe(self) -> str:
+        """Its role, and what it moves where, in one line."""
         role = f"shift by {self.offset}" if self.role == "shift" else self.role
         moved = f" {', '.join(self.values)}" if self.values else ""
         return f"{role}:{moved} → {', '.join(self.writes)}"
@@ -115,15 +116,33 @@ class Guard:
 
 @dataclass(frozen=True)
 class Circuit:
+    """The ground truth of a compiled model: what each column holds, and what each head does.
+
+    Attributes:
+        layout: "readable" or "compact".
+        variables: Each variable's place in the residual stream.
+        heads: Each head's role, and the variables that it reads and writes.
+        output: The variables that the unembedding reads.
+        error_bound: None, unless the program declares approximate operations.
+
+    Examples:
+        >>> circuit = ra.load_program("identity").compile().circuit
+        >>> [head.describe() for head in circuit.heads]
+        ['shift by 1: tokens → after_anchor', 'broadcast: tokens → key']
+        >>> [variable.name for variable in circuit.variables if variable.named]
+        ['after_anchor', 'key']
+    """
+
     layout: str
     variables: tuple[Variable, ...]
     heads: tuple[Head, ...]
     guards: tuple[Guard, ...]
-    output: tuple[str, ...]  # the variables that the unembedding reads
-    error_bound: float | None = None  # set only if the program declares approximate operations
+    output: tuple[str, ...]
+    error_bound: float | None = None
 
     @property
     def assumptions(self) -> tuple[str, ...]:
+        """What an input must satisfy, in words. `run` raises on one that does not."""
         return tuple(dict.fromkeys(guard.assumption for guard in self.guards))
 
     def edges(self) -> list[tuple[str, str]]:

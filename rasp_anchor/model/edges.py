@@ -24,10 +24,25 @@ TOKENS, POSITIONS, OUTPUT = "tokens", "positions", "output"
 
 
 class Edge(NamedTuple):
-    """The path from a writer to a reader, as in `ra.Edge("L0H1", "L1H0.k")`.
+    """The path from a writer to a reader, for path patching and in circuits.
 
     Writers are "tokens", "positions", heads such as "L0H1" and MLPs such as "M0". Readers are a head's
     "L1H0.q", "L1H0.k" and "L1H0.v", MLPs, and "output".
+
+    Examples:
+        The first head of this model acts through the second head's keys, and not through its values:
+
+        >>> model = ra.load_program("identity").compile()
+        >>> base = ra.record(model, [[43, 3, 20, 89, 44]])
+        >>> source = ra.record(model, [[43, 50, 20, 3, 99]])
+        >>> for reader in "L1H0.k", "L1H0.v":
+        ...     patch = ra.Intervention(ra.Edge("L0H0", reader), to=source)
+        ...     print(reader, base.intervene(patch).outputs[0][-1])
+        L1H0.k 44
+        L1H0.v 20
+
+    Note:
+        The writer must come before the reader. The names are checked when the edge is used on a model.
     """
 
     writer: str

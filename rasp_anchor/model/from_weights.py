@@ -62,6 +62,17 @@ def from_weights(
         outputs: The value of each logit. The default is the token of the row with the same number.
         readout: "top" answers with the output of the top logit, "set" with the frozenset of those whose
             logit is above 0, and "number" with logit 0 itself.
+
+    Examples:
+        A model with no layers, which answers with the next letter:
+
+        >>> weights = {"W_E": np.eye(3), "W_U": np.roll(np.eye(3), 1, axis=1)}
+        >>> ra.from_weights(weights, vocab="abc", max_len=4).run(list("abc"))
+        ['b', 'c', 'a']
+
+    Note:
+        Every matrix is [inputs, outputs], which is the transpose of PyTorch's `Linear.weight`. Only names and
+        shapes can be checked, so compare the logits with your own model's.
     """
     arrays = as_arrays(weights)
     for kind, name, known in (

@@ -41,7 +41,19 @@ class Intervention:
             from 0 without BOS, and -1 is each input's last. The default is everywhere but BOS.
         subspace: Directions, as the rows of an array. Only the part of the site in their span changes.
 
-    Arrays and lists are copied, so a later change to them has no effect.
+    Examples:
+        Give the first head its output from an input where the 3 stands elsewhere:
+
+        >>> model = ra.load_program("identity").compile()  # answers with the token after the 3
+        >>> base = ra.record(model, [[43, 3, 20, 89, 44]])
+        >>> source = ra.record(model, [[43, 50, 20, 3, 99]])
+        >>> patched = base.intervene(ra.Intervention(ra.sites.head(0, 0), to=source))
+        >>> base.outputs[0][-1], patched.outputs[0][-1]
+        (20, 44)
+
+    Note:
+        Arrays and lists are copied, so a later change to them has no effect. Setting a variable by its name
+        needs a model in the readable layout.
     """
 
     site: Site | str | Edge | Sequence[Edge]

@@ -34,7 +34,31 @@ NEEDED_START = "needs_bos"  # the token that inputs must begin with, until the u
 
 
 class Model(Drawable):
-    """Weights, the tokens that go in and the values that come out. A model never changes."""
+    """A transformer, with the tokens that go in and the values that come out.
+
+    Compiled, trained and pretrained networks are all of this type. Get one from `ra.compile`, `ra.train`,
+    `ra.load` or an importer such as `ra.from_weights`. A model never changes, and threads may share it.
+
+    Attributes:
+        circuit: A compiled model's record of its `variables`, `heads` and `assumptions`. Otherwise None.
+        info: Where it came from, as a dict with keys such as `program` or `recipe`.
+        readout: How the logits are read. `readout.values` has the output that each logit stands for.
+
+    Examples:
+        >>> model = ra.load_program("identity").compile()  # answers with the token after the 3
+        >>> model.run([43, 3, 20, 89])
+        [None, None, 20, 20]
+        >>> model.run_batch([[3, 77], [50, 3, 21]])
+        [[None, 77], [None, None, 21]]
+        >>> outputs, refused = model.attempt([[3, 77], [3, 20, 3, 21]])  # the second has two anchors
+        >>> outputs[0], list(refused)
+        ([None, 77], [1])
+
+    Note:
+        The model adds its start token (BOS) itself, and gives no output for it. One call has a fixed cost, so
+        give many inputs to `run_batch`. If the program assigns position IDs, pass them as `positions=`: for
+        each input, one list of IDs for each table.
+    """
 
     def __init__(
         self,
@@ -68,18 +92,22 @@ class Model(Drawable):
 
     @property
     def causal(self) -> bool:
+        """Whether each position sees only itself and earlier ones."""
         return self.architecture.causal
 
     @property
     def max_len(self) -> int:
+        """The most tokens in an input, without BOS."""
         return self.architecture.max_len
 
     @property
     def vocab(self) -> tuple[Value, ...]:
+        """The tokens that an input may hold."""
         return self.vocabulary.tokens
 
     @property
     def parameters(self) -> int:
+        """How many weights it has, zeros included."""
         return sum(array.size for array in self.network.weights.values())
 
     @property
@@ -246,7 +274,7 @@ class Model(Drawable):
         return list(self.readout.decode(rows[int(self.architecture.bos) :]).tolist())
 
     def run(self, tokens: Sequence[Value], *, positions: PositionIds | None = None) -> list[Value]:
-        """One output a position."""
+        """One output for each position. It raises if the input breaks an assumption of a compiled model."""
         return self.run_batch([tokens], positions=None if positions is None else [positions])[0]
 
     def run_batch(
@@ -423,7 +451,17 @@ def _same(first: Weights, second: Weights) -> bool:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a file written by `Model.save`, or the folder of a trained model."""
+    """Open a file written by `Model.save`, or the folder of a trained model.
+
+    Examples:
+        >>> ra.load_program("identity").compile().save("identity.safetensors")
+        >>> ra.load("identity.safetensors").run([3, 20])
+        [None, 20]
+
+    Note:
+        A model file holds no code, so opening one runs none. A damaged file, or one of a later format, is
+        refused. For other libraries' files, use `ra.from_torch` or `ra.load_pretrained`.
+    """
     path = storage.model_file(path)
     arrays, description = storage.read(path)
     weights = {name: array for name, array in arrays.items() if not name.startswith(_GUARDED)}

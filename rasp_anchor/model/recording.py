@@ -41,6 +41,16 @@ def record(
         inputs: Lists of tokens, of any lengths. A compiled model refuses those that `run` refuses.
         sites: Sites to record now, all in one pass. Any other is computed when it is first read.
         positions: For each input, one list of position IDs a table, if the model's task assigns them.
+
+    Examples:
+        >>> model = ra.load_program("identity").compile()
+        >>> run = ra.record(model, [[43, 3, 20, 89]], [ra.sites.pattern(1, 0)])
+        >>> run[ra.sites.pattern(1, 0)][0, -1].tolist()  # where the last position looks
+        [0.0, 0.0, 1.0, 0.0]
+
+    Note:
+        The arrays leave out BOS, so position 0 is the first token. They are NumPy arrays, and carry no
+        gradients.
     """
     if not isinstance(model, Model):
         raise RaspAnchorError(f"Cannot record a {type(model).__name__}. Give a model, such as ra.load(path).")
@@ -54,10 +64,21 @@ def record(
 
 
 class Recording:
-    """A model's run on some inputs. Index it with a site, an edge, or the name of a compiled variable.
+    """A model's run on some inputs, as `ra.record` returns it.
 
-    Arrays are read-only, leave out BOS, and hold zeros after the end of a shorter input. Outputs and logits
-    warn if an intervention breaks an assumption of a compiled model.
+    Index it with a site, an edge, or the name of a compiled variable.
+
+    Examples:
+        >>> model = ra.load_program("identity").compile()
+        >>> run = ra.record(model, [[43, 3, 20, 89], [3, 77]])
+        >>> run.outputs
+        [[None, None, 20, 20], [None, 77]]
+        >>> run[ra.sites.pattern(0, 0)].shape, run.lengths.tolist()
+        ((2, 4, 4), [4, 2])
+
+    Note:
+        Arrays are read-only, leave out BOS, and hold zeros after the end of a shorter input. Outputs and
+        logits warn if an intervention breaks an assumption of a compiled model.
     """
 
     def __init__(

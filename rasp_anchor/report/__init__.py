@@ -1,1 +1,1 @@
-"""Terminal, SVG and HTML views of plain result records."""
+"""Views of plain result records: terminal text, pages, figures and tables."""

@@ -40,11 +40,22 @@ _GENERATOR = '<meta name="generator" content="rasp-anchor explain{}">'
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Drawable):
-    """A page that `explain` made. In Jupyter it draws itself."""
+    """A page that `explain` made. In Jupyter it draws itself.
+
+    Attributes:
+        html: The whole page.
+        live: Whether the page holds the weights, and so can run other inputs.
+        refusal: Why the model refuses the input, or None.
+
+    Examples:
+        >>> page = ra.explain(ra.load_program("identity"), [3, 20, 3, 21])  # two anchors
+        >>> page.live, page.refusal is not None
+        (True, True)
+    """
 
     html: str
-    live: bool  # whether the page holds the weights, and so can run other inputs
-    refusal: str | None  # why the model refuses the input, if it does
+    live: bool
+    refusal: str | None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to `path`, as one HTML file that needs no network."""
@@ -60,6 +71,14 @@ def explain(
         subject: a program, which is compiled here, or a model.
         tokens: the input, or for a prompt task its text, such as "58+67". By default, the program's example.
         positions: its position IDs, if the model reads them. By default, those that the program assigns.
+
+    Examples:
+        >>> page = ra.explain(ra.load_program("histogram"), list("hello"))
+        >>> page.save("histogram.html")
+
+    Note:
+        For a trained model, the page has attention, weights and outputs, but no variables. An input that the
+        model refuses raises no error here: the page stops at the cause.
     """
     if isinstance(subject, Model):
         tokens = () if tokens is None else tokens

@@ -1,1 +1,1 @@
-"""Reproduced results, one a file."""
+"""The experiments that `reproduce` runs. Each is a module that defines `STUDY`, and the others serve them."""

@@ -1,4 +1,4 @@
-"""A map of which algorithm the identity task ends in, over recipes that nobody chose for their outcome."""
+"""A map of which algorithm the identity task ends in, over a grid of recipes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

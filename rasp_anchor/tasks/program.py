@@ -28,6 +28,15 @@ class Program(Drawable):
         layout: What it compiles to unless told otherwise: `readable` or `compact`.
         position_ids: How many IDs each position table has, if the program reads `ra.position_ids()`.
         assign_positions: For such a program, a function from an input to one list of IDs a table.
+
+    Examples:
+        >>> program = ra.Program(expr=ra.shift(rasp.tokens), vocab="abc", max_len=4)
+        >>> program.compile(layout="compact").run(list("abc"))
+        [None, 'a', 'b']
+
+    Note:
+        A program never changes, so make a variant with `dataclasses.replace`. It has no data: to train on it,
+        make it an `ra.Task`.
     """
 
     expr: Expr

@@ -39,12 +39,24 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Reply:
-    """What `PromptTask.generate` returns."""
+    """What `PromptTask.generate` returns.
+
+    Attributes:
+        answer: The response as text.
+        prompt: The prompt's tokens.
+        response: The tokens that the model wrote, without the end token.
+        ended: False if the model was still writing when the position IDs ran out.
+
+    Examples:
+        >>> reply = ra.load_program("addition", max_size=5).generate("653+49")
+        >>> reply.answer, reply.response, reply.ended
+        ('702', [2, 0, 7, 0], True)
+    """
 
     answer: str
     prompt: list[Value]
-    response: list[Value]  # without the end token
-    ended: bool  # false if the model was still writing when the position IDs ran out
+    response: list[Value]
+    ended: bool
 
 
 def _spell(_: str, response: Sequence[Value]) -> str:
@@ -68,6 +80,26 @@ class PromptTask(Program):
         train_size: Training draws sizes up to this.
         test_size: The size that a trained model is tested on, and has room for.
         recipes: `ra.Recipe`s that suit the task, by name. The first is the default.
+
+    Examples:
+        A task that copies digits, by giving each digit of the copy the ID of its original:
+
+        >>> def read(text):
+        ...     digits = [int(character) for character in text.replace(" ", "")]
+        ...     places = list(range(1, len(digits) + 1))
+        ...     return [*digits, "="], [[*places, 0, *places]]
+        >>> def sample(rng, smallest, largest):
+        ...     return "".join(map(str, rng.integers(10, size=rng.integers(smallest, largest + 1))))
+        >>> ids = ra.position_ids()
+        >>> ahead = rasp.Select(ids, ids, lambda key, query: key == query + 1)
+        >>> copy = rasp.Aggregate(ahead, rasp.tokens, default="$")
+        >>> task = ra.PromptTask(expr=copy, vocab=[*range(10), "="], read=read, sampler=sample, max_size=20)
+        >>> task.generate("2024").answer
+        '2024'
+
+    Note:
+        Prompts of one size must take equally many tokens and IDs. `read` should also accept its own tokens
+        with spaces between, which is how the command `run` gets the IDs.
     """
 
     read: Callable[[str], tuple[Sequence[Value], PositionIds]]

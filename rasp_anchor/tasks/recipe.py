@@ -67,6 +67,16 @@ class Recipe:
         first_rate: Where the warm-up starts.
         cosine: The rate falls along half a cosine, and not in a line.
         validation: The share of the training side's inputs that are set aside, and scored as `validation`.
+
+    Examples:
+        >>> from dataclasses import replace
+        >>> deep = ra.Recipe(layers=4, heads=2, steps=3000)
+        >>> replace(deep, width=64).d_head
+        32
+
+    Note:
+        A task may have its own recipe under the name `standard`, so `ra.Recipe()` and `"standard"` can
+        differ. Two recipes that reach the same accuracy may lead to different algorithms.
     """
 
     network: Literal["transformer", "bare", "mlp", "lstm"] = "transformer"

@@ -17,13 +17,22 @@ def planted(
 ) -> Callable[[np.random.Generator, int], NDArray[Any]]:
     """A sampler that plants the patterns in order, at uniformly drawn places, among uniform fillers.
 
-    `planted([3, range(20, 100)], fillers=range(20, 100), length=9)` hides the anchor 3 and a key after it.
-
     Args:
         patterns: Runs of tokens that stay together. Each item of one is a token, a list or range of tokens
             to draw one from, or a list of equally long lists to draw several tokens together.
         fillers: The tokens that the other places are drawn from.
         length: How many tokens an input has.
+
+    Examples:
+        The anchor 3, with a key after it, somewhere among nine tokens:
+
+        >>> sampler = ra.planted([3, range(20, 100)], fillers=range(20, 100), length=9)
+        >>> inputs = sampler(np.random.default_rng(0), 50)
+        >>> inputs.shape, (inputs == 3).sum(axis=1).tolist() == [1] * 50
+        ((50, 9), True)
+
+    Note:
+        All inputs have one length. Keep an anchor out of `fillers`, or it may occur twice.
     """
     if not all(isinstance(pattern, list | tuple) for pattern in patterns):
         raise RaspAnchorError("A pattern is a list of tokens and choices: planted([3, range(20, 100)], ...).")

@@ -48,6 +48,23 @@ class Task(Program):
         candidates: The only outputs that an answer is chosen among, as in `Model.with_readout`.
 
     A split or a rival is an S-op, a `Program`, or a function of keyword arguments that returns either.
+
+    Examples:
+        The label is the token after the 3:
+
+        >>> task = ra.Task(
+        ...     expr=ra.broadcast(rasp.tokens, where=ra.shift(rasp.tokens == 3)).named("key"),
+        ...     vocab=range(3, 10),
+        ...     max_len=5,
+        ...     causal=True,
+        ...     sampler=ra.planted([3, range(4, 10)], fillers=range(4, 10), length=5),
+        ... )
+        >>> task.compile().run([5, 3, 8, 4, 6])[-1]
+        8
+
+    Note:
+        The sampler must take all its randomness from `rng`, or runs cannot be repeated. Give `.named()` to
+        each variable that `ra.compare` should look for and report.
     """
 
     sampler: Sampler

@@ -24,22 +24,43 @@ class Attempt:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What `train` returns."""
+    """What `train` returns.
+
+    Attributes:
+        recipe: The recipe that was trained.
+        seed: The seed of its first weights and its data.
+        model: The network. It is None for the baselines, which are not transformers, and after divergence.
+        weights: Its arrays by name, which a baseline has too.
+        scores: For each test set, its `accuracy`, `loss` and `distance`. It is empty after divergence.
+        curve: Points during training, each with `step`, `loss`, `accuracy`, and `NAME_accuracy` for each
+            test set.
+        checkpoints: The models that were kept, by step.
+        diverged: The step at which the loss blew up, or None.
+        seconds: The CPU time.
+        trend: Where the accuracy was heading, if the run has a test set and did not diverge.
+        tried: The recipes that were tried, if one was chosen for the task.
+
+    Examples:
+        >>> run = ra.train(ra.load_program("identity"), ra.Recipe(steps=20), checkpoints=[0, 10])
+        >>> sorted(run.checkpoints), run.curve[-1]["step"], run.test_accuracy < 0.5
+        ([0, 10], 20, True)
+    """
 
     recipe: Recipe
     seed: int
-    model: Model | None  # None for the baselines, which are not transformers, and after divergence
-    weights: dict[str, Array]  # a baseline's too
-    scores: dict[str, Score]  # by test set; empty after divergence
-    curve: list[dict[str, float]]  # step, loss, accuracy, and NAME_accuracy for each test set
+    model: Model | None
+    weights: dict[str, Array]
+    scores: dict[str, Score]
+    curve: list[dict[str, float]]
     checkpoints: dict[int, Model]
-    diverged: int | None  # the step at which the loss blew up
-    seconds: float  # of CPU
-    trend: Trend | None = None  # of a run that has a test set and did not diverge
-    tried: Sequence[Attempt] = ()  # if the recipe was chosen for it
+    diverged: int | None
+    seconds: float
+    trend: Trend | None = None
+    tried: Sequence[Attempt] = ()
 
     @property
     def test_accuracy(self) -> float | None:
+        """The accuracy on held-out inputs, or None if there is no such score."""
         return self.scores["test"].accuracy if "test" in self.scores else None
 
     def record(self) -> dict[str, Any]:

@@ -48,6 +48,18 @@ def train(
 
     Returns:
         The run, with its `model`, `test_accuracy`, `scores`, `curve` and `checkpoints`.
+
+    Examples:
+        >>> run = ra.train(ra.load_program("identity"), "standard", seed=0)
+        >>> run.test_accuracy > 0.99
+        True
+        >>> run.model.run([43, 33, 61, 3, 20, 89, 44, 24, 56])[-1]
+        20
+
+    Note:
+        Only the outputs at scored positions are trained, which by default is the last. Another processor may
+        round differently, and that can change what a seed learns. `model` is None for a baseline such as
+        `lstm`, and if the loss diverged.
     """
     kept_steps = list(checkpoints)
     # A model to start from fixes the shape, and steering is judged by its heads and not by its accuracy.

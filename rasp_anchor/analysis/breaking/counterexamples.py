@@ -39,10 +39,19 @@ _LOGITS_AT_ONCE = 1 << 24
 
 @dataclass(frozen=True)
 class Counterexample:
+    """An input on which a model and a program differ.
+
+    Attributes:
+        tokens: The input.
+        position: The first scored position at which they differ.
+        expected: The program's answer there.
+        found: The model's answer there.
+    """
+
     tokens: list[Value]
-    position: int  # the first scored one at which they differ
-    expected: Value  # the program's answer there
-    found: Value  # and the model's
+    position: int
+    expected: Value
+    found: Value
 
     def __str__(self) -> str:
         shown = " ".join(map(show, self.tokens))
@@ -53,11 +62,19 @@ class Counterexample:
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """How much was searched, and what the inputs that fail have in common."""
+    """How much was searched, and what the inputs that fail have in common.
 
-    sampled: Share  # the different inputs from the sampler that fail
-    exhaustive: bool  # each of those was drawn at least twice, so the sampler has hardly any others
-    climbed: int  # further inputs, tried while climbing on the margin
+    Attributes:
+        sampled: The share of the different inputs from the sampler that fail.
+        exhaustive: Whether each of those was drawn at least twice, so that the sampler has hardly any others.
+        climbed: How many further inputs were tried while climbing towards a smaller margin.
+        traits: What the failures share. Each has a `condition` in words, and the shares that fail `within` it
+            and `elsewhere`.
+    """
+
+    sampled: Share
+    exhaustive: bool
+    climbed: int
     traits: list[Trait]
 
     def __str__(self) -> str:
@@ -74,10 +91,22 @@ class Search:
 
 
 class Counterexamples(list[Counterexample]):
-    """The simplest first. `search` says how much was tried, and what they share."""
+    """The result of `counterexamples`: a list, with the simplest first.
+
+    Attributes:
+        search: How much was tried, and what the failing inputs share.
+        beyond: How the model fares on inputs that the task never draws, which are no counterexamples. Its
+            `fails_from` is the first length at which the model is clearly under 95%, or None.
+
+    Examples:
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> found = ra.counterexamples(task.compile(), task, budget=400)
+        >>> len(found), found.search.exhaustive
+        (0, False)
+    """
 
     search: Search
-    beyond: Generalisation  # how the model fares on inputs that the task never draws
+    beyond: Generalisation
 
     def __str__(self) -> str:
         shown = (f"  {each}" for each in self[:_SHRUNK])
@@ -99,6 +128,19 @@ def counterexamples(
         task: A task, or its name in the catalogue. Both sides of its split count.
         budget: About how many inputs to run. The default is 40,000, or fewer for a large model.
         seed: Draws them.
+
+    Examples:
+        A compiled model stands in for one that has learned a wrong rule for the key 27:
+
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> flawed = rasp.Map(lambda key: 28 if key == 27 else key, task.expr)
+        >>> model = ra.compile(flawed, task.vocab, task.max_len, causal=True)
+        >>> found = ra.counterexamples(model, task, budget=400)
+        >>> found[0].expected, found[0].found
+        (27, 28)
+
+    Note:
+        An empty list does not show that the model is right, unless `search.exhaustive` is true.
     """
     task = load_trainable(task, {}) if isinstance(task, str) else task
     if not isinstance(model, Model) or not isinstance(task, Task | PromptTask):

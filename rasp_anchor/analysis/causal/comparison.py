@@ -59,6 +59,10 @@ def compare(
 ) -> Comparison:
     """Say of each model whether it runs the task's program, one of its rivals, or neither.
 
+    A program holds in a model if each of its variables can be read at some heads, changing it there changes
+    the answer as the program predicts, and no other head is needed. The result has a verdict for each model
+    in `runs`.
+
     Args:
         task: A task, or its name in the catalogue.
         models: A model, or a dict of models by name. Without it, one is trained for each recipe and seed.
@@ -75,6 +79,22 @@ def compare(
         checkpoints: Your own model during its training, as a dict by step, to show when its heads formed.
             For several models, a dict of those by name. The last checkpoint is judged, unless `models` has
             a model of that name.
+
+    Examples:
+        Two compiled models give the same answers, and only one runs the task's program:
+
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> other = ra.compile(task.rivals["prefix"], task.vocab, task.max_len, causal=True)
+        >>> comparison = ra.compare(task, {"own": task.compile(), "other": other})
+        >>> [(run.verdict, run.hypothesis) for run in comparison.runs]
+        [('match', 'identity'), ('rival', 'prefix')]
+
+    Note:
+        A verdict is about one model and the listed programs. It does not rule out an unlisted program with
+        the same variables, and another seed or recipe may get another verdict.
+
+        For a model of your own, name the `split` that it was trained under, or its held-out accuracy means
+        little.
     """
     task = load_trainable(task, {}) if isinstance(task, str) else task
     if not isinstance(task, Task | PromptTask):

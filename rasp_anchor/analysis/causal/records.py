@@ -138,20 +138,32 @@ class StepEvidence:
 
 @dataclass(frozen=True, kw_only=True)
 class VariableEvidence:
-    """Whether a model holds one of a program's variables, and where."""
+    """Whether a model holds one of a program's variables, and where.
+
+    Attributes:
+        name: The variable.
+        found: Whether it can be read at `site`, and changing it there has the predicted effect.
+        site: Where it is, such as "L0H0". It is None unless the variable is found.
+        tried: The site that the figures are for.
+        change: How often changing it gives the answer that the program predicts.
+        control: How often a random change of the same size does.
+        reading: How often the program keeps its answer with the values that are read there.
+        form: The form in which it was read, such as "codes" or "a number".
+        note: Why it has no figures, if it has none.
+    """
 
     name: str
-    found: bool  # it can be read at `site`, and changing it there has the predicted effect
-    site: str | None = None  # None unless it is found
+    found: bool
+    site: str | None = None
     made_by: Literal["attention", "mlp", "embedding"]  # in the program
     finding: Finding
-    note: str = ""  # why it has no figures, if it has none
-    tried: str | None = None  # the site that the figures are for
+    note: str = ""
+    tried: str | None = None
     method: Method | None = None
     change: Share | None = None
     control: Share | None = None
     reading: Share | None = None
-    form: Form | None = None  # in which it was read
+    form: Form | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,15 +225,27 @@ class PatchingMap:
 
 @dataclass(frozen=True, kw_only=True)
 class Grade:
-    """How much of a model's behaviour one program accounts for."""
+    """How much of a model's behaviour one program accounts for.
+
+    The last three are None if the program's heads were not looked for.
+
+    Attributes:
+        hypothesis: The program's name.
+        answers: The share of the model's answers, on held-out inputs, that are the program's.
+        whole_inputs: The share of those inputs on which every answer is.
+        divergence: The KL divergence, in nats, from the model's logits to those that it gives with its heads
+            replaced by the program's variables.
+        baseline: The same with every head at its mean, given the token and the position.
+        logits: The share of the baseline that the variables remove.
+    """
 
     hypothesis: str
-    answers: Share  # of the model's, on held-out inputs
-    whole_inputs: Share  # on which every answer is the program's
+    answers: Share
+    whole_inputs: Share
     # KL divergences from the model's logits, in nats. None if the program's heads were not looked for.
-    divergence: float | None = None  # of the model with its heads replaced by the program's variables
-    baseline: float | None = None  # of the model with every head at its mean, given the token and position
-    logits: float | None = None  # the share of the baseline that the variables remove
+    divergence: float | None = None
+    baseline: float | None = None
+    logits: float | None = None
 
 
 @dataclass(frozen=True)
@@ -248,35 +272,50 @@ class Survey:
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
-    """The verdict on one model: one that was trained for the comparison, or the given `model`."""
+    """The verdict on one model: one that was trained for the comparison, or one that was given.
+
+    Attributes:
+        recipe: The name of its recipe, if it was trained here.
+        seed: Its seed, if it was trained here.
+        model: Its name, if it was given.
+        test_accuracy: On held-out inputs, over every scored position. It is None if training diverged.
+        verdict: `match`, `diffuse`, `rival`, `inconclusive`, `unexplained` or `not-learned`.
+        hypothesis: The name of the program that it follows, or None.
+        reason: The verdict's grounds, in words.
+        next_step: What to try, unless the verdict is `match`.
+        differences: How it differs from the compiled form of the program that holds.
+        mixed: If it holds the variables of several programs, the strength of each.
+        variables: The evidence on each named variable of the program that it follows, or else of the task's.
+        grade: How much of its behaviour that program accounts for. If no program holds, it is the nearest's.
+        evidence: For each program, the tests of its `steps`, `variables` and `completeness`.
+        deciding_inputs: Inputs that would settle an `inconclusive` verdict.
+        patching_map: The effect of each head at each position, unless the verdict is `match`.
+        trend: Where training was heading, if it was trained here and has not learned the task.
+    """
 
     recipe: str | None = None
     seed: int | None = None
     model: str | None = None
-    test_accuracy: float | None  # over every scored position; None if training diverged
+    test_accuracy: float | None
     verdict: Verdict
-    hypothesis: str | None = None  # the one that it follows
+    hypothesis: str | None = None
     reason: str
     answer: Value = None  # on the example
     evidence: list[Evidence] = field(default_factory=list)
     patterns: dict[str, Pattern] = field(default_factory=dict)  # of the heads that the evidence names
     formation: list[Formation] = field(default_factory=list)
     curve: list[dict[str, float]] = field(default_factory=list)
-    trend: Trend | None = None  # of a model that was trained for the comparison, and has not learned the task
+    trend: Trend | None = None
     accuracy: Share | None = None  # `test_accuracy`, with its count and interval
-    variables: list[VariableEvidence] = field(default_factory=list)  # the named ones of `followed`
-    mixed: dict[str, float] = field(
-        default_factory=dict
-    )  # if it holds several programs' variables: strengths
+    variables: list[VariableEvidence] = field(default_factory=list)
+    mixed: dict[str, float] = field(default_factory=dict)
     kept: Share | None = None  # the answers that stay with only the heads found for `followed` working
-    grade: Grade | None = None  # of `followed`, or if no program holds, of the nearest
-    differences: list[Difference] = field(
-        default_factory=list
-    )  # from the compiled form of the one that holds
+    grade: Grade | None = None
+    differences: list[Difference] = field(default_factory=list)
     samples: int | None = None  # if the comparison's own were too few to decide, how many were then drawn
-    next_step: str = ""  # what to try, unless the verdict is `match`
-    deciding_inputs: list[list[Value]] = field(default_factory=list)  # for an `inconclusive` verdict
-    patching_map: PatchingMap | None = None  # unless the verdict is `match`
+    next_step: str = ""
+    deciding_inputs: list[list[Value]] = field(default_factory=list)
+    patching_map: PatchingMap | None = None
 
     @property
     def name(self) -> str:
@@ -319,23 +358,42 @@ class Discovery:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison(Drawable, Exhibited):
-    """The result of `compare`."""
+    """The result of `compare`. In Jupyter it draws itself.
+
+    Attributes:
+        runs: A `Judgement` for each model.
+        hypotheses: The task's program and then its rivals, each with its compiled heads and worked patches.
+        example: The input on which attention patterns are recorded.
+        thresholds: What the tests had to reach.
+        recipes: The settings of each recipe that was trained, by name.
+        tried: The recipes that were tried, if one was chosen for the task.
+        samples: How many patches, or inputs, each agreement was meant to rest on.
+        seed: The seed that drew them.
+
+    Examples:
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> comparison = ra.compare(task, {"compiled": task.compile()})
+        >>> print(comparison.runs[0].reason)
+        It follows identity: L0H0 for after_anchor (1.00), then L1H0 for key (1.00).
+        >>> [(variable.name, variable.site) for variable in comparison.runs[0].variables]
+        [('after_anchor', 'L0H0'), ('key', 'L1H0')]
+    """
 
     format: int = 1
     task: str
     description: str
     split: str
     runs: list[Judgement]
-    hypotheses: list[CompiledHypothesis]  # the task's program, then its rivals
+    hypotheses: list[CompiledHypothesis]
     example: list[Value]
     answer: Value
     thresholds: Thresholds
     recipes: dict[str, dict[str, Any]]
-    tried: list[Attempt] = field(default_factory=list)  # if the recipe was chosen for the task
+    tried: list[Attempt] = field(default_factory=list)
     command: str | None = None  # that repeats it
     versions: dict[str, str]
-    samples: int  # how many patches, or inputs, each agreement was meant to rest on
-    seed: int  # that drew them
+    samples: int
+    seed: int
     discovered: list[Discovery] = field(default_factory=list)  # with `--discover`
     attachments: InitVar[Attachments | None] = None  # weights and arrays, and so not a field
 

@@ -14,17 +14,35 @@ Method = Literal["pruning", "attribution"]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FoundCircuit(Drawable, Exhibited):
-    """The edges that a model needs. Its figures are for inputs that the search never saw."""
+    """The result of `find_circuit`. Its figures are for inputs that the search never saw.
 
-    edges: list[Edge]  # in the order of their readers
-    effects: list[float]  # for each, about what share of the answers' log odds is lost without it
-    total_edges: int  # in the model
+    Attributes:
+        edges: The edges that the model needs, in the order of their readers.
+        effects: For each of them, about what share of the answers' log odds is lost without it.
+        total_edges: How many edges the model has.
+        whole_inputs: The share of inputs that keep every scored answer when all other edges are cut.
+        answers: The share of single answers that are kept.
+        recovered: The share of the answers' log odds that is left: 1 is the whole model's, and 0 that with
+            every edge cut.
+        baseline: What stands in for a writer: its mean over all positions, or at each.
+        method: How the edges were found.
+
+    Examples:
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> circuit = ra.find_circuit(task.compile(), task)
+        >>> len(circuit.edges), circuit.whole_inputs.value
+        (6, 1.0)
+    """
+
+    edges: list[Edge]
+    effects: list[float]
+    total_edges: int
     nodes: list[str]  # the writers in `edges` and the owners of their readers, in the order of the pass
     owners: dict[str, str]  # for each reader, the head or MLP that it is part of
-    whole_inputs: Share  # on which the circuit gives every scored answer of the model
+    whole_inputs: Share
     answers: Share
-    recovered: float  # of the answers' log odds: 1 is the model's, and 0 that with every edge cut
-    baseline: Baseline  # what stands in for a writer: its mean over all positions, or at each
+    recovered: float
+    baseline: Baseline
     method: Method
     searched: int  # inputs
     model: str = "the model"

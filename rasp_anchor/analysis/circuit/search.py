@@ -47,6 +47,17 @@ def find_circuit(
             which no edge is needed for what the position alone settles. That is the default for attribution,
             since a language model's terms differ vastly by position.
         seed: Draws the inputs, and divides them between the search and the measurement.
+
+    Examples:
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> circuit = ra.find_circuit(task.compile(), task)
+        >>> [str(edge) for edge in circuit.edges if edge.writer == "L0H0"]
+        ['L0H0 → L1H0.k']
+
+    Note:
+        An edge covers all positions. Pruning is greedy: of two heads that each suffice it keeps the earlier,
+        and it may cut a cause that decides under 1 input in 200. An edge can be needed only because its mean
+        puts the reader out of its usual range.
     """
     for kind, name, known in ("method", method, Method), ("baseline", baseline, Baseline):
         if name is not None and name not in get_args(known):

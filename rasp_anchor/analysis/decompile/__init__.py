@@ -18,6 +18,7 @@ The stages share these tools:
     head_forms   the variables that a head could write
     encoding     how well activations encode a variable
     formulas     a short function from variables to given values, made of `terms`
+    features     the functions of one or two variables that can be written as a formula
 
-`records` is what the driver returns. `discovery` serves `compare --discover`.
+`summary` makes the result that the driver returns, as `records`. `discovery` serves `compare --discover`.
 """

@@ -54,6 +54,19 @@ def decompile(
         budget: Seconds for the whole call. If they run short, the best program so far is returned.
         seed: Draws the inputs, and divides them between the search and the tests.
         progress: Show progress on standard error.
+
+    Examples:
+        >>> task = ra.load_program("identity", keys=(20, 29))
+        >>> found = ra.decompile(task.compile(), task)
+        >>> print(found.statements)
+        after_3 = ra.shift(rasp.tokens == 3).named("after_3")
+        answer = ra.broadcast(rasp.tokens, where=after_3).named("answer")
+
+    Note:
+        There is always a program, so check `explained` before you trust it. That holds only for inputs like
+        those given, of which a few thousand different ones are best.
+
+        It is meant for models of a few layers. It does not find a carry that passes through several digits.
     """
     if not isinstance(budget, Real) or not budget > 0:
         raise RaspAnchorError(f"The budget is {budget!r}. Give a number of seconds above 0.")

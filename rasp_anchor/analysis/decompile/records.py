@@ -44,42 +44,71 @@ class HeadLine:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Decompilation(Drawable, Exhibited):
-    """The result of `decompile`."""
+    """The result of `decompile`. Its figures are for inputs that the search never saw.
+
+    Attributes:
+        explained: Whether the program gives whole inputs and rare answers as the model does, and passes the
+            tests of `compare`.
+        reason: A sentence on the outcome.
+        program: An `ra.Program` that is ready to compile.
+        source: The whole Python file.
+        statements: The lines of it that build the S-op, without comments. Models that run the same program
+            have the same statements.
+        agreement: The share of the model's answers that the program gives.
+        answers: The same, with its count and interval.
+        whole_inputs: The share of inputs on which it gives every answer.
+        grade: The judge's grade, if the program was judged.
+        circuit: The edges that the model needs, or None if the time ran out first.
+        lines: For each line that takes a head, the model's heads behind it.
+        counterexamples: The shortest test inputs on which the program differs from the model.
+        remainder: Unless it is explained, the `heads` that are left over, and the `share` of the answers that
+            need them.
+        others: The other programs that were tested, each `ruled_out` or not.
+        is_whole: Whether there are so few inputs that the search and the tests both had them all.
+        out_of_time: Whether the budget cut the search or the tests short.
+
+    Examples:
+        >>> model = ra.compile(ra.shift(rasp.tokens), vocab=range(8), max_len=5, causal=True)
+        >>> found = ra.decompile(model, np.random.default_rng(0).integers(8, size=(1000, 5)))
+        >>> found.explained, found.agreement
+        (True, 1.0)
+        >>> found.program.compile().run([1, 2, 3, 4, 5])[-1]
+        4
+    """
 
     format: int = 1
-    explained: (
-        bool  # it gives whole inputs and rare answers as the model does, and passes the tests of `compare`
-    )
-    agreement: float  # its share of the model's answers, on inputs that the search never saw
-    answers: Share  # `agreement`, with its count and interval
-    whole_inputs: Share  # on which it gives every answer
-    grade: Grade | None  # the judge's, if it was judged
-    counterexamples: list[Counterexample]  # the shortest test inputs on which it differs from the model
+    explained: bool
+    agreement: float
+    answers: Share
+    whole_inputs: Share
+    grade: Grade | None
+    counterexamples: list[Counterexample]
     reason: str
-    source: str  # the whole Python file
+    source: str
     listing: str  # the part of it that builds the S-op
-    statements: str  # that without its comments, and so the same for models that run the same program
+    statements: str
     variables: list[VariableEvidence]  # the judge's evidence on each of its heads, if it was judged
     completeness: Completeness | None
     others: list[OtherProgram]
-    remainder: Remainder | None  # None if it is explained
+    remainder: Remainder | None
     needed_heads: list[str]
-    circuit: FoundCircuit | None  # None if the time ran out first
+    circuit: FoundCircuit | None
     lines: list[HeadLine]
     example: list[Value]  # the input that `lines` show attention on
     searched: int  # inputs
     tested: int
-    is_whole: bool  # there are so few inputs that the search and the tests both had them all
-    out_of_time: bool  # the time budget cut the search or the tests short
+    is_whole: bool
+    out_of_time: bool
     seconds: float  # of CPU time
     seed: int
     model: str | None = None
     command: str | None = None  # that repeats it
-    program: Program  # ready to compile
+    program: Program
     inputs: Sequence[Sequence[Value]]  # all that it was found and tested on
 
     @property
     def expr(self) -> Expr:
+        """The program as a tracr S-op."""
         return self.program.expr
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:

@@ -39,12 +39,26 @@ _DECODED = 8
 
 @dataclass(frozen=True)
 class Accuracies:
+    """Accuracies on a task's test pairs.
+
+    Attributes:
+        few_shot: With demonstrations.
+        zero_shot: Without them.
+        with_vector: Zero-shot, with the function vector added.
+        layer_mean: Zero-shot, with a block's mean output added.
+        random_heads: Zero-shot, with the means of other heads. It is None if every head is in the vector.
+        wrong_task: Zero-shot, with another task's vector. It is None if there is no other task.
+        shuffled: With demonstrations whose labels are shuffled.
+        shuffled_with_vector: The same, with the function vector added.
+        shuffled_layer_mean: The same, with the block's mean output added.
+    """
+
     few_shot: float
     zero_shot: float
-    with_vector: float  # this and the next three are zero-shot too
+    with_vector: float
     layer_mean: float
-    random_heads: float | None  # None if every head is in the vector
-    wrong_task: float | None  # None if there is no other task
+    random_heads: float | None
+    wrong_task: float | None
     shuffled: float
     shuffled_with_vector: float
     shuffled_layer_mean: float
@@ -60,13 +74,34 @@ class TaskResult:
 
 @dataclass(frozen=True)
 class FunctionVectors(Exhibited):
-    """The result of `function_vectors`."""
+    """The result of `function_vectors`.
+
+    Attributes:
+        heads: The layer and index of each head in the vectors, strongest first.
+        layer: The block to whose output the vectors are added.
+        baseline_layer: The same for the baseline, which adds a block's mean output.
+        effects: Every head's average indirect effect.
+        vectors: Each task's vector.
+        tasks: For each task, its `accuracies`, the accuracy `by_layer`, and the outputs `decoded` from its
+            vector alone.
+
+    Examples:
+        >>> model = ra.load_program("in-context").compile()
+        >>> twos = [(x, y) for x in "abcdef" for y in "abcdef" if x != y]
+        >>> tasks = {
+        ...     "last": [(f"{x} {y}", f"_{y}") for x, y in twos],
+        ...     "shout": [(f"{x} {y}", f"{x.upper()}_") for x, y in twos],
+        ... }
+        >>> found = ra.function_vectors(model, tasks)
+        >>> found.accuracy("last", found.vectors["last"]), found.accuracy("last", found.vectors["shout"])
+        (1.0, 0.0)
+    """
 
     model: Model
-    heads: list[HeadId]  # those in the vectors, strongest first
-    layer: int  # the vectors are added to this block's output
-    baseline_layer: int  # likewise for the layer mean
-    effects: dict[HeadId, float]  # every head's average indirect effect
+    heads: list[HeadId]
+    layer: int
+    baseline_layer: int
+    effects: dict[HeadId, float]
     vectors: dict[str, Array]
     tasks: dict[str, TaskResult]
     prompter: Prompter = field(repr=False)
@@ -116,7 +151,10 @@ def function_vectors(
     seed: int = 0,
     progress: Callable[[int, str], None] = lambda percent, step: None,
 ) -> FunctionVectors:
-    """One vector for each task, all from the same heads, with baselines and controls.
+    """Find the heads that carry a task which a prompt demonstrates, and sum their outputs into a vector.
+
+    Added to the residual stream, such a function vector makes the model do the task with no demonstration
+    (arXiv:2310.15213). There is one for each task, all from the same heads, with baselines and controls.
 
     Args:
         model: A model with attention heads whose outputs are tokens.
@@ -127,6 +165,20 @@ def function_vectors(
         layer: The block whose output the vector is added to. Likewise.
         seed: Draws the split of the pairs, and the prompts.
         progress: Called with the percentage done and the name of the step.
+
+    Examples:
+        >>> model = ra.load_program("in-context").compile()
+        >>> twos = [(x, y) for x in "abcdef" for y in "abcdef" if x != y]
+        >>> tasks = {
+        ...     "last": [(f"{x} {y}", f"_{y}") for x, y in twos],
+        ...     "shout": [(f"{x} {y}", f"{x.upper()}_") for x, y in twos],
+        ... }
+        >>> ra.function_vectors(model, tasks).mean.with_vector
+        1.0
+
+    Note:
+        A task needs 10 pairs, and 100 or more is best. Heads are patched one at a time, so those that help
+        only together are missed. A model that reads text is scored on the first token of each answer.
     """
     _check(model, {"shots": shots, "heads": heads, "layer": layer, "seed": seed})
     tasks = _as_text(tasks)

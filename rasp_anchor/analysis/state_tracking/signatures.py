@@ -27,20 +27,48 @@ _INPUTS_A_STATE = 20  # the probes get more inputs where there are many states
 
 @dataclass(frozen=True)
 class Classification:
-    algorithm: str  # a reference's name, "unexplained" or "not-learned"
-    distances: dict[str, float]  # to each reference, nearest first
+    """What `Signature.classify` returns.
+
+    Attributes:
+        algorithm: A reference's name, "unexplained" or "not-learned".
+        distances: The distance to each reference, nearest first.
+    """
+
+    algorithm: str
+    distances: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Signature(Drawable, Exhibited):
-    """Each grid is [layers + 1, length] and runs from 0 to 1. Its row 0 is the embedding."""
+    """The result of `signature`. In Jupyter it draws its four grids.
 
-    accuracy: float  # at the worst position
-    same_parity: Floats  # prefix patching, where the corruption keeps the answer's parity
+    Each grid is [layers + 1, length] and runs from 0 to 1. Its row 0 is the embedding.
+
+    Attributes:
+        accuracy: The model's accuracy at its worst position.
+        same_parity: How much of the answer returns when the first token is changed, and a prefix of the clean
+            residual stream is restored. In this grid the change keeps the answer's parity.
+        opposite_parity: The same, for changes that flip the parity.
+        state_probe: How well a linear probe reads the state. 0 is the accuracy of a guess.
+        parity_probe: The same for its parity.
+        parity_heads: By layer and head, how much its attention tells odd tokens from even ones.
+
+    Examples:
+        >>> from rasp_anchor.programs.permutations import is_odd
+        >>> def measure(name, layout):
+        ...     task = ra.load_program(f"s3-{name}", max_len=8)
+        ...     return ra.signature(task.compile(layout=layout), task, parity=is_odd, length=8)
+        >>> references = {name: measure(name, "readable") for name in ("sequential", "associative")}
+        >>> measure("associative", "compact").classify(references).algorithm
+        'associative'
+    """
+
+    accuracy: float
+    same_parity: Floats
     opposite_parity: Floats
-    state_probe: Floats  # 0 is the accuracy of a guess
+    state_probe: Floats
     parity_probe: Floats
-    parity_heads: list[list[float]]  # by layer and head
+    parity_heads: list[list[float]]
 
     @property
     def length(self) -> int:
@@ -88,7 +116,10 @@ class Signature(Drawable, Exhibited):
 
 
 def signature(model: Model, program: Program, *, parity: Parity, length: int, seed: int = 0) -> Signature:
-    """Patch and probe `model` on uniform inputs of `length` tokens. `program` gives each position's state.
+    """Measure how a model carries a running state, such as a product of permutations, through its layers.
+
+    It patches and probes the model on uniform inputs. `Signature.classify` then says which of some known
+    algorithms the result resembles.
 
     Args:
         model: A compiled or trained model whose output at each position is the state so far.
@@ -96,6 +127,17 @@ def signature(model: Model, program: Program, *, parity: Parity, length: int, se
         parity: Any yes-or-no feature of a state. A token is odd if the state after it alone is.
         length: How many tokens the inputs have: 4 or more, and best a power of two.
         seed: Draws the inputs.
+
+    Examples:
+        >>> from rasp_anchor.programs.permutations import is_odd
+        >>> task = ra.load_program("s3-associative", max_len=8)
+        >>> found = ra.signature(task.compile(), task, parity=is_odd, length=8)
+        >>> found.accuracy, round(found.stages, 2), found.parity_lead < 0.05
+        (1.0, 0.49, True)
+
+    Note:
+        A signature shows resemblance, and tests no variable: `ra.compare` does that. Measure a trained model
+        at its training length, and at well over its depth.
     """
     states = States(model, program, parity)
     rng = np.random.default_rng(seed)

@@ -35,11 +35,20 @@ Scope = ChainMap[str, Any]  # the innermost names first, and the library last
 def from_rasp(text: str) -> dict[str, Expr]:
     """The S-ops that `.rasp` text defines, as tracr expressions by their top-level names.
 
-    For example, `from_rasp("size = selector_width(select(tokens, tokens, ==));")["size"]` is the histogram.
-    Encodings are chosen for you. `tokens` holds each token as a string, and `tokens_int` as a number.
+    Args:
+        text: a program in the language of the RASP paper. Encodings are chosen for you.
 
     Raises:
         RaspAnchorError: at the first statement that fails, with its line, a caret and the remedy.
+
+    Examples:
+        >>> sops = ra.from_rasp("size = selector_width(select(tokens, tokens, ==));")
+        >>> ra.compile(sops["size"], vocab="ehlo", max_len=5).run(list("hello"))
+        [1, 1, 2, 2, 1]
+
+    Note:
+        In the text, `tokens` holds each token as a string, even if the vocabulary has numbers. `tokens_int`
+        holds it as a number.
     """
     if not isinstance(text, str) or re.fullmatch(r"[^\s;#]+\.rasp(:\w+)?", text, re.IGNORECASE):
         raise RaspAnchorError(
