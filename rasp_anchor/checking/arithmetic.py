@@ -268,8 +268,8 @@ class SymbolicStream:
 
     def add(self, writes: Sequence[Write], bias: Floats) -> None:
         """Add a sublayer's output, which is summed before it joins the stream."""
-        one = Numbers.exactly(TableSum.constant(1))
-        writes = [*writes, written(one, bias[None])]
+        biased = np.flatnonzero(bias)
+        writes = [*writes, (biased, Numbers.exactly(TableSum.constant(bias[biased])).term())]
         columns = np.unique(np.concatenate([targets for targets, _ in writes]))
         width = len(columns)
         parts = [(columns.searchsorted(targets), addend) for targets, addend in writes]

@@ -75,12 +75,13 @@ class _Reading:
         every = slice(None)
         largest_inputs = fires * (at_ends.max(axis=1) + doubt)
         sums = outputs.sums(largest_inputs, fires * rounding, every)
-        # So the output is linear there. Its constant is what is written, and the rest is error. That is 0 if
-        # the slopes of the firing neurons cancel, as those of a step do.
-        sums[:, 0] = outputs.written(fires * self._bias, every)
-        reaches = [abs(ends).max(axis=1, keepdims=True), *self._noise]
-        for weights, reach in zip([self._slopes, *self._noise_weights], reaches, strict=True):
-            sums[:, 2] += reach * abs(outputs.written(fires * weights, every))
+        # So the output is linear there. Its value at the low end is what is written, and the rest is error.
+        # That is 0 if the slopes of the firing neurons cancel, as those of a step do.
+        net_slopes = outputs.written(fires * self._slopes, every)
+        sums[:, 0] = outputs.written(fires * self._bias, every) + net_slopes * ends[:, :1]
+        sums[:, 2] += abs(net_slopes) * np.diff(ends)
+        for weights, noise in zip(self._noise_weights, self._noise, strict=True):
+            sums[:, 2] += noise * abs(outputs.written(fires * weights, every))
         return sums
 
     def _rounding(self, products: Floats, at_ends: Floats) -> Floats:

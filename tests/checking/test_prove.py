@@ -142,6 +142,13 @@ def test_the_first_step_that_fails_is_named(identity, name, factor, expected):
     assert expected in failure(model.with_weights(weights), expr)
 
 
+def test_a_count_at_the_limit_of_its_grid_is_proved():
+    """Each step is one unit of the grid wide, and a count can lie at its very end."""
+    count = rasp.SelectorWidth(rasp.Select(TOKENS, TOKENS, lambda key, _: key == "a"))
+    expr = rasp.Map(lambda n: n % 2, count)
+    assert ra.prove(ra.compile(expr, "ab", 700, layout="compact"), expr)
+
+
 def test_harmless_edits_are_proved(identity):
     model, expr = identity
     weights = model.weights
