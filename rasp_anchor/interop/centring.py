@@ -25,7 +25,7 @@ from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.circuit import Variable
 from rasp_anchor.model.model import Model
 
-_LARGEST_STORED = 16  # short codes fit, so they are stored as they are
+_LARGEST_STORED = 16  # the digits of a short code fit, but its squared length may not
 _LIFT = 4  # times the largest column. Then float32's step is many times the error of the mean
 _EXACT_STEPS = 2**24  # float32 adds multiples of a power of two exactly, up to so many of it
 _LIFT_IN_STEPS = 0.75 * _EXACT_STEPS  # on both sides of this, float32's own step is one of those

@@ -17,9 +17,9 @@ from rasp_anchor.interop.uniform import common_divisor, padded
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.model import Model
 
-# With more values than this and than its dimensions, a variable is matched by a ±1 for each bit of its
-# number. A few of its values then show the step as well as all would.
-_MOST_SHORT_CODES = 128
+# With more values than this and than its dimensions, a variable is matched by the digits or the bits of its
+# number. So many of its values show the step as well as all would.
+_ENOUGH_VALUES = 128
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def selector_of(model: Model, layer: int, index: int, ranges: StreamRanges, bos:
 
     queries, keys = spanning(query_weights, query_bias), spanning(key_weights, key_bias)
     some_score = (queries[0] @ keys[0].T).item()
-    enough = max(_MOST_SHORT_CODES, last + 1)
+    enough = max(_ENOUGH_VALUES, last + 1)
     differences = [
         common_divisor(one[:enough] @ other.T)
         for query in queries
