@@ -1,17 +1,21 @@
-"""Faults put into the compiler's front end. `prove` uses it too, and must still prove no wrong model.
+"""Faults put into the graph while the front end builds it. `prove` must still prove no wrong model.
 
-`python tests/checking/test_lowering_mutations.py` tries every fault on every program.
+A fault changes what is written to one field of the graph's types. The front end carries on from there, so the
+rest of the graph and the certificate agree with the fault, as they would with a bug. The wrong graph is then
+compiled, and offered to `prove` with that certificate and with forged ones.
+
+`python tests/checking/test_lowering_mutations.py` tries every fault at every write, on every program.
 """
 
 import importlib
-import inspect
+import itertools
 import sys
 import warnings
 from collections import Counter
-from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from types import CodeType
 
+import numpy as np
 import pytest
 from tracr.compiler import lib
 from tracr.rasp import rasp
@@ -22,7 +26,30 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from random_programs import count_refusals, some_inputs
 
 import rasp_anchor as ra
+from rasp_anchor.compiler import driver
+from rasp_anchor.compiler.certificate import Certificate, Claim
 from rasp_anchor.compiler.front import selections
+from rasp_anchor.compiler.front.lower import lower_with_certificate
+from rasp_anchor.compiler.graph import (
+    Check,
+    Clause,
+    Copy,
+    Graph,
+    Input,
+    Linear,
+    Mean,
+    PairTable,
+    Ranked,
+    Selection,
+    Steps,
+    View,
+)
+from rasp_anchor.language.origin import walk
+
+prover = importlib.import_module("rasp_anchor.checking.prove")
+
+MAX_LEN = 3
+LAYOUTS = ("readable", "compact")
 
 less = Select(tokens, tokens, Comparison.LT)
 same = Select(tokens, tokens, Comparison.EQ)
@@ -69,191 +96,303 @@ PROGRAMS = {
     "sort": (lib.make_sort(tokens, tokens, max_seq_len=3, min_key=1), LARGE),
 }
 
-# The module, a piece of its code, what replaces that, and a program whose model then is wrong.
+
+def backwards(items):
+    return items[::-1]
+
+
+def without_first(items):
+    return items[1:]
+
+
+def without_last(items):
+    return items[:-1]
+
+
+def emptied(items):
+    return items[:0]
+
+
+def zero(numbers):
+    return 0 * numbers
+
+
+def halved(codes):
+    return codes // 2
+
+
+def one_more(numbers):
+    return numbers + 1
+
+
+def one_less(numbers):
+    return numbers - 1
+
+
+def negative(numbers):
+    return -numbers
+
+
+def opposite(flags):
+    return ~flags if isinstance(flags, np.ndarray) else not flags
+
+
+def transposed(table):
+    return table.T
+
+
+def nothing(_):
+    return None
+
+
+def one_cell(table):
+    """The last cell takes another value that the table has."""
+    changed = table.copy()
+    changed.flat[-1] = next((value for value in table.flat if value != table.flat[-1]), table.flat[-1])
+    return changed
+
+
+def as_floats(values):
+    return [float(value) if type(value) is int else value for value in values]
+
+
+def each_negative(terms):
+    return tuple((real, -factor) for real, factor in terms)
+
+
+def each_swapped(pairs):
+    return tuple(map(backwards, pairs))
+
+
+def never_true(probes):
+    return tuple(Linear() for _ in probes)
+
+
+def always_alike(probes):
+    return tuple(Linear(constant=1.0) for _ in probes)
+
+
+def called_uniform(crowding):
+    return crowding and replace(crowding, uniform=True)
+
+
+def means_unchanged(crowding):
+    """The mean of several equal values is taken for that value, though the mean of 1 and 1 is 1.0."""
+    return crowding and replace(crowding, means={code: [code] for code in crowding.means})
+
+
+def views_backwards(order):
+    return order and replace(order, views=tuple(replace(v, values=v.values[::-1]) for v in order.views))
+
+
+# The type, its field, what goes wrong with the value, and a program whose model then is wrong.
 FAULTS = [
-    (
-        "selections",
-        "grouped(keys, queries, matches.selected)",
-        "grouped(keys, queries, matches.selected.T)",
-        "count",
-    ),
-    (
-        "selections",
-        "self._merged(np.logical_and, other, clause",
-        "self._merged(np.logical_or, other, clause",
-        "and",
-    ),
-    ("selections", "self._merged(np.logical_or,", "self._merged(np.logical_xor,", "or"),
-    ("selections", "selected=~clause.table()", "selected=clause.table()", "not"),
-    ("selections", "                clauses.append(clause)", "                pass", "and"),
-    ("selections", "for other in others:", "for other in others[1:]:", "not"),
-    ("selections", "and clause.selected.all():", "and clause.selected.any():", "count"),
-    (
-        "selections",
-        "self._forbid(grouped(keys, queries, matches.raises), matches.failure, origin)",
-        "pass",
-        "predicate raises",
-    ),
-    (
-        "selections",
-        "tuple((key, query) for query, key",
-        "tuple((query, key) for query, key",
-        "predicate raises",
-    ),
-    ("selections", "        most = length\n", "        most = length - 2\n", "count"),
-    ("selections", "min(most, int(visible.max()))", "min(most, int(visible.max()) - 1)", "exact mean"),
-    ("selections", "else int(reflexive)", "else 1", "count"),
-    ("selections", "fewest_behind = int(behind.min())", "fewest_behind = int(behind.max())", "shift"),
-    ("selections", "most=most, promised=True", "most=most, promised=False", "promise"),
-    ("selections", "return source.constant or any(", "return True or any(", "broadcast"),
-    ("selections", "query_ranks = query_ranks + 1", "query_ranks = query_ranks + 0", "digits"),
-    ("selections", "key_ranks, query_ranks = -key_ranks, -query_ranks", "pass", "digits"),
-    (
-        "selections",
-        "query_ranks[query_firsts], is_equality",
-        "query_ranks[query_firsts] + 1, is_equality",
-        "equality",
-    ),
-    ("builder", "calls.codes(view.values)[view.codes]", "calls.codes(view.values)[view.codes[::-1]]", "map"),
-    (
-        "builder",
-        "calls.codes(a, b, at=(firsts, seconds),",
-        "calls.codes(b, a, at=(seconds, firsts),",
-        "table",
-    ),
-    ("builder", "(cells == cells[:, :1]).all()", "(cells == cells[:, :1]).any()", "table"),
-    (
-        "builder",
-        "view.node.cells[row_codes, column_codes]",
-        "view.node.cells[row_codes, 0 * column_codes]",
-        "fused",
-    ),
-    (
-        "builder",
-        "codes=view.codes[node.codes], values",
-        "codes=view.codes[node.codes[::-1]], values",
-        "named",
-    ),
-    ("builder", "(view.codes < 0).astype(np.intp)", "(view.codes < -1).astype(np.intp)", "raises"),
-    ("aggregates", "int(values.codes([default])[0])", "0", "shift"),
-    ("aggregates", "node.crowding = Crowding(means, is_uniform(selection, source))", "pass", "broadcast"),
-    ("aggregates", "return [float(value)]", "return [value]", "equal values"),
-    ("aggregates", "origin=origin, values=counts,", "origin=origin, values=counts[::-1],", "count"),
-    ("aggregates", "if len(counts) == 1 and", "if len(counts) >= 1 and", "count"),
-    ("aggregates", "[number - centre for number in defaults]", "[0 for number in defaults]", "mean"),
-    ("aggregates", "NUMBER if width else default", "NUMBER if width > 1 else default", "none"),
-    ("aggregates", "groups += list_means(singles, selection, builder.limits, origin)", "pass", "exact mean"),
-    ("aggregates", "if head.selection.promised:", "if False:", "promise"),
-    ("numbers", "range(2, selection.most + 1)", "range(2, selection.most)", "exact mean"),
-    (
-        "numbers",
-        "np.array(values, np.float64) - shift",
-        "np.array(values, np.float64) - shift - 1",
-        "exact mean",
-    ),
-    (
-        "numbers",
-        "linear, weights = found",
-        "linear, weights = replace(found[0], constant=0.0), found[1]",
-        "linear",
-    ),
-    ("arithmetic", "(real, weight * factor) for", "(real, weight * abs(factor)) for", "linear"),
-    ("arithmetic", "constant = a.constant + b.constant", "constant = a.constant - b.constant", "linear"),
-    (
-        "merging",
-        "distinctions = [*(view.codes for view in views),",
-        "distinctions = [*(view.codes // 2 for view in views),",
-        "map",
-    ),
-    ("merging", "cells[row_firsts][:, column_firsts]", "cells[row_firsts[::-1]][:, column_firsts]", "table"),
-    ("merging", "node.default = int(groups[node.default])", "node.default = 0", "shift"),
-    ("merging", "node.codes = codes[order]", "node.codes = codes", "count"),
-    ("merging", "if uniform and safe.all():", "if uniform or safe.all():", "equal values"),
-    ("merging", "(equals + 1) * safe[equals]", "(0 * equals + 1) * safe[equals]", "broadcast"),
-    ("merging", "if _can_fail(check)]", "if check.kind != 'value']", "raises"),
-    ("picks", "preference(by.values, pick.greatest)", "preference(by.values, not pick.greatest)", "pick"),
-    ("picks", "np.arange(length) / steps_in_a_rank", "np.arange(length)[::-1] / steps_in_a_rank", "pick"),
-    ("picks", "if (ranks == UNRANKED).any():", "if False:", "pick"),
-    ("digits", "comparison.inclusive and place == len(bases) - 1", "False", "digits"),
-    ("digits", "clauses.append(grouped(keys, queries, differences == 0))", "pass", "sort"),
-    ("digits", "min(max(a + b, fewest), selection.most)", "min(max(a, b, fewest), selection.most)", "sort"),
-    ("digits", "widths - inclusive, inclusive)", "widths - inclusive, False)", "digits"),
-    ("digits", "most=part.most - 1", "most=part.most - 2", "digits"),
-    (
-        "lower",
-        "select(expr.predicate, keys, queries, origin)",
-        "select(expr.predicate, queries, keys, origin)",
-        "predicate raises",
-    ),
-    ("lower", "np.array(length.values) != size", "np.array(length.values) > size", "length"),
-    (
-        "lower",
-        "groups, firsts = alike(view.values, view.node.loose)",
-        "groups, firsts = alike([0] * len(view.values), True)",
-        "map",
-    ),
+    (Input, "codes", backwards, "named"),
+    (Input, "codes", one_cell, "count"),
+    (Input, "codes", halved, "shift"),
+    (Input, "values", backwards, "shift"),
+    (Input, "values", as_floats, "equal values"),
+    (View, "codes", backwards, "digits"),
+    (View, "codes", one_cell, "fused"),
+    (View, "codes", halved, "map"),
+    (View, "codes", zero, "shift"),
+    (View, "values", backwards, "shift"),
+    (View, "values", as_floats, "equal values"),
+    (PairTable, "cells", backwards, "table"),
+    (PairTable, "cells", transposed, "table"),
+    (PairTable, "cells", one_cell, "or"),
+    (PairTable, "cells", halved, "raises"),
+    (Clause, "selected", opposite, "not"),
+    (Clause, "selected", transposed, "count"),
+    (Clause, "selected", backwards, "and"),
+    (Clause, "selected", one_cell, "or"),
+    (Ranked, "keys", backwards, "digits"),
+    (Ranked, "keys", one_more, "equality"),
+    (Ranked, "queries", backwards, "equality"),
+    (Ranked, "queries", one_more, "sort"),
+    (Ranked, "queries", one_less, "digits"),
+    (Ranked, "equal", opposite, "equality"),
+    (Selection, "clauses", without_first, "and"),
+    (Selection, "clauses", without_last, "pick"),
+    (Selection, "most", one_less, "exact mean"),
+    (Selection, "most", halved, "digits"),
+    (Selection, "fewest", one_more, "shift"),
+    (Selection, "promised", opposite, "promise"),
+    (Copy, "default", zero, "shift"),
+    (Copy, "default", one_less, "pick"),
+    (Copy, "values", backwards, "shift"),
+    (Copy, "order", nothing, "pick"),
+    (Copy, "order", views_backwards, "pick"),
+    (Copy, "crowding", nothing, "broadcast"),
+    (Copy, "crowding", called_uniform, "broadcast"),
+    (Copy, "crowding", means_unchanged, "equal values"),
+    (Steps, "points", backwards, "count"),
+    (Steps, "points", one_more, "exact mean"),
+    (Steps, "points", negative, "promise"),
+    (Steps, "codes", backwards, "none"),
+    (Steps, "codes", one_cell, "count"),
+    (Steps, "codes", halved, "count"),
+    (Steps, "values", backwards, "count"),
+    (Steps, "values", as_floats, "type"),
+    (Mean, "default", zero, "mean"),
+    (Mean, "default", one_more, "count"),
+    (Mean, "counting", opposite, "mean"),
+    (Linear, "views", without_first, "mean"),
+    (Linear, "views", without_last, "pick"),
+    (Linear, "reals", without_last, "mean"),
+    (Linear, "reals", each_negative, "mean"),
+    (Linear, "constant", zero, "linear"),
+    (Linear, "constant", one_more, "mean"),
+    (Linear, "constant", negative, "linear"),
+    (Check, "probes", never_true, "raises"),
+    (Check, "probes", always_alike, "broadcast"),
+    (Check, "pairs", each_swapped, "predicate raises"),
+    (Check, "pairs", without_last, "predicate raises"),
+    (Check, "most", one_more, "promise"),
+    (Graph, "checks", emptied, "equal values"),
+    ((Graph, Certificate, Claim), "checks", emptied, "length"),
 ]
 
 
-def functions_in(code):
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from functions_in(constant)
+@dataclass
+class FaultyField:
+    """Stands in for a field of some types, and changes the values that are written to it."""
+
+    name: str
+    change: object
+    at: int | None  # the one write to change, among those that the change would alter. None is for all
+    chances: int = 0  # how many such writes there have been
+
+    def __set__(self, part, value):
+        try:
+            changed = self.change(value)
+        except (AttributeError, TypeError):  # the field holds another kind of value here
+            changed = value
+        if not is_same(changed, value):
+            if self.at in (None, self.chances):
+                value = changed
+            self.chances += 1
+        vars(part)[self.name] = value
 
 
-@contextmanager
-def fault_in(name, old, new):
-    """Give the module's functions the code that they would have with one piece of the source replaced."""
-    module = importlib.import_module(f"rasp_anchor.compiler.front.{name}")
-    source = inspect.getsource(module)
-    assert old in source
-    faulty = {
-        code.co_qualname: code for code in functions_in(compile(source.replace(old, new, 1), name, "exec"))
-    }
-    owners = [module, *(value for value in vars(module).values() if isinstance(value, type))]
+def is_same(first, second):
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second)
+    return repr(first) == repr(second)
+
+
+def lowered_with(types, field, expr, setting):
     with pytest.MonkeyPatch.context() as patch:
-        for function in [
-            value for owner in owners for value in vars(owner).values() if inspect.isfunction(value)
-        ]:
-            if function.__module__ == module.__name__ and function.__qualname__ in faulty:
-                patch.setattr(function, "__code__", faulty[function.__qualname__])
-        yield
+        for each in types if isinstance(types, tuple) else [types]:
+            assert field.name in {declared.name for declared in fields(each)}
+            patch.setattr(each, field.name, field, raising=False)
+        return lower_with_certificate(expr, setting)
 
 
-def outcome(name, layout):
-    """Whether the program's model is right, and whether it is proved. None if it does not compile."""
-    expr, vocab = PROGRAMS[name]
+def forgeries(certificate, honest):
+    """Certificates that hide a fault behind parts of the `honest` one, which a lowering without it gave."""
+    true_claims = {"claims": honest.claims, "counts": honest.counts, "winners": honest.winners}
+    true_drafts = dict(zip(certificate.drafts, honest.nodes, strict=False))
+    return [
+        replace(certificate, **true_claims),  # true claims, but not about this draft
+        replace(honest, drafts=true_drafts, merged=certificate.merged),  # a true draft, merged wrongly
+        replace(honest, drafts=certificate.drafts, merged=certificate.merged),  # a graph from another draft
+    ]
+
+
+@pytest.fixture(autouse=True)
+def small_tables_count_as_large(monkeypatch):
+    """So 60 tokens are compared by rank and by digits, as thousands would be."""
+    monkeypatch.setattr(selections, "_LARGE", 100)
+
+
+def outcome(expr, vocab, layout, lowering):
+    """Whether the model of `lowering(expr, setting)` is right, and whether it is proved.
+
+    None if the compiler stops.
+    """
+    made = {}
+
+    def graph_for(expr, setting):
+        made["setting"] = setting
+        made["graph"], made["certificate"] = lowering(expr, setting)
+        return made["graph"]
+
+    def is_proved_by(certificate):
+        patch.setattr(prover, "lower_with_certificate", lambda *_: (made["graph"], certificate))
+        return ra.prove(model, expr).holds
+
     with warnings.catch_warnings(), pytest.MonkeyPatch.context() as patch:
         warnings.simplefilter("ignore")
-        patch.setattr(selections, "_LARGE", 100)
+        patch.setattr(driver, "lower", graph_for)
         try:
-            model = ra.compile(expr, vocab, 3, layout=layout)
+            model = ra.compile(expr, vocab, MAX_LEN, layout=layout)
         except Exception:
             return None
         try:
-            count_refusals(model, expr, some_inputs(vocab, 3, 60))
+            count_refusals(model, expr, some_inputs(vocab, MAX_LEN, 60))
         except AssertionError:
-            return False, ra.prove(model, expr).holds
-        return True, ra.prove(model, expr).holds
+            _, honest = lower_with_certificate(expr, made["setting"])
+            certificates = [made["certificate"], *forgeries(made["certificate"], honest)]
+            return False, any(map(is_proved_by, certificates))
+        return True, is_proved_by(made["certificate"])
+
+
+def outcomes(types, name, change, program, layout):
+    """The outcome with the fault at every write to the field, and then at each write alone."""
+
+    def attempt(at):
+        field = FaultyField(name, change, at)
+        found = outcome(*PROGRAMS[program], layout, lambda *what: lowered_with(types, field, *what))
+        return found, field.chances
+
+    found, chances = attempt(None)
+    if chances:
+        yield found
+    for at in itertools.count() if chances > 1 else ():
+        found, chances = attempt(at)
+        if chances <= at:
+            return
+        yield found
+
+
+def title(types, name, change, *_):
+    return f"{getattr(types, '__name__', 'everywhere')}.{name} {change.__name__}"
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_without_a_fault_each_program_is_right_and_proved(name):
-    assert outcome(name, "readable") == outcome(name, "compact") == (True, True)
+    for layout in LAYOUTS:
+        assert outcome(*PROGRAMS[name], layout, lower_with_certificate) == (True, True)
 
 
-@pytest.mark.parametrize(("module", "old", "new", "witness"), FAULTS, ids=range(len(FAULTS)))
-def test_a_fault_that_makes_a_model_wrong_is_not_proved(module, old, new, witness):
-    with fault_in(module, old, new):
-        assert outcome(witness, "readable" if witness == "named" else "compact") == (False, False)
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: title(*fault))
+def test_a_fault_that_makes_a_model_wrong_is_not_proved(fault):
+    layout = "readable" if fault[-1] == "named" else "compact"  # only that gives a name a node of its own
+    found = set(outcomes(*fault, layout))
+    assert (False, False) in found and (False, True) not in found
 
 
-def test_a_function_that_is_wrongly_taken_for_linear_is_not_proved():
-    unread = fault_in("arithmetic", "if not is_plain(function):", "if False:")
-    untried = fault_in("numbers", "return results if (error", "return results if True or (error")
-    with unread, untried:
-        assert outcome("type", "compact") == (False, False)
+@pytest.mark.parametrize(
+    ("expr", "mistaken_for"),
+    [
+        (PROGRAMS["type"][0], rasp.numerical(Map(lambda x: x, mean(so_far)))),
+        (SelectorWidth(less | earlier), SelectorWidth(rasp.SelectorAnd(less, earlier))),
+        (SelectorWidth(less), SelectorWidth(Select(tokens, tokens, Comparison.LEQ))),
+        (ra.shift(tokens, default=7), ra.shift(tokens, default=1)),
+        (ra.first(earlier, tokens), ra.last(earlier, tokens)),
+        (mean(so_far), mean(earlier)),
+    ],
+    ids=["linear", "or", "comparison", "default", "pick", "selector"],
+)
+def test_a_faultless_lowering_of_another_program_is_not_proved(expr, mistaken_for):
+    def misreading(_, setting):
+        graph, certificate = lower_with_certificate(mistaken_for, setting)
+        pairs = zip(walk(expr), walk(mistaken_for), strict=True)
+        claims = {id(ours): certificate.claims[id(theirs)] for ours, theirs in pairs}
+        return graph, replace(certificate, claims=claims)
+
+    assert outcome(expr, SMALL, "compact", misreading) == (False, False)
 
 
 def test_the_checker_shares_no_code_with_the_front_end():
@@ -262,8 +401,11 @@ def test_the_checker_shares_no_code_with_the_front_end():
 
 
 if __name__ == "__main__":
+    selections._LARGE = 100
     tally = Counter()
-    for module, old, new, _ in FAULTS:
-        with fault_in(module, old, new):
-            tally.update(outcome(name, layout) for name in PROGRAMS for layout in ("readable", "compact"))
+    for (*fault, _), program, layout in itertools.product(FAULTS, PROGRAMS, LAYOUTS):
+        found = Counter(outcomes(*fault, program, layout))
+        if found[False, True]:
+            print(f"A wrong model is proved: {title(*fault)}, on {program}, {layout}")
+        tally += found
     print(f"{len(FAULTS)} faults. By (right, proved), or None if the compiler stops: {dict(tally)}")

@@ -44,5 +44,7 @@ def test_random_programs_are_right_or_loud(seed, layout):
     check_program(seed, layout)
 
 
-def test_few_random_programs_are_loud():
-    assert [check_program(seed, "compact") for seed in range(100)].count("right") >= 88
+@layouts
+def test_few_random_programs_are_loud(layout):
+    """A compiler that refused every program, or every input, would be "right or loud" too."""
+    assert [check_program(seed, layout) for seed in range(100)].count("right") >= 88
