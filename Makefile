@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start many interpreters, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench compiled
+.PHONY: demo test lint docs bench compiled
 
 demo: $(VENV)/.installed-test
 	$(BIN)/rasp-anchor compare identity --out out/demo --force
@@ -17,6 +17,9 @@ lint: $(VENV)/.installed-ci
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)

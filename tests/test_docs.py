@@ -20,8 +20,10 @@ from pathlib import Path
 
 import pytest
 
+import rasp_anchor as ra
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 _FENCE = re.compile(r"^(?:<!--([^\n]*)-->\n)?```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _MARK = re.compile(r"integration|setup|raises|output|exit \d+")
@@ -162,6 +164,54 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], (
                 target
             )
+
+
+def test_the_readme_leads_to_every_page():
+    """It links to the pages and lessons of docs/, and each folder's own README to those of the folder."""
+    for path in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("docs/*.ipynb")]:
+        in_folder = path.parent != ROOT / "docs" and path.name != "README.md"
+        index = (path.parent if in_folder else ROOT) / "README.md"
+        assert f"]({path.relative_to(index.parent).as_posix()})" in index.read_text(encoding="utf-8"), path
+
+
+def test_the_pages_that_the_source_cites_exist():
+    sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("rasp_anchor/**/*.py"))
+    cited = {page for source in sources for page in re.findall(r"docs/[\w/-]+\.md", source)}
+    assert cited and not [page for page in cited if not (ROOT / page).exists()]
+
+
+@pytest.mark.integration
+def test_the_sizes_are_those_that_compile_gives():
+    page = (ROOT / "docs/results/sizes.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(.+)` \| (\w+) \| (.+) \|$", page, re.MULTILINE)
+    assert len(rows) == page.count("\n| `") > 0
+    for program, layout, sizes in rows:
+        name, _, max_size = program.partition(" -p max_size=")
+        parameters = {"max_size": int(max_size)} if max_size else {}
+        model = ra.load_program(name, **parameters).compile(layout=layout)
+        found = model.network.blocks, len(model.circuit.heads), model.network.width, f"{model.parameters:,}"
+        assert sizes == " | ".join(map(str, found)), program
+
+
+@pytest.mark.integration
+def test_the_site_has_the_docstrings_and_the_lessons_and_fetches_nothing(browser, tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    tab, fetched = browser.new_page(), []
+    tab.on("request", lambda request: fetched.append(request.url))
+
+    def shown(page):
+        tab.goto((tmp_path / page).as_uri())
+        return tab.inner_text("article")
+
+    assert "make demo" in shown("index.html")
+    assert "rasp.SelectorWidth(" in shown("lesson-1-first-program.html")
+    for page in ROOT.glob("docs/api/[a-z]*.md"):
+        names = re.findall(r"^\| \[`(.+?)`\]", page.read_text(encoding="utf-8"), re.MULTILINE)
+        assert ">>>" in shown(f"api/{page.stem}.html")
+        assert [heading.split()[0].rstrip("¶") for heading in tab.locator("h2").all_inner_texts()] == names
+    tab.close()
+    assert fetched and not [url for url in fetched if not url.startswith(("file:", "data:"))]
 
 
 @pytest.mark.parametrize(

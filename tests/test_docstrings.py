@@ -16,19 +16,27 @@ import rasp_anchor as ra
 ROOT = Path(__file__).parent.parent
 # What docs/api/README.md says that the examples take for granted.
 IMPORTED = {"math": math, "np": np, "ra": ra, "rasp": rasp}
-# These take a second or more, or need PyTorch.
+# These train, run an analysis or import a heavy library, so only .ci/run runs their examples.
 SLOW = {
     "Comparison",
+    "Counterexamples",
     "Decompilation",
+    "FoundCircuit",
+    "FunctionVectors",
     "Run",
     "Signature",
     "ra.compare",
     "ra.compiling",
     "ra.compiling.compile_rasp_to_model",
+    "ra.counterexamples",
     "ra.decompile",
+    "ra.find_circuit",
     "ra.from_torch",
     "ra.from_tracr",
     "ra.from_transformer_lens",
+    "ra.function_vectors",
+    "ra.load_pretrained",
+    "ra.signature",
     "ra.train",
 }
 

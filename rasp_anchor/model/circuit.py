@@ -23,19 +23,31 @@ class Variable:
 
     With `values` it is categorical: row i of `code` stands for `values[i]`, and no `code` means one-hot.
     Without, it is a number: its one column holds `number + offset`.
+
+    Stage 0 is the embedding, 2i + 1 follows block i's attention, and 2i + 2 its MLP.
+
+    Attributes:
+        name: The name that the author gave it, or one made up by the compiler.
+        origin: Its expression and source line.
+        named: Whether the author named it, with `.named()`.
+        reads: The variables that it is computed from.
+        columns: Its columns of the residual stream.
+        written: The first stage that holds it.
+        erased: The first stage that no longer does, in the compact layout. Otherwise None.
+        neurons: The start and the stop of its neurons, if an MLP writes it.
     """
 
     name: str
     origin: Origin
-    named: bool  # by the author, with .named()
-    reads: tuple[str, ...]  # the variables that it is computed from
+    named: bool
+    reads: tuple[str, ...]
     columns: tuple[int, ...]
-    written: int  # the first stage that holds it
-    erased: int | None = None  # the first stage that no longer does (compact layout)
+    written: int
+    erased: int | None = None
     values: tuple[str, ...] = ()
     code: tuple[tuple[float, ...], ...] | None = None
     offset: float = 0.0
-    neurons: tuple[int, int] | None = None  # start and stop, if an MLP writes it
+    neurons: tuple[int, int] | None = None
     node: int = -1  # its place in the lowered program: a hint for `prove`
 
     def held_at(self, stage: int) -> bool:
@@ -59,14 +71,21 @@ class Variable:
 class Head:
     """One attention head. Where nothing is selected it attends to BOS; a `count` head always does.
 
-    `shift` copies from `offset` positions earlier. `broadcast` copies from a position that is marked
-    whatever the query. `lookup` is any other copy.
+    Attributes:
+        layer: Its layer, from 0.
+        index: Its place in the layer.
+        role: `shift` copies from `offset` positions earlier. `broadcast` copies from a position that is
+            marked whatever the query. `lookup` is any other copy. The others are `mean` and `count`.
+        keys: The names of the variables that its keys read.
+        queries: Those that its queries read.
+        values: Those that its values read.
+        writes: Those that it writes.
     """
 
     layer: int
     index: int
     role: Literal["shift", "broadcast", "lookup", "mean", "count"]
-    keys: tuple[str, ...]  # these four name variables
+    keys: tuple[str, ...]
     queries: tuple[str, ...]
     values: tuple[str, ...]
     writes: tuple[str, ...]

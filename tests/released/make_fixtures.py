@@ -7,6 +7,7 @@ files under fixtures/COMMIT, beside those of earlier releases, and replaces expe
 run it again to get a test to pass: that would hide the break that the test is there to show.
 """
 
+import ast
 import json
 import os
 import re
@@ -24,6 +25,9 @@ import rasp_anchor as ra
 
 HERE = Path(__file__).resolve().parent
 _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
+_API_ROW = re.compile(r"\[`[\w.]*?(\w+)`\]\(\.\./\.\./(\S+\.py)\)")
+# Pages that every probe may rely on. Earlier releases have only the first.
+_REFERENCE = ("reference.md", "formats.md", "recipes.md", "data.md", "judge.md", "api/*.md")
 
 
 def store_models():
@@ -55,11 +59,23 @@ def store_folders():
 def documented_words(checkout, pages):
     """Every name that stands in code on these pages of the release's docs, or in its reference."""
     words = set()
-    for page in ("reference.md", *pages):
-        text = (checkout / "docs" / page).read_text()
-        code = _CODE.findall(text) if page.endswith(".md") else [text]
+    docs = checkout / "docs"
+    reference = [page for pattern in _REFERENCE for page in docs.glob(pattern)]
+    for page in [*reference, *(docs / name for name in pages)]:
+        text = page.read_text()
+        code = _CODE.findall(text) if page.suffix == ".md" else [text]
         words.update(re.findall(r"\w+", " ".join(code)))
+        for name, source in _API_ROW.findall(text):
+            words.update(described_in_docstring(checkout / source, name))
     return words
+
+
+def described_in_docstring(source, name):
+    """The arguments and attributes that the API reference shows for one function or class."""
+    for node in ast.parse(source.read_text()).body:
+        if getattr(node, "name", None) == name:
+            return re.findall(r"^    (\w+):", ast.get_docstring(node), re.MULTILINE)
+    return []
 
 
 def only_documented(found, words):
