@@ -109,7 +109,7 @@ def periodic(period: int, steps: int = 0) -> Expr:
         [1, 0, 2, 0, 3]
 
     Note:
-        It never selects a later position, even in a bidirectional model.
+        Unless `steps` is negative, it never selects a later position, even in a bidirectional model.
     """
     if not isinstance(period, int) or not isinstance(steps, int) or period < 1:
         raise RaspAnchorError(

@@ -24,7 +24,7 @@ TOKENS, POSITIONS, OUTPUT = "tokens", "positions", "output"
 
 
 class Edge(NamedTuple):
-    """The path from a writer to a reader, for path patching and in circuits.
+    """`Edge(writer, reader)` is the path between the two, for path patching and in circuits.
 
     Writers are "tokens", "positions", heads such as "L0H1" and MLPs such as "M0". Readers are a head's
     "L1H0.q", "L1H0.k" and "L1H0.v", MLPs, and "output".

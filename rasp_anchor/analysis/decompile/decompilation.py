@@ -63,8 +63,8 @@ def decompile(
         answer = ra.broadcast(rasp.tokens, where=after_3).named("answer")
 
     Note:
-        There is always a program, so check `explained` before you trust it. That holds only for inputs like
-        those given, of which a few thousand different ones are best.
+        It returns its best program even if that fails the tests, so check `explained`. An explanation holds
+        only for inputs like those given, of which a few thousand different ones are best.
 
         It is meant for models of a few layers. It does not find a carry that passes through several digits.
     """
