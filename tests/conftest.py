@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import shutil
+import subprocess
 import tempfile
 from dataclasses import dataclass
 
@@ -80,3 +82,32 @@ def open_page(browser):
     yield open_file
     page.close()
     assert not faults
+
+
+@pytest.fixture
+def typeset(tmp_path_factory):
+    """Sets LaTeX tables with pdflatex and no package. Each must fit the page, with room for a caption."""
+
+    def check(sources, points=10):
+        folder = tmp_path_factory.mktemp("typeset")
+        lines = [rf"\documentclass[{points}pt]{{article}}", r"\tracinglostchars=3", r"\begin{document}"]
+        for number, source in enumerate(sources):
+            (folder / f"table-{number}.tex").write_text(source, encoding="ascii")
+            lines += [
+                rf"\sbox0{{\input{{table-{number}}}\unskip}}",
+                r"\typeout{SPARE \the\dimexpr\textwidth-\wd0\relax"
+                r"\space\the\dimexpr\textheight-\ht0-\dp0-3\baselineskip\relax}",
+                r"\noindent\usebox0\newpage",
+            ]
+        (folder / "all.tex").write_text("\n".join([*lines, r"\end{document}"]))
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "all.tex"]
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120
+        )
+        assert done.returncode == 0, done.stdout[-2000:]
+        spares = re.findall(r"SPARE (\S+)pt (\S+)pt", done.stdout)
+        for source, (width, height) in zip(sources, spares, strict=True):
+            assert float(width) >= 0 and float(height) >= 0, f"{width}pt and {height}pt to spare:\n{source}"
+        return folder / "all.pdf"
+
+    return check

@@ -49,6 +49,7 @@ from rasp_anchor.names import names_model, resolve_model, resolve_series, split_
 from rasp_anchor.report import comparison as views
 from rasp_anchor.report import decompilation as decompilation_views
 from rasp_anchor.report import patching_map as map_views
+from rasp_anchor.report.page import command_into
 from rasp_anchor.tasks.prompts import PromptTask
 from rasp_anchor.tasks.recipe import recipe_name
 from rasp_anchor.tasks.task import Task
@@ -178,7 +179,7 @@ def compare_command(
         for run in comparison.runs:
             base, own_changes = typed_as.get(str(run.recipe), (str(run.recipe), {}))
             commands = replace(
-                _commands(name, options, opened_by.get(run.name), decompiles),
+                _commands(name, options, opened_by.get(run.name), decompiles, out),
                 with_recipe=partial(_with_recipe, name, options, base, own_changes),
             )
             advice = next_step(run, samples, commands, comparison.recipes.get(str(run.recipe)))
@@ -188,7 +189,9 @@ def compare_command(
         )
         views.write(comparison, folder)
         for group, found in groups:
-            replace(found, command=discovering.command).save(out / group.folder, force=force)
+            files = decompilation_views.FILES
+            with result_folder(out / group.folder, files, force=force, source=discovering) as inner:
+                decompilation_views.write(replace(found, command=discovering.command), inner, within=out)
     report = out / "report.html"
 
     def view(console: Console) -> None:
@@ -247,7 +250,8 @@ def patch_command(
             "--samples": [samples] if samples else [],
             **model_options(parameters, layout, bos),
         }
-        write_atomically(out, map_views.page(name, found, command_line("patch", name, options)))
+        again = f"{command_line('patch', name, options)} {replacing(out)}"
+        write_atomically(out, map_views.page(name, found, again))
     finish({"model": name, **asdict(found)}, as_json, lambda console: map_views.print_map(console, found))
 
 
@@ -255,6 +259,11 @@ def command_line(command: str, name: str, options: Mapping[str, Sequence[object]
     """What to type to repeat a command. An option with no value is left out."""
     words = [str(word) for flag, values in options.items() for value in values for word in (flag, value)]
     return shlex.join(["rasp-anchor", command, name, *words])
+
+
+def replacing(out: Path) -> str:
+    """The options that write a result again in its place, for a command that keeps no ledger of its files."""
+    return shlex.join(["--out", str(out), "--force"])
 
 
 def model_options(
@@ -282,7 +291,7 @@ def free_folder(title: str, names: Collection[str], source: Source, force: bool)
 
 
 def _commands(
-    task: str, options: Mapping[str, Sequence[object]], model: str | None, has_decompiled: bool
+    task: str, options: Mapping[str, Sequence[object]], model: str | None, has_decompiled: bool, out: Path
 ) -> Commands:
     """The further steps on one model of the comparison that was made with these `options`."""
     again = command_line("compare", task, options)
@@ -292,7 +301,7 @@ def _commands(
     return Commands(
         counterexamples=command_line("verify", task, {"--model": [model], **on_task}),
         circuit=command_line("circuit", model, {"--task": [task], **on_task}),
-        decompile=None if has_decompiled else f"{again} --discover",
+        decompile=None if has_decompiled else command_into(f"{again} --discover", out),
         with_rival=f"{again} --rival program.py",
         with_pairs=f"{command_line('compare', task, {**options, '--pairs': []})} --pairs FILE",
         with_samples=f"{with_samples} --samples {{samples}}",

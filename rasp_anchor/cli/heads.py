@@ -32,7 +32,7 @@ from rasp_anchor.cli.common import (
     open_model,
     with_settings,
 )
-from rasp_anchor.cli.compare import command_line, model_options
+from rasp_anchor.cli.compare import command_line, model_options, replacing
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.files.catalogue import load_program, program_of
 from rasp_anchor.files.ledger import Source
@@ -54,7 +54,7 @@ def scan_command(
     ] = None,
     task: Annotated[str | None, typer.Option(help="For a model file: the task to draw inputs from.")] = None,
     head: Annotated[
-        str | None, typer.Option(metavar="L.H", help="Show this head's scores and pattern.")
+        str | None, typer.Option(metavar="L0H1", help="Show this head's scores and pattern.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write maps and patterns here.")
@@ -92,10 +92,11 @@ def scan_command(
             "--text": text or [],
             "--inputs": [inputs] if inputs else [],
             "--task": [task] if task else [],
-            "--head": [head] if head else [],
             **model_options(parameters, layout, bos),
         }
-        write_atomically(out, scan_page(name, scans, command_line("scan", name, options), head))
+        write_atomically(
+            out, scan_page(name, scans, command_line("scan", name, options), replacing(out), head)
+        )
     (title, first), *others = scans.items()
     record = {
         "model": name,
@@ -105,7 +106,12 @@ def scan_command(
     }
     if head:
         pattern = first.patterns[chosen[title].layer, chosen[title].head]
-        record["head"] = {**asdict(chosen[title]), "tokens": first.labels, "pattern": pattern.tolist()}
+        record["head"] = {
+            **asdict(chosen[title]),
+            "positions": first.positions,
+            "tokens": first.labels,
+            "pattern": pattern.tolist(),
+        }
 
     def view(console: Console) -> None:
         for on, scores in chosen.items():
@@ -175,8 +181,18 @@ def vectors_command(
         record = {"model": name, **found.record(), "controls": list(controls), "compositions": composed}
         if folder:
             exhibits = exhibits_of(found)
+            options: dict[str, Sequence[object]] = {
+                "--pairs": pairs,
+                "--compose": compose or [],
+                "--shots": [] if shots is None else [shots],
+                "--heads": [] if heads is None else [heads],
+                "--layer": [] if layer is None else [layer],
+                "--seed": [seed] if seed else [],
+                **model_options(parameters, layout, bos),
+            }
+            again = f"{command_line('vectors', name, options)} {replacing(folder.path)}"
             files: dict[str, str | bytes] = {
-                "report.html": vectors_page(name, found, composed, exhibits),
+                "report.html": vectors_page(name, found, composed, exhibits, again),
                 "vectors.safetensors": safetensors.numpy.save(found.vectors),
                 "result.json": json.dumps(record),
             }

@@ -10,7 +10,8 @@ from rich.console import Console
 from rasp_anchor.cli.common import AsJson, Force, Processes, Scheduler, Together, finish
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.report.exhibits import Exhibits
-from rasp_anchor.report.findings import Table, picture
+from rasp_anchor.report.findings import Table
+from rasp_anchor.report.plots import picture
 from rasp_anchor.report.sweep import PROGRAMS, sweep_plots, sweep_table, verdict_tables, verdicts_csv
 from rasp_anchor.training.plan import Job, read_plan
 

@@ -7,12 +7,12 @@ from rasp_anchor.analysis.causal.records import VariableEvidence
 from rasp_anchor.model import sites
 from rasp_anchor.model.forward import Network
 from rasp_anchor.report.drawings import BLUE, GREY, INK, ORANGE, Box, Curve, Diagram, Label
-from rasp_anchor.report.page import shorten
+from rasp_anchor.report.labels import abridged
 
 MEANING = (
-    "Each row is a layer of the model, and each variable stands in the layer that holds it. Arrows are the "
-    "program's. A line joins a variable to its sites, and its number is the lesser of the agreements on "
-    "changing and on reading it. A dashed line is a site that was tried, and did not pass."
+    "Each row is a layer of the model, and each variable stands in the layer where it was tested. Arrows are "
+    "the program's. A line joins a variable to its sites, and its number is the lesser of the agreements on "
+    "changing and on reading it. A dashed line is a site that failed, or is undecided."
 )
 _ROW = 34  # pixels for each variable
 _SITE = 38
@@ -39,7 +39,8 @@ def alignment_diagram(
     bands = _bands(network, variables)
     sites_end = _MARGIN + _SITE * max(len(band.sites) for band in bands)
     left = sites_end + 78
-    name_width = _CHARACTER * max((len(shorten(v.name, _LONGEST_NAME)) for v in variables), default=8) + 16
+    names = abridged((variable.name for variable in variables), _LONGEST_NAME)
+    name_width = _CHARACTER * max(map(len, names.values()), default=8) + 16
     width = left + name_width + 52
     found_at = {site for variable in variables if variable.found for site in _sites_of(variable)}
 
@@ -68,7 +69,7 @@ def alignment_diagram(
         y = heights[variable.name]
         colour = BLUE if variable.found else ORANGE
         boxes.append(Box(left, y - 12, name_width, 24, "#e1eefa" if variable.found else "#ffffff", colour))
-        labels.append(Label(left + name_width / 2, y, shorten(variable.name, _LONGEST_NAME)))
+        labels.append(Label(left + name_width / 2, y, names[variable.name]))
         strength = _strength(variable)
         for site in _sites_of(variable):
             x, start = site_ends[site]

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from rich.console import Console
@@ -15,8 +15,8 @@ from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.model.edges import OUTPUT, Edge
 from rasp_anchor.report.drawings import BLUE, GREEN, GREY, INK, ORANGE, Box, Curve, Diagram, Label
 from rasp_anchor.report.exhibits import Exhibits
-from rasp_anchor.report.findings import Table
-from rasp_anchor.report.page import render
+from rasp_anchor.report.findings import LongTable, Table
+from rasp_anchor.report.page import command_into, render
 
 FILES = ("result.json", "report.html")
 MEANING = (
@@ -24,6 +24,7 @@ MEANING = (
     "key (k) or value (v), an MLP (M), or the output. A thicker line has more of the answer resting on it."
 )
 _MOST_DRAWN = 40  # edges
+_MOST_PRINTED = 25
 _COLOURS = {"q": ORANGE, "k": GREEN, "v": BLUE}
 _STEP = 22  # pixels by which each box stands further right, so that no line passes under a box
 _BOX_WIDTH = 74
@@ -97,7 +98,10 @@ def exhibits_of(circuit: FoundCircuit) -> Exhibits:
 
 def write(circuit: FoundCircuit, folder: ResultFolder) -> None:
     exhibits = exhibits_of(circuit)
-    page = render("circuit.html", **_context(circuit), table=_edge_table(circuit), exhibits=exhibits)
+    again = command_into(circuit.command, folder.path)
+    page = render(
+        "circuit.html", **_context(circuit), table=_edge_table(circuit), exhibits=exhibits, again=again
+    )
     folder.write(
         {"report.html": str(page), "result.json": json.dumps(record(circuit)) + "\n"}, exhibits.files
     )
@@ -136,4 +140,9 @@ def _context(circuit: FoundCircuit) -> dict[str, Any]:
 
 def _edge_table(circuit: FoundCircuit) -> Table:
     rows = [[*edge, effect] for edge, effect in zip(circuit.edges, circuit.effects, strict=True)]
-    return Table("Edges", ["writer", "reader", "effect"], rows)
+    table = Table("Edges", ["writer", "reader", "effect"], rows)
+    if len(rows) <= _MOST_PRINTED:
+        return table
+    largest = [[*edge, effect] for edge, effect in strongest(circuit).items()][:_MOST_PRINTED]
+    note = f"These are the {_MOST_PRINTED} strongest of {len(rows):,} edges."
+    return LongTable(table.title, table.columns, rows, replace(table, rows=largest), note)

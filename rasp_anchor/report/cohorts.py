@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from rasp_anchor.analysis.causal.records import Comparison, Difference, Formation, Grade, Judgement, Route
 from rasp_anchor.report.findings import Table
+from rasp_anchor.report.labels import abridged, number, percent
 from rasp_anchor.training.run import Attempt
 
+_LONGEST_LABEL = 28
 _MEANINGS = {
     "match": "found the compiled algorithm, with heads like the compiled ones",
     "diffuse": "found the compiled algorithm, but {differences}",
@@ -37,6 +39,7 @@ class Cohort:
     """The runs of one recipe, or one given model."""
 
     name: str
+    label: str  # the name, short enough for a figure, a table or a file
     runs: list[Judgement]
 
     @property
@@ -75,7 +78,17 @@ def cohorts(comparison: Comparison) -> list[Cohort]:
     runs = defaultdict(list)
     for run in comparison.runs:
         runs[run.model or str(run.recipe)].append(run)
-    return [Cohort(name, members) for name, members in runs.items()]
+    labels = abridged(runs, _LONGEST_LABEL)
+    return [Cohort(name, labels[name], members) for name, members in runs.items()]
+
+
+def run_labels(comparison: Comparison) -> dict[str, str]:
+    """For each run's name, what a figure or a file calls it."""
+    return {
+        run.name: cohort.label + run.name.removeprefix(cohort.name)
+        for cohort in cohorts(comparison)
+        for run in cohort.runs
+    }
 
 
 def recipe_decides(comparison: Comparison) -> bool:
@@ -106,18 +119,13 @@ def grade_sentence(grade: Grade) -> str:
         f"{grade.hypothesis} accounts for {percent(grade.answers.value)} of its answers, and for "
         f"{percent(grade.whole_inputs.value)} of whole inputs."
     )
-    if grade.logits is None:
+    if grade.logits is None or grade.divergence is None or grade.baseline is None:
         return sentence
     return (
         f"{sentence} Its variables account for {percent(grade.logits)} of the logits: with only those passed "
-        f"on by attention, the KL divergence is {grade.divergence:.3f} nats, against {grade.baseline:.3f} "
-        "with every head at its mean."
+        f"on by attention, the KL divergence is {number(grade.divergence)} nats, "
+        f"against {number(grade.baseline)} with every head at its mean."
     )
-
-
-def percent(share: float) -> str:
-    """Only the whole is 100%."""
-    return "100%" if share >= 1 else f"{min(share, 0.999):.1%}"
 
 
 def route_sentence(route: Route) -> str:

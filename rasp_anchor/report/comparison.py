@@ -21,23 +21,27 @@ from rasp_anchor.report.cohorts import (
     cohorts,
     formation_sentence,
     grade_sentence,
-    percent,
     recipe_decides,
     route_sentence,
     tried_table,
 )
 from rasp_anchor.report.comparison_exhibits import (
+    attention_figure,
+    claims,
     diagram,
     exhibits_of,
     hypothesis_of,
     panels,
-    similarity_table,
     surveys,
 )
+from rasp_anchor.report.comparison_tables import similarity_table
 from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.explorer import explorer_data
+from rasp_anchor.report.figures import image_address
 from rasp_anchor.report.findings import Plot
-from rasp_anchor.report.page import render
+from rasp_anchor.report.heat_maps import in_pages
+from rasp_anchor.report.labels import percent
+from rasp_anchor.report.page import command_into, render
 
 FILES = ("result.json", "report.html")
 _BADGES = {"match": "good", "diffuse": "partial", "rival": "other"}
@@ -55,7 +59,11 @@ def record(comparison: Comparison) -> dict[str, Any]:
 
 def write(comparison: Comparison, folder: ResultFolder) -> None:
     exhibits = exhibits_of(comparison)
-    files = {"report.html": page(comparison, exhibits), "result.json": json.dumps(record(comparison)) + "\n"}
+    command = comparison.command
+    if command and comparison.discovered:
+        command += " --discover"
+    html = page(comparison, exhibits, command_into(command, folder.path))
+    files = {"report.html": html, "result.json": json.dumps(record(comparison)) + "\n"}
     folder.write(files, exhibits.files)
 
 
@@ -65,7 +73,7 @@ def save(comparison: Comparison, folder: str | os.PathLike[str], force: bool) ->
         write(comparison, claimed)
 
 
-def page(comparison: Comparison, exhibits: Exhibits) -> str:
+def page(comparison: Comparison, exhibits: Exhibits, again: str | None) -> str:
     # The compiled models come first, so that they are the last to lose their weights for lack of room.
     attached = comparison.attached
     shown = dict.fromkeys(hypothesis_of(comparison, run).name for run in comparison.runs)
@@ -80,8 +88,11 @@ def page(comparison: Comparison, exhibits: Exhibits) -> str:
         "comparison.html",
         **_context(comparison),
         exhibits=exhibits,
+        again=again,
+        panels=list(panels(comparison)),
         plots=[exhibit for exhibit in exhibits.by_name.values() if isinstance(exhibit, Plot)],
         similarity=similarity_table(comparison),
+        tried=tried_table(comparison.tried),
         recipe_decides=recipe_decides(comparison),
         explorer=explorer_data(models, attached.shown) if attached.shown else {"models": {}},
         anchor=lambda run: anchors[id(run)],
@@ -102,14 +113,15 @@ def page(comparison: Comparison, exhibits: Exhibits) -> str:
 
 def fragment(comparison: Comparison) -> str:
     """The verdicts and the attention, for a notebook."""
-    return str(render("comparison_fragment.html", **_context(comparison)))
+    attention = attention_figure(comparison)
+    images = [image_address(part) for part in in_pages(attention)] if attention else []
+    return str(render("comparison_fragment.html", **_context(comparison), images=images))
 
 
 def _context(comparison: Comparison) -> dict[str, Any]:
     return {
         "c": comparison,
         "cohorts": cohorts(comparison),
-        "panels": list(panels(comparison)),
         "badges": _BADGES,
     }
 
@@ -119,15 +131,12 @@ def _model_key(subject: Judgement | CompiledHypothesis) -> str:
 
 
 def _notes(subject: Judgement | CompiledHypothesis) -> dict[str, str]:
-    """What to say of each head that has a job."""
+    """The caption of each head that has a job."""
     if isinstance(subject, CompiledHypothesis):
-        return {head.head: head.description for step in subject.steps for head in step.heads}
-    notes: dict[str, str] = {}
-    for step in subject.followed.steps if subject.followed else ():
-        if step.effect and step.effect.holds:
-            verb = "carries" if len(step.effect.group) == 1 else f"one of {len(step.effect.group)} that carry"
-            notes |= dict.fromkeys(step.effect.group, f"{verb} {step.name}")
-    return notes
+        return {
+            head.head: f"{head.head}: {head.description}" for step in subject.steps for head in step.heads
+        }
+    return claims(subject.followed) if subject.followed else {}
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import asdict, astuple, replace
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -14,11 +15,12 @@ from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import ResultFolder, result_folder
 from rasp_anchor.language.values import show
 from rasp_anchor.report import circuit
-from rasp_anchor.report.cohorts import percent
+from rasp_anchor.report.comparison_tables import variable_row
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibit, Exhibits
-from rasp_anchor.report.findings import Plot, Series, Table
-from rasp_anchor.report.page import render
+from rasp_anchor.report.findings import LongTable, Plot, Series, Table
+from rasp_anchor.report.labels import percent
+from rasp_anchor.report.page import command_into, render
 
 FILES = ("program.py", INPUTS_FILE, "result.json", "report.html")
 _MOST_HEADS = 4  # drawn for one line
@@ -44,7 +46,12 @@ def exhibits_of(found: Decompilation) -> Exhibits:
         )
         if share
     ]
-    tests = Table("Tests", ["variable", "site", "test", "count", "total", "agreement", "low", "high"], rows)
+    brief_columns = ["variable", "site", "passes", "change", "control", "reading"]
+    brief = Table("Tests", brief_columns, list(map(variable_row, found.variables)))
+    note = "Counts and intervals are left out."
+    tests = LongTable(
+        "Tests", ["variable", "site", "test", "count", "total", "agreement", "low", "high"], rows, brief, note
+    )
     by_test = [
         Series(test, [row[0] for row in rows if row[2] == test], [[row[5]] for row in rows if row[2] == test])
         for test in dict.fromkeys(row[2] for row in rows)
@@ -55,16 +62,19 @@ def exhibits_of(found: Decompilation) -> Exhibits:
     return Exhibits(exhibits)
 
 
-def write(found: Decompilation, folder: ResultFolder) -> None:
+def write(found: Decompilation, folder: ResultFolder, within: Path | None = None) -> None:
+    """`within` is the folder of the comparison that found the program, if one did."""
     exhibits = exhibits_of(found)
     page = render(
         "decompilation.html",
         found=found,
         verdict=verdict(found),
-        next_step=next_step(found),
+        next_step=next_step(found, by_itself=within is None),
         circuit=circuit,
         attention=lambda line: _attention(found, line),
+        line_caption=lambda line: line_caption(found, line),
         exhibits=exhibits,
+        again=command_into(found.command, within or folder.path),
     )
     files = {
         "program.py": found.source,
@@ -106,13 +116,35 @@ def verdict(found: Decompilation) -> list[str]:
     return sentences
 
 
-def next_step(found: Decompilation) -> str:
+def next_step(found: Decompilation, *, by_itself: bool = True) -> str:
+    """Unless it was found `by_itself`, its command is a `compare`, which takes no budget."""
     if found.explained:
         return "Compile the program and step through it: rasp-anchor explain program.py TOKEN..."
-    if found.out_of_time and found.command:
+    is_repeatable = by_itself and found.command
+    if found.out_of_time and is_repeatable:
         return f"Give the search longer: {found.command} --budget {max(4 * found.seconds, 240):.0f}"
-    model = found.model if found.command else "MODEL"
+    model = found.model if is_repeatable else "MODEL"
     return f"Correct the program, and test it: rasp-anchor compare program.py --model {model}"
+
+
+def line_caption(found: Decompilation, line: HeadLine) -> str:
+    """It claims no more than the line's row in the table of evidence."""
+    forms = [each.form for each in found.variables if each.name == line.variable and each.found]
+    if "merged" in forms:
+        caption = "Patching confirms that these heads carry it, merged with the other variables of its step."
+    elif forms:
+        caption = "Patching confirms that these heads carry it."
+    elif line.confirmed:
+        caption = (
+            "Patching confirms these heads for its step as a whole. They are not shown to hold it by itself."
+        )
+    elif line.patterns:
+        caption = "These heads suggested it, but it is not confirmed."
+    else:
+        caption = "No head was shown to carry it."
+    if len(line.patterns) > _MOST_HEADS:
+        caption += f" The first {_MOST_HEADS} are drawn, of {', '.join(line.patterns)}."
+    return caption
 
 
 def _attention(found: Decompilation, line: HeadLine) -> HeatMaps:

@@ -8,7 +8,8 @@ from statistics import fmean
 from markupsafe import Markup
 
 from rasp_anchor.model.circuit import Circuit, Variable
-from rasp_anchor.report.page import CHARACTER_WIDTH, render, shorten
+from rasp_anchor.report.labels import shorten
+from rasp_anchor.report.page import CHARACTER_WIDTH, render
 from rasp_anchor.report.trace import stage_title
 
 # In pixels.

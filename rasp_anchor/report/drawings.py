@@ -1,12 +1,13 @@
-"""Kinds of figure besides `Plot`, as plain data. Pages draw them as SVG, and `figures.py` with matplotlib."""
+"""Kinds of figure besides `Plot`, as plain data. Pages draw them as SVG, and files are matplotlib's."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from rasp_anchor.language.values import Value
+from rasp_anchor.language.values import Floats, Value
 
 # Blue against orange is safe for every kind of colour blindness.
 BLUE = "#0b4f8a"
@@ -14,6 +15,10 @@ ORANGE = "#b85c00"
 GREEN = "#007a5a"
 INK = "#1b2430"
 GREY = "#566170"
+
+# In inches: a column of a paper, and what a page holds above a caption.
+COLUMN = 3.3
+TALLEST = 7.5
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,18 @@ class HeatMap:
     column_title: str = "attends to"
     scale_title: str = "attention"
     top: float = 1.0
-    marked_rows: Collection[int] = ()
+    marked_rows: Collection[int] = ()  # outlined on a page
+    caption: str = ""  # what a page, which has more room, says in place of the title
+    group: str = ""  # in a figure, a heading over the panels that share it
+
+    @property
+    def grid(self) -> Floats:
+        return np.asarray(self.values, float).reshape(len(self.rows), len(self.columns))
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether some value is far enough below 0 to be seen."""
+        return bool(np.nanmin(self.grid, initial=0) < -0.005 * self.top)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """What a page's script needs to show any head of any model: its patterns, and weights to run it."""
 
 import base64
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rasp_anchor.errors import RaspAnchorError
-from rasp_anchor.language.values import Floats, show
+from rasp_anchor.language.values import Floats, Value, show
 from rasp_anchor.model import sites
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.explain import script_data
@@ -39,11 +40,15 @@ def explorer_data(models: Mapping[str, Model], examples: Examples) -> dict[str, 
         if size <= min(room, _BYTES_A_MODEL) and examples.positions is None and not model.candidates:
             described[name]["live"] = _runnable(model)
             room -= size
-    return {"inputs": [list(map(show, tokens)) for tokens in examples.inputs()], "models": described}
+    inputs = [
+        {"tokens": list(map(show, tokens)), "scored": np.flatnonzero(is_scored).tolist()}
+        for tokens, is_scored in zip(examples.inputs(), examples.scored, strict=True)
+    ]
+    return {"inputs": inputs, "models": described}
 
 
-def _stored(model: Model, examples: Examples) -> list[dict[str, str]]:
-    """For each input: the outputs, and all patterns as [heads, positions, BOS + positions]."""
+def _stored(model: Model, examples: Examples) -> list[dict[str, Any]]:
+    """For each input: every output, and all patterns as [heads, positions, BOS + positions]."""
     try:
         run = record_examples(model, examples)
     except RaspAnchorError:  # a compiled program may have less room than the models that it is compared with
@@ -56,15 +61,18 @@ def _stored(model: Model, examples: Examples) -> list[dict[str, str]]:
             -1, length, length
         )
         on_bos = 1 - weights.sum(axis=2, keepdims=True)
-        answers = [
-            show(output)
-            for output, is_scored in zip(outputs, examples.scored[row], strict=False)
-            if is_scored
-        ]
         stored.append(
-            {"answer": " ".join(answers), "patterns": packed(np.concatenate([on_bos, weights], axis=2))}
+            {
+                "outputs": [_output(output) for output in outputs],
+                "patterns": packed(np.concatenate([on_bos, weights], axis=2)),
+            }
         )
     return stored
+
+
+def _output(value: Value) -> str | float:
+    """A number stays one, as in the page's own forward pass, so that the page rounds both alike."""
+    return value if isinstance(value, float) and math.isfinite(value) else show(value)
 
 
 def _runnable(model: Model) -> dict[str, Any]:

@@ -1,6 +1,9 @@
-"""What every HTML view shares: the templates, the stylesheet and the heat map."""
+"""What every HTML view shares: the templates, their assets, and the data that scripts draw."""
 
+import re
+import shlex
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,18 +11,17 @@ from markupsafe import Markup
 
 from rasp_anchor.language.values import show
 from rasp_anchor.report.drawings import Diagram, HeatMap
+from rasp_anchor.report.labels import number, percent
 
 if TYPE_CHECKING:
     import jinja2
 
 CHARACTER_WIDTH = 7.9  # of the 13px monospace font that labels drawings
-_CELL = 26
-_LONGEST_LABEL = 12
 
 
 @cache
 def environment() -> "jinja2.Environment":
-    """Escapes everything. Templates also get `heat_map`, `shapes`, `asset` and the filter `show`."""
+    """Escapes everything. Templates also get the functions and the filters below."""
     import jinja2  # late, to keep `run` quick to start
 
     templates = jinja2.Environment(
@@ -29,8 +31,8 @@ def environment() -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"heat_map": heat_map, "shapes": shapes, "asset": asset}
-    templates.filters |= {"show": show}
+    templates.globals |= {"heat_map_data": heat_map_data, "shapes": shapes, "asset": asset}
+    templates.filters |= {"show": show, "breakable": breakable, "number": number, "percent": percent}
     return templates
 
 
@@ -46,37 +48,31 @@ def asset(name: str) -> Markup:
     return Markup(loader.get_source(environment(), name)[0])
 
 
-def shorten(text: str, longest: int) -> str:
-    """Cut in the middle, since related names differ at their ends."""
-    tail = (longest - 1) // 2
-    return text if len(text) <= longest else f"{text[: longest - 1 - tail]}…{text[len(text) - tail :]}"
+def breakable(text: object) -> Markup:
+    """With a chance of a line break after each part of a path or a name, but none inside a number."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/_])|(?<=\.)(?=[^\W\d])", str(text)))
 
 
-def heat_map(drawn: HeatMap, *, buttons: bool = False) -> Markup:
-    """An SVG with its colour scale. With `buttons`, a script can tell which cell was clicked."""
-    row_labels = list(map(show, drawn.rows))
-    column_labels = list(map(show, drawn.columns))
-    values = np.asarray(drawn.values, float).reshape(len(row_labels), len(column_labels))
-    is_drawn = ~np.isnan(values) if buttons else abs(values) >= 0.005 * drawn.top
+def command_into(command: str | None, out: Path) -> str | None:
+    """The command that writes a result again where it is now, and so finds the models that it has trained."""
+    return command and f"{command} --out {shlex.quote(str(out))}"
 
-    def room(labels: list[str]) -> int:
-        return round(CHARACTER_WIDTH * min(max(map(len, labels), default=0), _LONGEST_LABEL))
 
-    upright = room(column_labels) < _CELL
-    return render(
-        "heat_map.svg",
-        map=drawn,
-        cells=[(row, column, values[row, column]) for row, column in np.argwhere(is_drawn).tolist()],
-        rows=row_labels,
-        columns=column_labels,
-        brief=lambda label: shorten(label, _LONGEST_LABEL),
-        left=room(row_labels) + 28,
-        top=40 if upright else room(column_labels) + 28,
-        upright=upright,
-        size=_CELL,
-        is_signed=bool((values[is_drawn] < 0).any()),
-        buttons=buttons,
-    )
+def heat_map_data(drawn: HeatMap) -> dict[str, Any]:
+    """What `heatMap` of `heat_map.js` takes. A cell that does not exist is null."""
+    return {
+        "title": drawn.caption or drawn.title,
+        "values": [
+            [None if np.isnan(value) else float(f"{value:.3g}") for value in row] for row in drawn.grid
+        ],
+        "rows": list(map(show, drawn.rows)),
+        "columns": list(map(show, drawn.columns)),
+        "rowTitle": drawn.row_title,
+        "columnTitle": drawn.column_title,
+        "scaleTitle": drawn.scale_title,
+        "top": drawn.top,
+        "markedRows": list(drawn.marked_rows),
+    }
 
 
 def shapes(diagram: Diagram) -> Markup:

@@ -7,7 +7,8 @@ from rasp_anchor.analysis.causal.records import PatchingMap
 from rasp_anchor.language.values import show
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibits
-from rasp_anchor.report.findings import Table
+from rasp_anchor.report.findings import LongTable, Table
+from rasp_anchor.report.labels import number
 from rasp_anchor.report.page import render
 
 MEANING = (
@@ -34,7 +35,7 @@ def strongest(found: PatchingMap) -> list[tuple[str, int, float]]:
     ]
 
 
-def page(name: str, found: PatchingMap, command: str) -> str:
+def page(name: str, found: PatchingMap, again: str) -> str:
     drawn = figure(found)
     columns = ["head", "position", "effect"]
     cells = [
@@ -42,15 +43,17 @@ def page(name: str, found: PatchingMap, command: str) -> str:
         for head, effects in zip(found.heads, found.effects, strict=True)
         for position, effect in enumerate(effects)
     ]
+    largest = Table("The largest effects", columns, strongest(found))
+    table = LongTable("Effects", columns, cells, largest, "These are the largest.")
     html = render(
         "patching_map.html",
         name=name,
         found=found,
         figure=drawn,
-        strongest=Table("The largest effects", columns, strongest(found)),
+        strongest=largest,
         meaning=MEANING,
-        command=command,
-        exhibits=Exhibits([drawn, Table("Effects", columns, cells)], embedded=True),
+        again=again,
+        exhibits=Exhibits([drawn, table], embedded=True),
     )
     return str(html)
 
@@ -73,7 +76,7 @@ def print_map(console: Console, found: PatchingMap) -> None:
         console.print(f"{quiet} more heads have no effect of 0.05 or more.")
     console.print("\nThe largest effects:")
     for head, position, effect in strongest(found):
-        console.print(f"  {head} at position {position}: {effect:.2f}")
+        console.print(f"  {head} at position {position}: {number(effect)}")
 
 
 def _mark(effect: float) -> str:

@@ -13,6 +13,7 @@ from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.figures import saved
 from rasp_anchor.report.findings import Table
+from rasp_anchor.report.heat_maps import draw_cells
 
 _GRIDS = {
     "same_parity": "Patching,\nsame parity",
@@ -31,11 +32,10 @@ def grids_figure(signatures: Mapping[str, Signature]) -> Any:
     figure = Figure((10, 1.0 + 1.2 * len(signatures)), dpi=100, layout="constrained")
     panels = figure.subplots(len(signatures), len(_GRIDS), squeeze=False, sharey="row")
     for row, (name, signature) in zip(panels, signatures.items(), strict=True):
-        for axes, field in zip(row, _GRIDS, strict=True):
-            grid = getattr(signature, field)
-            extent = (0.5, signature.length + 0.5, len(grid) - 0.5, -0.5)
-            image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent)
-            axes.set_xticks([2**power for power in range(signature.length.bit_length())])
+        for axes, grid in zip(row, _grids(signature), strict=True):
+            image = draw_cells(axes, grid)
+            tokens = [2**power for power in range(signature.length.bit_length())]
+            axes.set_xticks([token - 1 for token in tokens], tokens)
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
             axes.tick_params(labelsize=8, length=2)
         row[0].set_ylabel("layer", fontsize=8)
@@ -86,8 +86,7 @@ def fragment(signature: Signature) -> str:
     )
 
 
-@display.exhibits.register
-def exhibits_of(signature: Signature) -> Exhibits:
+def _grids(signature: Signature) -> list[HeatMap]:
     tokens = range(1, signature.length + 1)
     maps = []
     for field, title in _GRIDS.items():
@@ -96,7 +95,15 @@ def exhibits_of(signature: Signature) -> Exhibits:
         maps.append(
             HeatMap(title.replace("\n", " "), grid, range(len(grid)), tokens, "layer", "token", scale)
         )
+    return maps
+
+
+@display.exhibits.register
+def exhibits_of(signature: Signature) -> Exhibits:
     traits = [[signature.accuracy, signature.stages, signature.parity_lead]]
     return Exhibits(
-        [HeatMaps("Signature", maps), Table("Traits", ["accuracy", "stages", "parity lead"], traits)]
+        [
+            HeatMaps("Signature", _grids(signature)),
+            Table("Traits", ["accuracy", "stages", "parity lead"], traits),
+        ]
     )

@@ -10,8 +10,10 @@ from rich.table import Table
 
 from rasp_anchor import display
 from rasp_anchor.analysis.function_vectors.extraction import FunctionVectors
+from rasp_anchor.model import sites
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibits
+from rasp_anchor.report.findings import LongTable
 from rasp_anchor.report.findings import Table as ResultTable
 from rasp_anchor.report.page import render
 from rasp_anchor.report.scan import head_map
@@ -27,6 +29,7 @@ CONDITIONS = {
     "shuffled_with_vector": "  + function vector",
     "shuffled_layer_mean": "  + layer mean",
 }
+_LISTED = 10  # heads
 
 
 def percent(accuracy: float | None) -> str:
@@ -60,10 +63,38 @@ def exhibits_of(found: FunctionVectors) -> Exhibits:
     accuracies = [[name, *values.values()] for name, values in _columns(found)]
     effects = [[*head, effect, head in found.heads] for head, effect in found.effects.items()]
     tables = [
-        ResultTable("Test accuracy", ["task", *asdict(found.mean)], accuracies),
-        ResultTable("Effects", ["layer", "head", "indirect effect", "in the vector"], effects),
+        LongTable("Test accuracy", ["task", *asdict(found.mean)], accuracies, _by_condition(found)),
+        LongTable(
+            "Effects",
+            ["layer", "head", "indirect effect", "in the vector"],
+            effects,
+            _strongest(found),
+            "These are the largest.",
+        ),
     ]
     return Exhibits([*(HeatMaps(panel.title, [panel]) for panel in maps), *tables])
+
+
+def _by_condition(found: FunctionVectors) -> ResultTable:
+    """The mean comes first, since a page may have no room for every task."""
+    *tasks, mean = _columns(found)
+    columns = [mean, *tasks]
+    rows = [[label, *(accuracies[key] for _, accuracies in columns)] for key, label in CONDITIONS.items()]
+    return ResultTable("Test accuracy", ["prompt", *(name for name, _ in columns)], rows)
+
+
+def _strongest(found: FunctionVectors) -> ResultTable:
+    largest = sorted(found.effects, key=lambda head: -found.effects[head])[:_LISTED]
+    columns = ["head", "indirect effect", "in the vector"]
+    rows: list[list[object]] = [
+        [str(sites.head(*head)), found.effects[head], "yes" if head in found.heads else "no"]
+        for head in largest
+    ]
+    if circuit := found.model.circuit:
+        roles = {(head.layer, head.index): head.describe() for head in circuit.heads}
+        columns.append("compiled as")
+        rows = [[*row, roles.get(head)] for row, head in zip(rows, largest, strict=True)]
+    return ResultTable("Effects", columns, rows)
 
 
 def _columns(found: FunctionVectors) -> list[tuple[str, dict[str, float | None]]]:
@@ -72,7 +103,7 @@ def _columns(found: FunctionVectors) -> list[tuple[str, dict[str, float | None]]
 
 
 def _summary(found: FunctionVectors) -> list[str]:
-    heads = ", ".join(f"{layer}.{head}" for layer, head in found.heads)
+    heads = ", ".join(str(sites.head(*head)) for head in found.heads)
     tested = sum(task.pairs["test"] for task in found.tasks.values())
     return [
         f"Zero-shot accuracy goes from {percent(found.mean.zero_shot)} to {percent(found.mean.with_vector)} "
@@ -101,18 +132,18 @@ def print_vectors(console: Console, found: FunctionVectors, compositions: Mappin
 
 
 def vectors_page(
-    name: str, found: FunctionVectors, compositions: Mapping[str, float], exhibits: Exhibits
+    name: str, found: FunctionVectors, compositions: Mapping[str, float], exhibits: Exhibits, again: str
 ) -> str:
-    circuit = found.model.circuit
     return render(
         "vectors.html",
         name=name,
         found=found,
         summary=_summary(found),
-        columns=_columns(found),
-        conditions=CONDITIONS,
+        accuracies=_by_condition(found),
+        with_vector=[row for row, key in enumerate(CONDITIONS) if key.endswith("with_vector")],
+        strongest=_strongest(found),
         compositions=compositions,
-        percent=percent,
+        whole_percent=percent,
         exhibits=exhibits,
-        roles={(head.layer, head.index): head.describe() for head in (circuit.heads if circuit else ())},
+        again=again,
     )

@@ -13,8 +13,9 @@ from rasp_anchor.errors import RaspAnchorError, unknown
 from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import result_folder
 from rasp_anchor.report.exhibits import Exhibit, Exhibits
-from rasp_anchor.report.findings import Plot, Series, Table, over_training, picture
-from rasp_anchor.report.page import render
+from rasp_anchor.report.findings import Plot, Series, Table, over_training
+from rasp_anchor.report.page import command_into, render
+from rasp_anchor.report.plots import picture
 from rasp_anchor.studies.estimate import Estimate, estimate
 from rasp_anchor.studies.lab import Lab
 from rasp_anchor.studies.plan import Plan, Scale
@@ -123,7 +124,12 @@ def reproduce(
         exhibits = Exhibits(findings.sections)
         files: dict[str, str | bytes] = {}
         files["report.html"] = render(
-            "study.html", study=study, result=record, sections=findings.sections, exhibits=exhibits
+            "study.html",
+            again=command_into(command, folder),
+            study=study,
+            result=record,
+            sections=findings.sections,
+            exhibits=exhibits,
         )
         if plots := _plots(findings):
             files["plot.png"] = picture(plots)

@@ -66,7 +66,7 @@ def test_a_task_with_position_ids(cli):
 
 def test_the_page_keeps_tokens_as_text_and_replaces_nothing_unasked(cli):
     ra.compile(ra.shift(rasp.tokens), vocab=["<iframe>", "a"], max_len=5).save("model.safetensors")
-    assert "0.0   1.00  offset 1" in cli("scan", "model.safetensors", "--out", "scan.html").out
+    assert "L0H0    1.00  offset 1" in cli("scan", "model.safetensors", "--out", "scan.html").out
     page = Path("scan.html").read_text()
     assert "&lt;iframe&gt;" in page and "<iframe>" not in page
     assert cli("scan", "identity", "--out", "scan.html").status == 2

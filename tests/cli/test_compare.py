@@ -100,7 +100,7 @@ def test_the_patching_map_of_the_compiled_model(cli):
     found = cli("patch", "identity", *SMALL, "--json", "--out", "map.html").json
     shift, broadcast = found["effects"]
     assert found["heads"] == ["L0H0", "L1H0"] and broadcast == [0, 0, 0, 0, 1]
-    assert shift[0] == 0 < min(shift[1:]) and "<svg" in Path("map.html").read_text()
+    assert shift[0] == 0 < min(shift[1:]) and f"{max(shift)}, " in Path("map.html").read_text()
 
 
 def test_the_patching_map_of_given_pairs(cli, model):

@@ -1,7 +1,9 @@
 import json
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from tracr.rasp import rasp
@@ -42,7 +44,7 @@ def test_the_page_works_offline_and_fits_the_window(comparison, tmp_path, open_p
     comparison.save(tmp_path)
     page = open_page(tmp_path / "report.html", width=width)
     assert page.locator(".outcomes .badge").all_inner_texts() == ["match", "not-learned"]
-    assert page.locator(".panels .heat-map").count() == 6
+    assert page.locator(".panels .heat-map").count() == 5  # the broken model's one head is drawn once
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
@@ -95,6 +97,90 @@ def test_any_run_opens_on_any_input(trained, open_page, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+def run_typed(run, text):
+    run.locator("input").fill(text)
+    run.get_by_role("button", name="Run").click()
+
+
+@pytest.mark.integration
+def test_a_badge_opens_its_run_again(trained, open_page):
+    page = open_page(trained[1])
+    for _ in range(2):
+        page.get_by_text("seed 0: match").click()
+        assert page.locator("#run-1[open]").count() == 1
+        page.locator("#run-1 > summary").click()
+        assert page.locator("#run-1[open]").count() == 0
+
+
+@pytest.mark.integration
+def test_the_menu_and_the_printed_page_name_the_input_that_is_drawn(trained, open_page):
+    page = open_page(trained[1])
+    page.get_by_text("seed 0: match").click()
+    run = page.locator("#run-1")
+    for typed in ("50 3 77", "3 60 21 22"):
+        run_typed(run, typed)
+        assert run.locator("select").input_value() == typed
+    assert run.locator(".answer").first.inner_text() == "At position 3 it answers 60."
+    page.emulate_media(media="print")
+    assert "On the input 3 60 21 22." in run.inner_text()
+
+    page.emulate_media(media="screen")
+    run.locator("select").select_option(index=1)
+    listed = run.locator("select").input_value()
+    assert run.locator(".shown-input code").inner_text() == listed and not run.locator("input").input_value()
+    assert run.locator(".heat-map").last.locator(".row-label").all_text_contents() == listed.split()
+
+
+@pytest.mark.integration
+def test_a_second_anchor_is_refused_in_words_about_the_input(trained, open_page):
+    page = open_page(trained[1])
+    page.get_by_text("seed 0: match").click()
+    run_typed(page.locator("#run-1"), "3 20 3 21 22")
+    refusal = page.locator("#run-1 [role=status]").inner_text()
+    assert "after_anchor: 1 and 3" in refusal and "Aggregate" not in refusal
+
+
+def bits(rng, count):
+    return rng.integers(2, size=(count, 6))
+
+
+EARLIER = ra.shift(rasp.tokens, default=0).named("earlier")
+SUMS = rasp.SequenceMap(lambda a, b: a + 2 * b, EARLIER, rasp.tokens)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("settings", "scored", "when_new"),
+    [
+        ({"expr": SUMS, "every_position": True}, range(6), range(3)),
+        ({"expr": SUMS, "scored": rasp.Map(lambda index: index % 2 == 0, rasp.indices)}, [0, 2, 4], range(3)),
+        ({"expr": SUMS}, [5], [2]),
+        ({"expr": ra.mean(rasp.tokens), "every_position": True}, range(6), range(3)),
+    ],
+)
+def test_an_input_has_one_answer_whether_listed_or_typed(open_page, tmp_path, settings, scored, when_new):
+    task = ra.Task(vocab=[0, 1], max_len=6, causal=True, sampler=bits, **settings)
+    model = task.compile()
+    ra.compare(task, {"compiled": model}, samples=20).save(tmp_path)
+    run = open_page(tmp_path / "report.html").locator("#run-1")
+
+    def check(text, positions):
+        outputs = model.run(list(map(int, text.split())))
+        for position in positions:
+            shown = run.locator(f".answer [data-position='{position}']").all_inner_texts()
+            assert list(map(float, shown)) == pytest.approx([outputs[position]] * 2, abs=1e-4)
+        assert len(answers(run)) == 2 * len(positions)
+
+    for index in (0, 1):  # the first is the example, which comes from a patch
+        run.locator("select").select_option(index=index)
+        text, listed = run.locator("select").input_value(), answers(run)
+        check(text, scored)
+        run_typed(run, text)
+        assert answers(run) == listed
+    run_typed(run, "1 1 0")
+    check("1 1 0", when_new)
+
+
 @pytest.mark.integration
 def test_printing_opens_every_section_and_cuts_no_table(trained, open_page):
     page = open_page(trained[1], width=700)
@@ -121,12 +207,23 @@ def test_the_page_stays_small_for_many_models(trained, open_page, tmp_path, coun
 
 
 @pytest.mark.integration
-def test_any_cell_of_a_scan_shows_its_head(cli, open_page):
-    cli("scan", "composite", "--out", "scan.html")
-    page = open_page(Path("scan.html"), width=380)
-    assert "rasp-anchor scan composite" in page.locator("pre").inner_text()
+def test_any_cell_of_a_scan_shows_its_head_and_the_downloads_follow(cli, open_page):
+    cli("scan", "composite", "--out", "my scan.html")
+    page = open_page(Path("my scan.html"), width=380)
+
+    def downloaded(link):
+        with page.expect_download() as started:
+            link.click()
+        return started.value.suggested_filename, Path(started.value.path()).read_bytes()
+
     page.locator("[data-cell='2.0']").first.click()
-    assert re.match(r"head 2\.0: .*compiled as broadcast", page.locator(".chosen figcaption").inner_text())
-    with page.expect_download() as started:
-        page.get_by_role("link", name="CSV").click()
-    assert Path(started.value.path()).read_text().startswith("layer,head,shift")
+    assert re.match(r"head L2H0: .*compiled as broadcast", page.locator(".chosen figcaption").inner_text())
+    assert "L0H0" not in page.locator(".downloads").inner_text()
+    name, svg = downloaded(page.locator(".downloads li", has_text="Head L2H0").get_by_role("link"))
+    assert "l2h0" in name and ElementTree.fromstring(svg).get("aria-label").startswith("head L2H0")
+    assert downloaded(page.get_by_role("link", name="CSV"))[1].startswith(b"layer,head,shift")
+
+    assert cli(*shlex.split(page.locator("pre.command").inner_text())[1:]).status == 0
+    page = open_page(Path("my scan.html"))
+    name, pdf = downloaded(page.locator(".downloads li", has_text="Head L2H0").get_by_text("PDF"))
+    assert "l2h0" in name and pdf.startswith(b"%PDF")

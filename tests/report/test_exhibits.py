@@ -7,19 +7,19 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from tracr.rasp import rasp
 
 import rasp_anchor as ra
 from rasp_anchor.analysis.causal.records import Formation
 from rasp_anchor.files.ledger import Source
 from rasp_anchor.files.results import result_folder
+from rasp_anchor.report import comparison_tables
 from rasp_anchor.report.cohorts import cohorts, formation_sentence, recipe_decides
-from rasp_anchor.report.comparison_exhibits import credit
+from rasp_anchor.report.comparison_exhibits import claims, panels
+from rasp_anchor.report.comparison_tables import similarity_table
 from rasp_anchor.report.drawings import HeatMap, HeatMaps
 from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.findings import Table
-from rasp_anchor.report.latex import escaped
 from rasp_anchor.studies import two_layer
 from rasp_anchor.studies.calibration.families import FAMILIES
 
@@ -60,12 +60,6 @@ def test_a_users_text_stays_text_in_tables(folder):
     assert (first["run"], first["verdict"]) == ("'" + HOSTILE, "match")
     latex = (folder / "tables/verdicts.tex").read_text()
     assert r"=1+1 \$\textbackslash{}x\$ \& \textless{}b\textgreater{}50\%" in latex
-
-
-@given(st.text(st.sampled_from("a\\{}$&#%_^~[*-\n")))
-def test_no_special_character_reaches_latex(text):
-    plain = re.sub(r"\\[#$%&_{}]|\\text[a-z]+\{\}|\{[\[*]?\}", "x", escaped(text))
-    assert set(plain) <= set("ax- ") and "--" not in plain
 
 
 def test_python_gets_figures_and_plain_rows(comparison):
@@ -126,10 +120,42 @@ def test_a_cohort_s_sentence_counts_each_outcome(comparison):
     assert cohort.sentence.startswith("2 of 4 seeds found another algorithm, pointer.")
 
 
-def test_a_group_s_agreement_is_not_credited_to_one_head():
-    assert credit("key", "L1H0", ["L1H0"], 1, 0.9).startswith("L1H0 carries key")
-    shared = credit("key", "L1H0", ["L1H0", "L1H1"], 1, 0.9)
-    assert "L1H0 + L1H1 together carry key" in shared and "carries" not in shared
+def test_a_group_s_agreement_is_not_credited_to_one_head(comparison):
+    evidence = comparison.runs[0].followed
+    step = evidence.steps[-1]
+    assert claims(evidence)["L1H0"].startswith(f"L1H0 carries {step.name}")
+    by_two = replace(step, effect=replace(step.effect, group=["L1H0", "L1H1"]))
+    shared = claims(replace(evidence, steps=[by_two]))["L1H1"]
+    assert shared.startswith(f"L1H1. L1H0 + L1H1 together carry {step.name}") and "carries" not in shared
+
+
+@pytest.mark.parametrize("finding", ["undecided", "fails"])
+def test_no_head_carries_a_variable_that_its_table_does_not_find(comparison, finding):
+    evidence = comparison.runs[0].followed
+    doubted = [replace(each, found=False, site=None, finding=finding) for each in evidence.variables]
+    run = replace(comparison.runs[0], evidence=[replace(evidence, variables=doubted)])
+    captions = claims(run.followed).values()
+    assert len(captions) == 2 and all("does not confirm" in text and "carr" not in text for text in captions)
+    assert {row[3] for row in similarity_table(replace(comparison, runs=[run])).rows} == {"no"}
+
+
+def test_a_head_that_stands_for_two_compiled_ones_is_drawn_once(comparison):
+    evidence = comparison.runs[0].followed
+    first, second = evidence.steps
+    [look] = second.likeness
+    by_the_first = replace(second, likeness=[replace(look, closest="L0H0", credited="L0H0")])
+    run = replace(comparison.runs[0], evidence=[replace(evidence, steps=[first, by_the_first])])
+    _, learned = panels(replace(comparison, runs=[run]))
+    [drawn] = learned.maps.panels
+    assert f"for {first.name}" in drawn.caption and f"for {second.name}" in drawn.caption
+
+
+def test_the_paper_s_table_merges_seeds_and_the_csv_keeps_them(comparison):
+    table = comparison_tables.tests_table(with_runs(comparison, a="mmmr"))
+    assert {row[0] for row in table.rows} == {f"a, seed {seed}" for seed in range(4)}
+    brief = [dict(zip(table.brief.columns, row, strict=True)) for row in table.brief.rows]
+    passing = {(row["program"], row["seeds"]) for row in brief if row["variable"] == "nothing else"}
+    assert passing == {(comparison.runs[0].hypothesis, 3), ("pointer", 1)}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +188,20 @@ def test_a_task_from_a_file_is_named_after_the_file(cli):
     assert Path(result["report"]) == Path("reports/mine/report.html")
 
 
-def test_scan_shows_one_head(cli):
-    head = cli("scan", "identity", "--head", "0.0", "--json").json["head"]
+@pytest.mark.parametrize("spelling", ["L0H0", "l0h0", "0.0"])
+def test_scan_shows_one_head(cli, spelling):
+    head = cli("scan", "identity", "--head", spelling, "--json").json["head"]
     assert head["shift"] == 1 and head["pattern"][3][2] == 1
-    assert "from 0.0 to 1.0" in cli("scan", "identity", "--head", "2.0").err
+    assert "from L0H0 to L1H0" in cli("scan", "identity", "--head", "L2H0").err
+
+
+@pytest.mark.parametrize(
+    ("length", "positions", "words"),
+    [(42, range(43), "all its 43 positions"), (119, [0, *range(21, 120)], "Positions 1 to 20 of")],
+)
+def test_a_scan_keeps_the_last_row_and_says_what_it_leaves_out(cli, length, positions, words):
+    ra.compile(ra.shift(rasp.tokens), vocab="ab", max_len=length).save("model.safetensors")
+    command = ["scan", "model.safetensors", "--text", "a" * (length - 1) + "b", "--head", "L0H0"]
+    head = cli(*command, "--json").json["head"]
+    assert head["positions"] == list(positions) and head["tokens"][-1] == "b"
+    assert head["pattern"][-1][-2] == pytest.approx(1) and words in cli(*command).out

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -45,8 +46,14 @@ def test_a_bare_network_and_its_model_agree():
 @pytest.mark.integration
 @pytest.mark.filterwarnings("ignore:.*few-shot prompts correctly")  # true of a model trained for 20 steps
 @pytest.mark.parametrize("name", studies())
-def test_every_study_runs_in_the_small_mode(cli, name):
+def test_every_study_runs_in_the_small_mode(cli, typeset, name):
     result = cli("reproduce", name, "--small", "--out", "here", "--json").json
     assert result["small"] and result["summary"] and result["plots"]
     assert json.loads(Path("here/result.json").read_text())["plots"] == result["plots"]
     assert "data:image/svg" in Path(result["report"]).read_text()
+    typeset([path.read_text() for path in Path("here").glob("tables/*.tex")])
+    for path in Path("here").glob("figures/*.svg"):
+        width, height = (
+            float(ElementTree.parse(path).getroot().get(side)[:-2]) for side in ("width", "height")
+        )
+        assert height / width <= 7.51 / 3.3, path.name

@@ -160,6 +160,9 @@ def compare(
         )
     compiled = {hypothesis.name: hypothesis.compiled for hypothesis in experiment.hypotheses}
     on_watched = experiment.live_run(experiment.hypotheses[0], experiment.watched).run
+    # The example comes from a patch, which scores one position. A report shows all that the task scores.
+    watched = experiment.watched[:_SHOWN]
+    shown, _ = experiment.data.try_label(watched.tokens, watched.positions)
     return Comparison(
         task=experiment.name,
         description=task.description,
@@ -168,15 +171,14 @@ def compare(
         hypotheses=hypotheses,
         example=experiment.watched[:1].inputs()[0],
         answer=label_of(experiment, on_watched.answers[experiment.example_target][0]),
+        answer_position=int(experiment.example_target[0].argmax()),
         thresholds=limits,
         recipes={name: asdict(recipe) for name, recipe in chosen.items()},
         tried=tried,
         versions={package: version(package) for package in ("rasp-anchor", "jax", "numpy")},
         samples=samples,
         seed=sample_seed,
-        attachments=Attachments(
-            judged, series, compiled, files, Surveyor(experiment, judged).survey, experiment.watched[:_SHOWN]
-        ),
+        attachments=Attachments(judged, series, compiled, files, Surveyor(experiment, judged).survey, shown),
     )
 
 

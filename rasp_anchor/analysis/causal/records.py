@@ -364,6 +364,7 @@ class Comparison(Drawable, Exhibited):
         runs: A `Judgement` for each model.
         hypotheses: The task's program and then its rivals, each with its compiled heads and worked patches.
         example: The input on which attention patterns are recorded.
+        answer: The program's output on the example, at `answer_position`.
         thresholds: What the tests had to reach.
         recipes: The settings of each recipe that was trained, by name.
         tried: The recipes that were tried, if one was chosen for the task.
@@ -387,6 +388,7 @@ class Comparison(Drawable, Exhibited):
     hypotheses: list[CompiledHypothesis]
     example: list[Value]
     answer: Value
+    answer_position: int
     thresholds: Thresholds
     recipes: dict[str, dict[str, Any]]
     tried: list[Attempt] = field(default_factory=list)

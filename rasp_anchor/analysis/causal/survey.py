@@ -66,10 +66,11 @@ def _routes(
 ) -> list[Route]:
     """For each compiled head that reads another, how the model's heads for the same variables do."""
     assert run.followed
+    found = {variable.name for variable in run.followed.variables if variable.found}
     compiled_heads, heads = {}, {}
     for step, evidence in zip(hypothesis.steps, run.followed.steps, strict=True):
         for variable in step:
-            if variable.head and evidence.effect and evidence.effect.holds:
+            if variable.head and variable.name in found and evidence.effect and evidence.effect.holds:
                 compiled_heads[variable.name] = [str(sites.head(variable.head.layer, variable.head.index))]
                 heads[variable.name] = evidence.effect.group
     routes = []

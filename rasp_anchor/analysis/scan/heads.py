@@ -21,7 +21,7 @@ from rasp_anchor.model.model import Model
 from rasp_anchor.model.recording import Recording
 
 SHORTEST = 3  # positions, the first included
-_SHOWN_POSITIONS = 24
+_SHOWN_POSITIONS = 100  # a pattern is kept for every head, and grows with the square of this
 _SHOWN_INPUTS = 20
 
 
@@ -48,15 +48,17 @@ class HeadScores:
 
     @property
     def name(self) -> str:
-        return f"{self.layer}.{self.head}"
+        return str(sites.head(self.layer, self.head))
 
 
 @dataclass(frozen=True)
 class Scan:
     heads: list[HeadScores]
     inputs: int
-    labels: list[str]  # of an example input, or of its start
-    patterns: dict[tuple[int, int], Array]  # by layer and head, on that example
+    length: int  # of the first input, with BOS
+    positions: list[int]  # those of it that `labels` and `patterns` cover
+    labels: list[str]
+    patterns: dict[tuple[int, int], Array]  # by layer and head
     shown: list[str]  # the first inputs
 
     def best(self, score: str) -> list[HeadScores]:
@@ -64,12 +66,12 @@ class Scan:
         return sorted(scored, key=lambda head: -round(getattr(head, score), 6))
 
     def find(self, name: str) -> HeadScores:
-        """The head that `name` stands for, such as 4.11."""
-        by_name = {head.name: head for head in self.heads}
-        if name not in by_name:
-            span = f"from {self.heads[0].name} to {self.heads[-1].name}"
-            raise RaspAnchorError(f"The model has no head {name}. Give LAYER.HEAD, {span}.")
-        return by_name[name]
+        """The head that `name` stands for: L4H11, or 4.11 as some papers write it."""
+        for head in self.heads:
+            if name.upper() in (head.name, f"{head.layer}.{head.head}"):
+                return head
+        span = f"from {self.heads[0].name} to {self.heads[-1].name}"
+        raise RaspAnchorError(f"The model has no head {name}. Give one {span}.")
 
     def record(self) -> dict[str, Any]:
         def ranking(score: str, *details: str) -> list[dict[str, Any]]:
@@ -105,7 +107,15 @@ def scan(model: Model, samples: Sequence[Sample]) -> Scan:
     scores = [layers[layer].scores(layer, head, roles.get((layer, head))) for layer, head in heads]
     patterns = {(layer, head): layers[layer].example[head] for layer, head in heads}
     shown = [" ".join(sample.labels) for sample in samples[:_SHOWN_INPUTS]]
-    return Scan(scores, len(samples), list(samples[0].labels[:_SHOWN_POSITIONS]), patterns, shown)
+    length = len(samples[0].ids)
+    positions = _shown_positions(length)
+    labels = [samples[0].labels[position] for position in positions]
+    return Scan(scores, len(samples), length, positions, labels, patterns, shown)
+
+
+def _shown_positions(length: int) -> list[int]:
+    """Of a long input: position 0, which `sink` measures, and the end, where `key` is measured."""
+    return [0, *range(max(1, length + 1 - _SHOWN_POSITIONS), length)]
 
 
 class _Tally:
@@ -127,7 +137,8 @@ class _Tally:
                 "The model's attention is not finite. Check its weights for NaN or overflow."
             )
         if not self._sinks:
-            self.example = pattern[:, :_SHOWN_POSITIONS, :_SHOWN_POSITIONS].copy()
+            shown = _shown_positions(len(sample.ids))
+            self.example = pattern[:, shown][:, :, shown]
         self._sinks.append(pattern[:, 1:, 0].mean(axis=1))
         if sample.key is not None:
             self._keys.append(pattern[:, -1, sample.key].copy())
