@@ -48,7 +48,7 @@ _MULTIPLIER = replace(
 
 
 def _weighted_sum(*terms: tuple[int, Any]) -> Any:
-    """Linear, so it takes no layer."""
+    """Linear, so the compact layout needs no neurons for it."""
     factor, total = terms[0]
     for weight, term in terms[1:]:
         total = rasp.numerical(rasp.LinearSequenceMap(total, term, factor, weight))
@@ -74,25 +74,33 @@ def _write_number(_: str, response: Sequence[Any]) -> str:
 
 
 def add() -> Any:
-    """Two heads and a staircase, after theorem 5.1 of Cho et al. (2024)."""
+    """Two heads and a staircase, after theorem 5.1 of Cho et al. (2024).
+
+    The digits of one column share an ID, which falls by 1 from each column to the next higher one.
+    """
     ids = ra.position_ids()
+    # Each digit as a number. The signs count as 0.
     digit = _digit_value()
     # The mean of the two digits to add next.
     next_column = rasp.Aggregate(ra.at_most(2, at_offset(ids, -1)), digit, default=0)
-    # The mean of the digits a and b just added and the digit c just written.
+    # The mean of the digits a and b just added and the digit c just written. It gives the carry away.
     this_column = rasp.Aggregate(ra.at_most(3, at_offset(ids, 0)), digit, default=0)
-    # a + b - c is 9 or 10 if that column carried, and -1 or 0 if not: the carry in tenths, near enough.
+    # The sum's highest digit has the ID 0, and nothing comes after it.
+    at_top_digit = rasp.numerical(rasp.Map(lambda place: int(place == 0), ids)).named("at_top_digit")
+    # The next two digits and the carry, in tenths. The carry is near enough a + b - c, which is 9 or 10 if
+    # this column carried, and -1 or 0 if not. And a + b - c is 3 * this_column - 2 * digit.
     tenths = _weighted_sum(
         (20, rasp.numerical(next_column).named("next_column")),
         (3, rasp.numerical(this_column).named("this_column")),
         (-2, digit),
-        (400, rasp.numerical(rasp.Map(lambda place: int(place == 0), ids)).named("at_top_digit")),
+        (400, at_top_digit),
     ).named("column_sum_in_tenths")
 
     def next_digit(total: float) -> Any:
+        """Rounding the tenths makes the carry exactly 0 or 1. The result's last digit is written."""
         if total > 300:  # only the top digit's 400 gets it so high
             return "$"
-        return int((total + 5.25) // 10) % 10  # the nearest whole number, and its last digit
+        return int((total + 5.25) // 10) % 10
 
     return rasp.Map(next_digit, tenths).named("sum")
 
@@ -109,7 +117,7 @@ def _read_sum(text: str) -> Layout:
 def addition(max_size: int = 200, train_size: int = 20, test_size: int = 40) -> ra.PromptTask:
     return ra.PromptTask(
         expr=add(),
-        description="The sum of two whole numbers, in one layer with two heads",
+        description="The sum of two whole numbers, with two heads and no chain of carries",
         vocab=[*DIGITS, "+", "="],
         read=_read_sum,
         write=_write_number,
@@ -131,7 +139,9 @@ def multiply() -> Any:
     """
     ids = ra.position_ids()
     absent = -1  # unlike None, a function gets to see it
+    # The ID of the *. The second number's digits have the two IDs below it.
     sign_id = rasp.Aggregate(_marked(rasp.tokens == "*"), ids, default=absent).named("sign_id")
+    # It is absent until the prompt ends.
     separator = rasp.Aggregate(_marked(rasp.tokens == "="), rasp.tokens, default=absent).named("separator")
     in_first = _marked(sign_id == absent)
     in_second = _marked(sign_id != absent) & _marked(separator == absent)
@@ -148,9 +158,11 @@ def multiply() -> Any:
     units = fetch(at_offset(ids, -1, sign_id) & in_second, "units")
     tens = fetch(at_offset(ids, -2, sign_id) & in_second, "tens")
     names = {-1: "next_digit", 0: "this_digit", 1: "one_back", 2: "two_back"}
+    # The first number's digits for the next column, for this one and for the two before.
     a = [fetch(at_offset(ids, offset) & in_first, name) for offset, name in names.items()]
     # The product is complete once the top digit of the first number lies two columns back.
     past_top = rasp.SequenceMap(lambda one, two: int(one == absent and two != absent), a[2], a[3])
+    # The next column's sum and the carry out of this one, in hundredths.
     hundredths = _weighted_sum(
         *((weight, times(digit, units)) for weight, digit in zip((100, 10, 1), a[:3], strict=True)),
         *((weight, times(digit, tens)) for weight, digit in zip((100, 10, 1), a[1:], strict=True)),
@@ -159,9 +171,10 @@ def multiply() -> Any:
     ).named("column_sum_in_hundredths")
 
     def next_digit(total: float) -> Any:
+        """Rounding the hundredths makes the carry whole. The result's last digit is written."""
         if total < -500:  # only the 1000 past the top gets it so low
             return "$"
-        return int((total + 50) // 100) % 10  # the nearest whole number, and its last digit
+        return int((total + 50) // 100) % 10
 
     return rasp.Map(next_digit, hundredths).named("product")
 

@@ -89,7 +89,7 @@ def _digit_reader(lay_out: Callable[[str], Layout]) -> Callable[[str], Layout]:
 
 
 def _next_item(offset: int) -> Any:
-    """The response has not reached that ID yet, so only the prompt's token has it."""
+    # The prompt's next token. The response has not reached that ID yet, so no other token has it.
     return rasp.Aggregate(at_offset(ra.position_ids(), offset), rasp.tokens, default="$").named("next_item")
 
 
@@ -121,6 +121,7 @@ def coupled_reverse(max_size: int = 300, train_size: int = 10, test_size: int = 
 
 def parity(max_size: int = 200, train_size: int = 10, test_size: int = 50) -> ra.PromptTask:
     def extend(bit: Any, so_far: Any) -> Any:
+        """The token just written is the parity so far, and a next bit of 1 flips it."""
         if bit == "$":
             return "$"
         return int((bit == 1) != (so_far == 1))  # at first, `so_far` is the "="
@@ -128,8 +129,12 @@ def parity(max_size: int = 200, train_size: int = 10, test_size: int = 50) -> ra
     def last_bit(_: str, response: Sequence[Any]) -> str:
         return "".join(map(str, response[-1:]))
 
+    # The next bit of the prompt. Each parity has the ID of the last bit that it covers.
+    next_bit = _next_item(1)
+
+    running_parity = rasp.SequenceMap(extend, next_bit, rasp.tokens).named("running_parity")
     return ra.PromptTask(
-        expr=rasp.SequenceMap(extend, _next_item(1), rasp.tokens).named("running_parity"),
+        expr=running_parity,
         description="The parity of some bits, by way of a scratchpad of running parities",
         vocab=[0, 1, "="],
         read=lambda text: _in_order(*parts("([01]+)", text, "bits, such as 010011")),

@@ -29,7 +29,9 @@ def by_shift(anchor: int, distance: int = 1) -> Any:
         before = ra.shift(rasp.tokens, -distance).named("earlier_token")
         key = ra.broadcast(before, where=rasp.tokens == anchor).named("key")
         return key.annotated(idea="a shift head brings the key to the anchor, and a broadcast head reads it")
+    # True at the key, which finds the anchor before it.
     after_anchor = ra.shift(rasp.tokens == anchor, distance).named("after_anchor")
+    # Every later position copies the token from there.
     key = ra.broadcast(rasp.tokens, where=after_anchor).named("key")
     return key.annotated(idea="a shift head marks the key, and a broadcast head fetches it")
 

@@ -16,12 +16,15 @@ NONE = -1  # unlike None, a function gets to see it
 
 
 def count_mines() -> Any:
-    """The first layer finds the next cell's IDs, and the second looks at that cell and round it."""
+    """Two heads find the next cell's IDs, and two more look at that cell and round it."""
     columns = ra.position_ids(0)
     rows = ra.position_ids(1)
     separator = rasp.Select(rasp.tokens, rasp.tokens, lambda key, _: key == "=")
-    margin = rasp.Aggregate(separator, columns, default=NONE).named("margin")  # one before the first column
+    # The column ID of the "=", which is one before the first column.
+    margin = rasp.Aggregate(separator, columns, default=NONE).named("margin")
+
     right = rasp.Aggregate(at_offset(columns, 1) & at_offset(rows, 0), columns, default=NONE).named("right")
+
     # With no cell to the right, the next one is the first of the row below.
     column = rasp.SequenceMap(lambda r, m: m + 1 if r == NONE else r, right, margin).named("next_column")
     row = rasp.SequenceMap(lambda r, here: here + (r == NONE), right, rows).named("next_row")

@@ -4,7 +4,7 @@ from tracr.rasp import rasp
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.limits import Misuse
-from rasp_anchor.language.origin import Expr
+from rasp_anchor.language.origin import Expr, record_place
 from rasp_anchor.language.values import Value
 
 NONE_REMEDY = (
@@ -101,7 +101,9 @@ def position_ids(table: int = 0) -> Expr:
         `ra.first`, `ra.last`, `ra.least` and `ra.greatest` need ordinary positions. An `ra.PromptTask`
         assigns the IDs for you.
     """
-    return rasp.indices.annotated(position_table=table, name=f"position_ids_{table}")
+    ids = rasp.indices.annotated(position_table=table, name=f"position_ids_{table}")
+    record_place(ids)  # a copy would keep the place of `rasp.indices`
+    return ids
 
 
 def is_plain_position_ids(expr: Expr) -> bool:

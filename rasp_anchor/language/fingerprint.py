@@ -22,7 +22,8 @@ from tracr.rasp import rasp
 
 _UNCERTAIN = "uncertain-"
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
-_ONLY_DESCRIBE = {"name", "idea", "written_at", "excerpt", "unique_id", "label", "_annotations"}  # an S-op
+# These say what an S-op is called and where it was written, and not what it does.
+_ONLY_DESCRIBE = {"name", "idea", "written_at", "calls", "excerpt", "unique_id", "label", "_annotations"}
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _CATALOGUE = "rasp_anchor.programs"
 

@@ -3,11 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
+from typing import NamedTuple
 
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.origin import Origin
 
 OPERAND = "<operand>"  # in a remedy, stands for the name of the expression's first operand
+
+
+class Remedy(NamedTuple):
+    """Advice that is put differently to the author of Python and to the author of `.rasp` text."""
+
+    python: str
+    text: str
+
+
+def advice(remedy: str | Remedy, origin: Origin) -> str:
+    """The remedy in the language that `origin` was written in."""
+    if isinstance(remedy, str):
+        return remedy
+    return remedy.text if origin.is_text else remedy.python
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +56,16 @@ class Limits:
             if not isinstance(limit, Real) or limit != limit:
                 raise RaspAnchorError(f"The limit on {field.name} is {limit!r}. Give a number.")
 
-    def check(self, limit: str, needed: int, origin: Origin, remedy: str, role: str = "") -> None:
+    def check(self, limit: str, needed: int, origin: Origin, remedy: str | Remedy, role: str = "") -> None:
         """Refuse the expression at `origin` if it needs more than the field named `limit` allows."""
         allowed = getattr(self, limit)
         if needed > allowed:
+            option = f"--limit {limit}=..."
+            raising = Remedy(f"limits=ra.Limits({limit}=...) or {option}", option)
             raise TooLarge(
                 origin,
                 f"{role}needs at least {needed:,} {limit}, and the limit is {allowed:,}",
-                f"{remedy}, or raise the limit: limits=ra.Limits({limit}=...) or --limit {limit}=...",
+                f"{advice(remedy, origin)}, or raise the limit: {advice(raising, origin)}",
             )
 
 
@@ -62,7 +79,8 @@ def checked_limits(limits: Limits | None) -> Limits:
 class CompileProblem(RaspAnchorError):
     """One expression that cannot be compiled."""
 
-    def __init__(self, origin: Origin, cause: str, remedy: str) -> None:
+    def __init__(self, origin: Origin, cause: str, remedy: str | Remedy) -> None:
+        remedy = advice(remedy, origin)
         full_stop = "" if remedy.endswith(".") else "."
         super().__init__(f"{origin} {cause}. {remedy}{full_stop}")
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracr.rasp import rasp
 
@@ -18,6 +18,7 @@ Expr = Any  # a tracr S-op or selector; tracr ships no type information
 
 _LIBRARY = (rasp.__file__, str(Path(__file__).parent))
 _file_name = os.path.basename  # making a `Path` for each expression is a measurable part of compiling
+_MOST_CALLS = 8  # that are recorded for one expression
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,20 @@ class Origin:
     line: int
 
     def __str__(self) -> str:
+        if self.is_built_in:
+            return self.expression
         place = f" at {self.file}:{self.line}" if self.file else ""
         return f"{self.name} = {self.expression}{place}"
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it is one that `.rasp` text starts with, such as `tokens_int`."""
+        return not self.file and self.expression.isidentifier()
+
+    @property
     def is_text(self) -> bool:
         """Whether it was written in `.rasp` text, whose author has no use for a remedy in Python."""
-        return self.file.lower().endswith(".rasp")
+        return self.is_built_in or self.file.lower().endswith(".rasp")
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,16 @@ class Excerpt:
     text: str
     statement: range = range(0)  # the numbers of its statement's lines
     file: tuple[str, ...] = field(default=(), repr=False)  # all the lines
+    callers: tuple[range, ...] = ()  # the statements of that file whose calls led to it, the innermost first
+
+
+class Call(NamedTuple):
+    """Where a Python function was when it built an expression, or when it called the function that did."""
+
+    path: str
+    function: int  # the function's first line
+    line: int
+    instruction: int  # tells apart two calls on one line
 
 
 @dataclass(frozen=True)
@@ -88,8 +106,8 @@ def sop_comparisons() -> Iterator[list[SOpComparison]]:
         _listener.comparisons = outer
 
 
-def _caller() -> tuple[str, int] | None:
-    """The path and line of the author's code that is building an expression now."""
+def record_place(expr: Expr) -> None:
+    """Note on `expr` which of the author's lines is building it now, and which calls led there."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_LIBRARY):
         operator = _OPERATOR_OF_METHOD.get(frame.f_code.co_name)
@@ -97,21 +115,27 @@ def _caller() -> tuple[str, int] | None:
         if operator and heard is not None and not heard:  # the first is enough for a message
             heard.append(SOpComparison(operator, frame.f_locals["self"]))
         frame = frame.f_back
-    if frame is None:
-        return None
-    return frame.f_code.co_filename, frame.f_lineno
+    calls: list[Call] = []
+    while frame and len(calls) < _MOST_CALLS:
+        code = frame.f_code
+        is_module = code.co_name == "<module>"  # whatever ran a file or a cell is no part of the program
+        first_line = 0 if is_module else code.co_firstlineno
+        calls.append(Call(code.co_filename, first_line, frame.f_lineno, frame.f_lasti))
+        frame = None if is_module else frame.f_back
+    expr.calls = calls
+    expr.written_at = (calls[0].path, calls[0].line) if calls else None
 
 
 def _record_construction(construct: Callable[[Expr], None]) -> Callable[[Expr], None]:
     def __init__(self: Expr) -> None:
         construct(self)
-        self.written_at = _caller()
+        record_place(self)
 
     return __init__
 
 
 # tracr keeps no source position and offers no hook: `tokens + 1` leaves only a lambda of tracr's own.
-# This adds one attribute to each new expression and changes nothing else.
+# This adds two attributes to each new expression and changes nothing else.
 rasp.RASPExpr.__init__ = _record_construction(rasp.RASPExpr.__init__)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tracr.rasp import rasp
 
+from rasp_anchor.language.failures import Failure
 from rasp_anchor.language.limits import OPERAND, Misuse
 from rasp_anchor.language.origin import sop_comparisons
 from rasp_anchor.language.sameness import identity, is_mutable
@@ -80,7 +81,7 @@ class Calls:
 
     function: Callable[..., Value]
     results: Interner = field(default_factory=Interner)
-    failure: str = ""  # the first exception, in words
+    failure: Failure | None = None  # the first
 
     def codes(
         self,
@@ -129,7 +130,7 @@ class Calls:
                 has_none = arguments[0] is None if len(arguments) == 1 else None in arguments
                 outputs.append(None if has_none else self.function(*arguments))
             except Exception as error:
-                self.failure = self.failure or _describe(error, arguments)
+                self.failure = self.failure or Failure(error, arguments)
                 raised.append(place)
         codes = np.full(len(operands[0]), -1)
         succeeded = np.delete(np.arange(len(codes)), raised)
@@ -143,10 +144,6 @@ def _picked(operands: Sequence[Sequence[Value]], at: Sequence[Ints]) -> Iterator
     for start in range(0, max(1, len(at[0])), _CALLS_AT_ONCE):
         piece = slice(start, start + _CALLS_AT_ONCE)
         yield [array[places[piece]].tolist() for array, places in zip(arrays, at, strict=True)]
-
-
-def _describe(error: Exception, arguments: Sequence[Value]) -> str:
-    return f"{type(error).__name__} ({error}) on {', '.join(map(repr, arguments))}"
 
 
 def ranks(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> tuple[Ints, Ints] | None:
@@ -174,7 +171,7 @@ class Matches:
 
     selected: Bools
     raises: Bools | None = None
-    failure: str = ""
+    failure: Failure | None = None
 
 
 def match(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> Matches:
@@ -193,7 +190,7 @@ def match(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> Ma
 def _call_predicate(predicate: Any, keys: Sequence[Value], queries: Sequence[Value]) -> Matches:
     selected = np.zeros((len(queries), len(keys)), bool)
     raises = np.zeros_like(selected)
-    failure = ""
+    failure = None
     for row, query in enumerate(queries):
         try:
             selected[row] = [bool(predicate(key, query)) for key in keys]
@@ -203,7 +200,7 @@ def _call_predicate(predicate: Any, keys: Sequence[Value], queries: Sequence[Val
                     selected[row, column] = bool(predicate(key, query))
                 except Exception as error:
                     raises[row, column] = True
-                    failure = failure or _describe(error, (key, query))
+                    failure = failure or Failure(error, (key, query))
     return Matches(selected, raises if failure else None, failure)
 
 

@@ -68,6 +68,47 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """A head selects only positions whose ID, less the query's value, is from `least` to `most`.
+
+    None is for no bound.
+    """
+
+    ids: str  # the variable that holds assigned position IDs
+    query: str  # the same variable, or another that holds an ID
+    least: int | None
+    most: int | None
+
+    def words(self, query: str) -> str:
+        """Where the head looks, such as "one ID on". `query` is how to write that variable's name."""
+        is_own = self.query == self.ids
+        origin = "its own" if is_own else f"its {query}"
+        match self.least, self.most:
+            case 0, 0:
+                return "at its own ID" if is_own else f"at the ID in {origin}"
+            case None, int(most):
+                return f"at IDs up to {origin}{_plus(most)}"
+            case int(least), None:
+                return f"at IDs from {origin}{_plus(least)} up"
+            case int(least), int(most) if least == most:
+                distance = f"{_count_of_ids(abs(least))} {'back' if least < 0 else 'on'}"
+                return distance if is_own else f"{distance} from {origin}"
+            case int(least), int(most) if least == -most:
+                return f"within {_count_of_ids(most)} of {origin}"
+            case int(least), int(most):
+                return f"at IDs from {origin}{_plus(least)} to {origin}{_plus(most)}"
+        return "at any ID"
+
+
+def _count_of_ids(count: int) -> str:
+    return "one ID" if count == 1 else f"{count} IDs"
+
+
+def _plus(offset: int) -> str:
+    return f" {'minus' if offset < 0 else 'plus'} {abs(offset)}" if offset else ""
+
+
+@dataclass(frozen=True)
 class Head:
     """One attention head. Where nothing is selected it attends to BOS; a `count` head always does.
 
@@ -91,10 +132,13 @@ class Head:
     writes: tuple[str, ...]
     offset: int | None = None
     nodes: tuple[int, ...] = ()  # what it moves, in the order of its value dimensions: a hint for `prove`
+    reaches: tuple[Reach, ...] = ()  # where it looks, if it selects by assigned position IDs
 
     def describe(self) -> str:
         """Its role, and what it moves where, in one line."""
         role = f"shift by {self.offset}" if self.role == "shift" else self.role
+        if self.reaches:
+            role += " " + " and ".join(reach.words(reach.query) for reach in self.reaches)
         moved = f" {', '.join(self.values)}" if self.values else ""
         return f"{role}:{moved} → {', '.join(self.writes)}"
 
@@ -172,7 +216,10 @@ class Circuit:
     def from_json(cls, record: dict[str, Any]) -> "Circuit":
         """The inverse of `dataclasses.asdict`."""
         variables = [Variable(**_fields(v, origin=Origin(**v["origin"]))) for v in record["variables"]]
-        heads = [Head(**_fields(head)) for head in record["heads"]]
+        heads = [
+            Head(**_fields(head, reaches=[Reach(**reach) for reach in head.get("reaches", ())]))
+            for head in record["heads"]
+        ]
         guards = [
             Guard(**_fields(guard, probes=[Probe(**_fields(probe)) for probe in guard["probes"]]))
             for guard in record["guards"]

@@ -19,7 +19,9 @@ from rasp_anchor.report.explain import explain_model
 
 LIMITS = Limits(values=20_000, cells=2_000_000, parameters=30_000_000)
 LONGEST_INPUT = 64
+ELSEWHERE = "download the text and compile it with `rasp-anchor compile`"
 _FILE = "program.rasp"
+_PLACE = re.compile(rf"(?: at |^){re.escape(_FILE)}:(\d+):? ")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,8 @@ def answer(draft: Draft, wanted: str) -> dict[str, Any]:
             raise RaspAnchorError("The input is empty. Type some tokens.")
         field = "vocab"
         vocab = draft.tokens()
+        if vocab and len(vocab) > LIMITS.values:
+            raise RaspAnchorError(f"There are {len(vocab):,} tokens. Give {LIMITS.values:,} at most.")
         field = "input"
         tokens = draft.example()
         if len(tokens) > draft.max_len:
@@ -81,7 +85,8 @@ def answer(draft: Draft, wanted: str) -> dict[str, Any]:
             warnings.simplefilter("always", RaspAnchorWarning)
             model = program.compile(limits=LIMITS)
         of_compiler = [str(each.message) for each in caught if each.category is RaspAnchorWarning]
-        result["warnings"] = [*absent_tokens(session, program), *of_compiler]
+        placed = [f"Line {line}: {text}" if line else text for line, text in map(_for_the_page, of_compiler)]
+        result["warnings"] = [*absent_tokens(session, program), *placed]
         result["name"] = name
         if wanted == "model":
             return result | {"model": _as_base64(model)}
@@ -91,11 +96,16 @@ def answer(draft: Draft, wanted: str) -> dict[str, Any]:
         place = {"line": span.lines[0], "column": span.column, "width": span.stop - span.start}
         return result | {"error": {"message": error.problem, "field": "text", **place}}
     except RaspAnchorError as error:
-        message = re.sub(
-            r", or raise the limit: .*", ", or compile it with `rasp-anchor compile`.", str(error)
-        )
-        line = re.search(rf"{_FILE}:(\d+)", message)
-        return result | {"error": {"message": message, "field": field, "line": line and int(line[1])}}
+        line, message = _for_the_page(str(error))
+        return result | {"error": {"message": message, "field": field, "line": line}}
+
+
+def _for_the_page(message: str) -> tuple[int | None, str]:
+    """The first line that a message names, and its words without the file and options that a page lacks."""
+    message = re.sub(r", or (use --layout|raise the limit).*", f", or {ELSEWHERE}.", message)
+    first = _PLACE.search(message)
+    message = _PLACE.sub(r" on line \1 ", _PLACE.sub(" ", message, count=1))
+    return first and int(first[1]), message.strip()
 
 
 def _as_base64(model: Model) -> str:

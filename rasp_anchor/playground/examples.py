@@ -51,6 +51,7 @@ ordered = aggregate(select(place, indices, ==), tokens, "-");
 
 _BRACKETS = """\
 # Is the input balanced up to here?
+
 so_far = select(indices, indices, <=);
 
 def tally(flag) {
@@ -58,10 +59,15 @@ def tally(flag) {
     return selector_width(flagged and so_far);
 }
 
+# Count the brackets of each kind so far.
 opened = tally(tokens == "(");
 closed = tally(tokens == ")");
+
 depth = opened - closed;
+
+# One closing bracket too many spoils all that follows.
 broken = tally(depth < 0) > 0;
+
 balanced = depth == 0 and not broken;
 """
 

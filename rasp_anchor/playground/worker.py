@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from rasp_anchor.playground.draft import Draft, answer
+from rasp_anchor.playground.draft import ELSEWHERE, Draft, answer
 from rasp_anchor.playground.examples import EXAMPLES
 
 MOST_SECONDS = 10.0
 MOST_BYTES = 2 << 30
-_SMALLER = "Use fewer tokens or a shorter length, or compile it with `rasp-anchor compile`."
+_SMALLER = f"Use fewer tokens or a shorter length, or {ELSEWHERE}."
 
 
 def _failure(message: str) -> dict[str, Any]:

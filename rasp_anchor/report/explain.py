@@ -20,15 +20,15 @@ from rasp_anchor.files.reading import has_only_letters
 from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Value, show
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.circuit import Head, Variable
+from rasp_anchor.model.circuit import SELECTED_WITHIN, Head, Variable
 from rasp_anchor.model.model import Model
 from rasp_anchor.model.variables import check_settable
 from rasp_anchor.report.crowding import crowding_template, plain_refusal
 from rasp_anchor.report.diagram import diagram
 from rasp_anchor.report.generation import as_prompt, generation_data
 from rasp_anchor.report.page import render
-from rasp_anchor.report.renaming import with_source_names
-from rasp_anchor.report.source import listings, recorded_listing
+from rasp_anchor.report.renaming import new_names, renamed, with_ids_named
+from rasp_anchor.report.source import ProgramSource, recorded_listing
 from rasp_anchor.report.trace import NOTICEABLE, TraceStep, steps_of, trace, variables_of
 from rasp_anchor.tasks.program import Program
 from rasp_anchor.tasks.prompts import PromptTask
@@ -116,8 +116,8 @@ def explain_model(
         tokens, generation = _generated(program, model, tokens)
     if positions is None and model.architecture.position_ids and len(tokens):
         positions = program.assign_positions(tokens) if program and program.assign_positions else None
-    if program:
-        model = with_source_names(model, program.expr)
+    names = new_names(model, program.expr if program else None)
+    model = renamed(model, names)
 
     record = trace(model, tokens, positions)
     nonzero_weights = sum(int(np.count_nonzero(array)) for array in model.weights.values())
@@ -126,6 +126,10 @@ def explain_model(
     indices = [model.vocabulary.index(token) for token in tokens]
     tables = [] if positions is None else [list(map(int, table)) for table in positions]
     data = _script_data(model, spellings, is_live)
+    refusal = plain_refusal(model, record)
+    record["refusal"] = record["refusal"] and with_ids_named(record["refusal"], names)
+    for guard in data["guards"]:
+        guard["message"] = with_ids_named(guard["message"], names)
     data |= {"trace": record, "input": {"tokens": indices, "positions": tables}, "generation": generation}
     typed = " ".join(spellings[index] for index in indices)
     if generation:
@@ -134,14 +138,18 @@ def explain_model(
         tables = []  # the page works them out
 
     variables = variables_of(model)
-    source = listings(program.expr, variables) if program and not embedded else []
+    source = program and ProgramSource(program.expr, variables)
+    listings = []
+    if not embedded:
+        listings = (source and source.listings()) or recorded_listing(variables, names)
     html = render(
         "explain.html",
         name=(program and program.name) or name or "Model",
         description=program.description if program else "",
         model=model,
         steps=steps_of(model),
-        source=source or ([] if embedded else recorded_listing(variables)),
+        source=listings,
+        remarks=source.remarks() if source else {},
         diagram=model.circuit and diagram(model.circuit, interactive=True),
         moves_plainly=partial(_moves_plainly, variables),
         typed=typed,
@@ -153,7 +161,7 @@ def explain_model(
         most=MOST_WEIGHTS,
         data=data,
     )
-    return Explanation(_sealed(str(html)), is_live, plain_refusal(model, record))
+    return Explanation(_sealed(str(html)), is_live, refusal)
 
 
 def _generated(
@@ -228,6 +236,7 @@ def _script_data(model: Model, spellings: list[str], is_live: bool) -> dict[str,
         "weights": _stored(model) if is_live else None,
         "compiledWeights": _stored(model.guardian) if is_live and model.guardian else None,
         "noticeable": NOTICEABLE,
+        "selectedWithin": SELECTED_WITHIN,
     }
 
 

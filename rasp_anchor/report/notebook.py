@@ -16,7 +16,7 @@ from rasp_anchor.report import vectors as _vectors  # noqa: F401 (it registers i
 from rasp_anchor.report.diagram import diagram
 from rasp_anchor.report.explain import Explanation
 from rasp_anchor.report.page import render
-from rasp_anchor.report.source import listings
+from rasp_anchor.report.source import ProgramSource
 from rasp_anchor.tasks.program import Program
 
 draw.register(Comparison, comparison.fragment)
@@ -32,7 +32,7 @@ def _program(program: Program) -> str:
         rows = _worked_example(program) if len(program.example) else []
     except Exception as error:  # the author's own functions may raise anything
         failure = f"{type(error).__name__}: {error}"
-    source = listings(program.expr)
+    source = ProgramSource(program.expr).listings()
     return str(render("program.html", program=program, source=source, rows=rows, failure=failure))
 
 

@@ -1,19 +1,20 @@
-"""The lines that a program was written in, and which of them make each variable."""
+"""The lines that a program was written in, which of them make each variable, and what their author says."""
 
-import ast
-import linecache
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from markupsafe import Markup
 
-from rasp_anchor.language.origin import Excerpt, Expr, operands, origins, walk, written_at
+from rasp_anchor.language.origin import Expr, operands, origins, walk
 from rasp_anchor.model.circuit import Variable
+from rasp_anchor.report.comments import Comments
+from rasp_anchor.report.renaming import with_ids_named
+from rasp_anchor.report.statements import Statement, Statements
 
-_LONGEST = 15  # a statement of up to this many lines is shown whole
-_LONGEST_WHOLE = 40  # and so is a .rasp file of up to this many
+_LONGEST_WHOLE = 40  # a .rasp file of up to this many lines is shown whole
+_LONGEST_GAP = 15  # between two statements of a function, up to this many other lines are shown
 
 _Names = dict[str, None]  # names of variables, as a set that keeps its order
 
@@ -26,6 +27,7 @@ class SourceLine:
     html: Markup
     indent: int = 0
     variables: list[str] = field(default_factory=list)  # those that it helps to make
+    defines: list[str] = field(default_factory=list)  # those of them whose own statement it is part of
     after_gap: bool = False  # whether lines before it are left out
 
 
@@ -35,63 +37,116 @@ class Listing:
 
     file: str
     lines: list[SourceLine]
+    of_helpers: bool = False
 
 
-def listings(root: Expr, variables: Iterable[Variable] = ()) -> list[Listing]:
-    """The statements behind `root`, file by file, each marked with the `variables` that it helps to make."""
-    marks_by_file: dict[str, dict[int, list[str]]] = defaultdict(dict)
-    rasp_files: dict[str, tuple[str, ...]] = {}
-    for expr, owners in _owners(root, variables):
-        place = written_at(expr)
-        excerpt: Excerpt | None = getattr(expr, "excerpt", None)
-        if not expr.children or not place:
-            continue
-        path, line = place
-        marks = marks_by_file[path]
-        if excerpt:
-            rasp_files[path] = max(rasp_files.get(path, ()), excerpt.file, key=len)  # typed text grows
-            for number in excerpt.statement:
-                marks.setdefault(number, []).extend(owners)
-            continue
-        marks.setdefault(line, []).extend(owners)
-        # A Map's or Select's function may be defined on other lines. One of tracr's own is left out.
-        function = getattr(expr, "f", None) or getattr(expr, "predicate", None)
-        code = getattr(function, "__code__", None)
-        if code and code.co_filename == path:
-            marks.setdefault(code.co_firstlineno, []).extend(owners)
-    found = (
-        _rasp_listing(path, rasp_files[path], marks) if path in rasp_files else _python_listing(path, marks)
-        for path, marks in marks_by_file.items()
-    )
-    return [listing for listing in found if listing]
+class ProgramSource:
+    """The statements behind `root`, each marked with the `variables` that it helps to make."""
+
+    def __init__(self, root: Expr, variables: Iterable[Variable] = ()) -> None:
+        statements = Statements(root)
+        self._makes: dict[Statement, _Names] = defaultdict(dict)
+        self._defines: dict[Statement, _Names] = defaultdict(dict)
+        self._results: dict[Statement, _Names] = defaultdict(dict)  # of those, the ones that outlive it
+        for expr, own, readers in _variables_of_each(root, variables):
+            for place, statement in enumerate(statements.of(expr)):
+                self._makes[statement] |= own or readers
+                if place == 0:
+                    if not readers or readers.keys() - self._defines[statement].keys():
+                        self._results[statement] |= own
+                    self._defines[statement] |= own
+        self._files = statements.files
+        self._comments = {path: Comments(file) for path, file in self._files.items()}
+
+    def listings(self) -> list[Listing]:
+        """File by file, from the output's, and then the helpers that those lines call."""
+        story, helpers = [], []
+        for path, file in self._files.items():
+            told = self._lines_to_show(path, of_helpers=False)
+            if file.is_text and len(file.lines) <= _LONGEST_WHOLE:
+                told = {number for number, line in enumerate(file.lines, 1) if line.strip()}
+            story.append(self._listing(path, told, of_helpers=False))
+            helpers.append(self._listing(path, self._lines_to_show(path, True) - told, of_helpers=True))
+        return [listing for listing in story + helpers if listing.lines]
+
+    def remarks(self) -> dict[str, list[str]]:
+        """For each variable, the author's comments on its own statement and on those folded into it."""
+        found: dict[str, dict[str, None]] = defaultdict(dict)
+        for path, comments in self._comments.items():
+            for remark, about in comments.on(self._statements(path, of_helpers=False)):
+                results = [name for statement in about for name in self._results[statement]]
+                readers = [name for statement in about for name in self._makes[statement]]
+                for name in results or readers:
+                    found[name][remark] = None
+        return {name: list(filter(None, remarks)) for name, remarks in found.items()}
+
+    def _statements(self, path: str, of_helpers: bool) -> list[Statement]:
+        return [each for each in self._makes if each.path == path and each.in_helper == of_helpers]
+
+    def _lines_to_show(self, path: str, of_helpers: bool) -> set[int]:
+        """The statements, with the first line of their functions and what stands between, if it is short."""
+        statements = self._statements(path, of_helpers)
+        shown = {number for statement in statements for number in statement.lines}
+        unused = {
+            number for block in self._files[path].blocks() if shown.isdisjoint(block) for number in block
+        }
+        for statement in statements:
+            if statement.function:
+                shown.add(statement.function)
+                start = statement.lines[0]
+                previous = max((number for number in shown if number < start), default=start)
+                gap = set(range(previous, start)) - unused
+                shown.update(gap if len(gap) <= _LONGEST_GAP else ())
+        return self._comments[path].with_comments(shown)
+
+    def _listing(self, path: str, shown: set[int], of_helpers: bool) -> Listing:
+        makes: dict[int, _Names] = defaultdict(dict)
+        defines: dict[int, _Names] = defaultdict(dict)
+        for statement in self._statements(path, of_helpers):
+            for number in statement.lines:
+                makes[number] |= self._makes[statement]
+                defines[number] |= self._defines[statement]
+        text = self._files[path].lines
+        html = _highlight("\n".join(line.lstrip(" \t") for line in text)) if shown else []
+        lines: list[SourceLine] = []
+        for number in sorted(shown):
+            spaced = text[number - 1].expandtabs(4)
+            indent = len(spaced) - len(spaced.lstrip())
+            after_gap = bool(lines) and number - 1 not in shown
+            marks = list(makes[number]), list(defines[number])
+            lines.append(SourceLine(number, html[number - 1], indent, *marks, after_gap))
+        is_notebook_cell = Path(path).stem.isdigit()  # its name is a hash
+        return Listing("" if is_notebook_cell else Path(path).name, lines, of_helpers)
 
 
-def recorded_listing(variables: Iterable[Variable]) -> list[Listing]:
+def recorded_listing(variables: Iterable[Variable], new_names: dict[str, str]) -> list[Listing]:
     """What a model file remembers of its program: an expression for each of its `variables`."""
     lines = []
     for variable in variables:
         if variable.origin.file:
-            statement = f"{variable.name} = {variable.origin.expression}".replace("\n", " ")
-            html = _highlight(statement)[0]
-            lines.append(SourceLine(variable.origin.line, html, variables=[variable.name]))
+            expression = with_ids_named(variable.origin.expression, new_names)
+            html = _highlight(f"{variable.name} = {expression}".replace("\n", " "))[0]
+            lines.append(SourceLine(variable.origin.line, html, 0, [variable.name], [variable.name]))
     return [Listing("as recorded in the model", lines)] if lines else []
 
 
-def _owners(root: Expr, variables: Iterable[Variable]) -> list[tuple[Expr, list[str]]]:
-    """Each expression, with the names of its own variables or else of those that it was folded into."""
+def _variables_of_each(root: Expr, variables: Iterable[Variable]) -> list[tuple[Expr, _Names, _Names]]:
+    """Each expression from the output back, its own variables, and the nearest ones that read it.
+
+    An expression that has none of its own was folded into those readers.
+    """
     variables_by_origin: dict[str, _Names] = defaultdict(dict)
     for variable in variables:
         variables_by_origin[variable.origin.name][variable.name] = None
     origin_of = origins(root)
-    children_first = list(walk(root))
-    owners: dict[int, _Names] = defaultdict(dict)
-    for expr in reversed(children_first):
-        origin = origin_of[id(expr)].name
-        if origin in variables_by_origin:
-            owners[id(expr)] = variables_by_origin[origin]
+    readers: dict[int, _Names] = defaultdict(dict)
+    found = []
+    for expr in reversed(list(walk(root))):
+        own = variables_by_origin[origin_of[id(expr)].name]
+        found.append((expr, own, readers[id(expr)]))
         for child in operands(expr):
-            owners[id(child)] |= owners[id(expr)]
-    return [(expr, list(owners[id(expr)])) for expr in children_first]
+            readers[id(child)] |= own or readers[id(expr)]
+    return found
 
 
 def _highlight(code: str) -> list[Markup]:
@@ -101,55 +156,3 @@ def _highlight(code: str) -> list[Markup]:
     html = highlight(code, lexers.PythonLexer(stripnl=False), formatters.HtmlFormatter(nowrap=True))
     html = html.replace('<span class="o">.</span><span class="n">named<', '<wbr>.<span class="n">named<')
     return [Markup(line) for line in html.split("\n")]
-
-
-def _rasp_listing(path: str, text: Sequence[str], marks: dict[int, list[str]]) -> Listing:
-    """A short `.rasp` file whole, and of a long one the marked statements."""
-    shown = {number: dict.fromkeys(owners) for number, owners in marks.items()}
-    if len(text) <= _LONGEST_WHOLE:
-        shown = {number: {} for number, line in enumerate(text, 1) if line.strip()} | shown
-    return _listing(path, [line + "\n" for line in text], shown)
-
-
-def _python_listing(path: str, marks: dict[int, list[str]]) -> Listing | None:
-    """`marks` gives the variables that each marked line helps to make."""
-    linecache.checkcache(path)
-    text = linecache.getlines(path)  # which also knows notebook cells
-    try:
-        shown = _lines_to_show(ast.parse("".join(text)), marks)
-    except SyntaxError:  # the file has changed since it was run
-        return None
-    return _listing(path, text, shown) if shown else None
-
-
-def _listing(path: str, text: Sequence[str], shown: dict[int, _Names]) -> Listing:
-    html = _highlight("".join(line.lstrip(" \t") for line in text))
-    lines: list[SourceLine] = []
-    for number in sorted(shown):
-        spaced = text[number - 1].expandtabs(4)
-        indent = len(spaced) - len(spaced.lstrip())
-        after_gap = bool(lines) and number - 1 not in shown
-        lines.append(SourceLine(number, html[number - 1], indent, list(shown[number]), after_gap))
-    is_notebook_cell = Path(path).stem.isdigit()  # its name is a hash
-    return Listing("" if is_notebook_cell else Path(path).name, lines)
-
-
-def _lines_to_show(module: ast.Module, marks: dict[int, list[str]]) -> dict[int, _Names]:
-    """Each marked line's whole statement, and the first line of each `def` or loop around it."""
-    statements = [node for node in ast.walk(module) if isinstance(node, ast.stmt)]
-    shown: dict[int, _Names] = defaultdict(dict)
-    for number, owners in marks.items():
-        around = [statement for statement in statements if number in _span(statement)]
-        if not around:
-            continue
-        *enclosing, innermost = around
-        for statement in enclosing:
-            shown.setdefault(statement.lineno, {})
-        is_short = len(_span(innermost)) <= _LONGEST
-        for line in _span(innermost) if is_short else [number]:
-            shown[line] |= dict.fromkeys(owners)
-    return shown
-
-
-def _span(node: ast.stmt) -> range:
-    return range(node.lineno, (node.end_lineno or node.lineno) + 1)

@@ -11,7 +11,7 @@ from rasp_anchor.language.interpreter import PositionIds
 from rasp_anchor.language.values import Floats, Value, show
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.circuit import Guard, Head, Variable
+from rasp_anchor.model.circuit import SELECTED_WITHIN, Guard, Head, Variable
 from rasp_anchor.model.model import Model
 
 NOTICEABLE = 0.005  # the least attention that is shown
@@ -126,14 +126,14 @@ def _step_record(
 def _selections(
     model: Model, guard: Guard, tokens: Sequence[Value], positions: PositionIds | None
 ) -> dict[str, Any]:
-    """The positions that each row of a head selects: those that score at least as much as BOS.
+    """The positions that each row of a head selects: those that score about as much as BOS, or more.
 
     The pattern would not show that they are too many, since the head gives all its weight to the first.
     """
     compiled = model.guardian or model  # assumptions are checked with the weights as they were compiled
     layer = sites.residual(guard.stage + 1).layer
     scores = compiled.unchecked_stages(tokens, positions)[sites.scores(layer).name][guard.head]
-    selected = [np.flatnonzero(row[1:] >= row[0]).tolist() for row in scores[1:]]
+    selected = [np.flatnonzero(row[1:] >= row[0] - SELECTED_WITHIN).tolist() for row in scores[1:]]
     return {"head": guard.head, "most": guard.most, "selected": selected}
 
 

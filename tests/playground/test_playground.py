@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import threading
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -56,7 +57,7 @@ def test_each_example_gives_its_answer(title):
         ({"text": 'load "anything";'}, "text", 1, "cannot read files"),
         ({"text": '__import__("os");'}, "text", 1, "Unknown name"),
         ({"text": "\n\nv = indices / 0;"}, "text", 3, "raises on every value"),
-        ({"vocab": "0..99999"}, "text", None, "rasp-anchor compile"),
+        ({"vocab": "0..99999"}, "vocab", None, "20,000 at most"),
         ({"input": "1 x"}, "input", None, "Unknown token"),
         ({"input": "10 9 2"}, "input", None, "Unknown token '10'"),
         ({"text": "v = tokens == 3;"}, "text", 1, "tokens_int"),
@@ -69,6 +70,33 @@ def test_an_error_says_where_it_belongs(change, field, line, message):
     error = answer(replace(FIRST, **change), "view")["error"]
     assert (error["field"], error["line"]) == (field, line)
     assert message in error["message"]
+
+
+PYTHON = re.compile(
+    r"\b(ra|rasp)\.\w|[A-Z]\w+Error|\w=(True|False|\")|max_len|vocab\b|--\w|function|predicate|Map"
+)
+PRODUCT = "v = tokens_int * shift(tokens_int, 1, 0);"
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"text": "v = indices / 0;"}, "a division by zero"),
+        ({"text": "v = [1, 2][tokens_int];"}, "no such entry"),
+        ({"text": "v = tokens_int;", "vocab": "a b", "input": "a"}, "not a whole number"),
+        ({"text": 'm = "a" if indices > 1 else 1; v = selector_width(select(m, m, <));'}, "wrong sort"),
+        ({"text": 'v = shift(tokens, -1, "-");'}, "Turn the causal setting off"),
+        ({"text": PRODUCT, "vocab": "0..3000"}, "fewer tokens"),
+        ({"text": PRODUCT, "vocab": "0..80"}, "download the text"),
+        ({"text": "v = round(average(tokens_int ^ 3 / 7));", "vocab": "0..99"}, "with at_most"),
+        ({"text": "v = average(tokens_int * 1000000) - average(tokens_int * 999999);"}, "shorter length"),
+    ],
+)
+def test_advice_is_in_the_language_of_the_text(change, advice):
+    result = answer(replace(FIRST, **change), "view")
+    refusals = re.findall(r'"refusal": "(.*?)", "steps"', result.get("html", ""))
+    said = " ".join([result.get("error", {}).get("message", ""), *result.get("warnings", ()), *refusals])
+    assert advice in said and not PYTHON.search(said)
 
 
 def test_a_constant_that_is_no_token_is_pointed_out():
@@ -109,10 +137,15 @@ def test_a_slow_draft_is_ended_and_the_next_one_works(server, monkeypatch):
     assert json.loads(request(server)[1])["name"] == "key"
 
 
+DESKTOP = {"viewport": {"width": 1280, "height": 720}}
+# The height is what a phone's keyboard leaves.
+PHONE = {"viewport": {"width": 375, "height": 380}, "has_touch": True, "is_mobile": True}
+
+
 @pytest.fixture
-def page(browser, server):
+def page(browser, server, request):
     faults = []
-    page = browser.new_context().new_page()
+    page = browser.new_context(**getattr(request, "param", DESKTOP)).new_page()
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
@@ -224,6 +257,7 @@ def test_a_file_is_shown_whatever_the_browser_has_kept(browser):
 @pytest.mark.integration
 def test_the_downloaded_text_gives_the_page_s_answer(page, cli):
     page.fill("[name=text]", "size = length;\nlast = indices;")
+    page.check("[name=causal]")
     page.select_option("[name=output]", "size")
     expect_output(page, "1 2 3 4 5 6")
     with page.expect_download() as download:
@@ -237,3 +271,94 @@ def test_the_downloaded_text_gives_the_page_s_answer(page, cli):
     expect_output(page, "1 2 3 4 5 6")
     page.fill("[name=text]", "size = ;")
     page.wait_for_selector("#downloads [value=model]:disabled")
+
+
+def expect_in_view(locator):
+    from playwright.sync_api import expect
+
+    expect(locator).to_be_in_viewport(ratio=0.99, timeout=30_000)
+
+
+@pytest.mark.integration
+def test_the_reader_s_step_outlasts_drafts_that_lack_it(page):
+    expect_output(page, OUTPUTS["Shift and broadcast"])
+    step = model_view(page).locator("[aria-selected=true]")
+    for wanted in "Attention 0", "Attention 1":
+        model_view(page).get_by_role("tab", name=wanted).click()
+        for anchor, output in ("", "- - - - - -"), ("7", "- - - - 2 2"):  # with no anchor there is no head
+            page.fill("[name=text]", FIRST.text.replace('"3"', f'"{anchor}"'))
+            expect_output(page, output)
+            assert step.inner_text() != "Output"
+        assert step.inner_text() == wanted
+
+    model_view(page).get_by_role("tab", name="Embedding").click()
+    page.fill("[name=input]", "7 1 7 2")
+    model_view(page).locator("#message:visible").wait_for()
+    assert step.inner_text() == "Attention 1"
+    page.fill("[name=input]", "7 1")
+    expect_output(page, "- 1")
+    assert step.inner_text() == "Embedding"
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("page", [DESKTOP, PHONE], indirect=True, ids=["desktop", "phone"])
+def test_an_error_is_in_view_wherever_it_belongs(page):
+    error = page.locator("#error")
+    page.fill("[name=text]", "v = tokens;" + "\n" * 60 + "w = tokns;" + "\n" * 60)
+    page.locator("h1").scroll_into_view_if_needed()
+    expect_in_view(error)
+    assert "Line 61" in error.inner_text()
+    error.click()
+    expect_in_view(page.locator("#lines .faulty"))
+    expect_in_view(page.locator("#editor #error"))
+    page.locator("#downloads").scroll_into_view_if_needed()
+    expect_in_view(page.locator("#bar #error"))
+
+    page.fill("[name=text]", "v = tokens;" + "\n" * 60)
+    page.fill("[name=input]", "x")
+    page.wait_for_selector("#error:has-text('Unknown token')")
+    expect_in_view(error)
+    page.locator("h1").scroll_into_view_if_needed()
+    expect_in_view(error)
+
+
+@pytest.mark.integration
+def test_an_example_s_mask_goes_with_its_text_and_the_student_s_own_stays(page):
+    causal = page.locator("[name=causal]")
+    page.fill("[name=text]", FIRST.text + "size = length;")
+    expect_output(page, "1 2 3 4 5 6")
+    page.fill("[name=text]", "size = length;")
+    expect_output(page, "6 6 6 6 6 6")
+    assert not causal.is_checked()
+    page.fill("[name=text]", FIRST.text)  # as undoing does
+    assert causal.is_checked()
+
+    page.select_option("#examples", label="Reverse")
+    assert not causal.is_checked()
+    causal.check()
+    page.fill("[name=text]", "size = length;")
+    page.reload()
+    page.fill("[name=text]", "total = length;")
+    assert causal.is_checked()
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("page", [PHONE], indirect=True, ids=["phone"])
+def test_a_phone_keeps_the_answer_in_view_and_reads_a_weight_by_a_tap(page):
+    page.tap("[name=input]")
+    for tokens, answer_text in ("3 4 5", "- 4 4"), ("3 4 3 5", "2 positions are marked"):
+        page.fill("[name=input]", tokens)
+        expect_in_view(page.locator("#answer", has_text=answer_text))
+        expect_in_view(page.locator("[name=input]"))
+
+    page.select_option("#examples", label="Histogram")
+    expect_output(page, OUTPUTS["Histogram"])
+    view = model_view(page)
+    assert "How often does each token occur?" in view.locator(".unit:visible .remark").inner_text()
+    view.get_by_role("tab", name="Embedding").tap()
+    view.locator("#views [value=weights]").tap()
+    block = view.locator(".block:has(canvas)").first
+    cell = block.locator("canvas").bounding_box()["width"] / 26
+    for row, column, reading in (1, 1, "row b, column b: 1"), (0, 2, "row a, column c: 0"):
+        block.locator("canvas").tap(position={"x": (column + 0.5) * cell, "y": (row + 0.5) * cell})
+        assert block.locator(".reading").inner_text() == reading

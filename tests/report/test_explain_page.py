@@ -2,10 +2,13 @@
 
 import json
 import random
+import warnings
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from interop.models import IMPORTED, random_model
+from random_programs import draw_program
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
@@ -89,6 +92,19 @@ def test_the_page_computes_what_python_does(show, name, layout):
     assert (0 < refused < 40) == (name in ("identity", "induction"))
 
 
+@pytest.mark.parametrize("layout", ["readable", "compact"])
+def test_the_page_computes_what_python_does_on_random_programs(show, layout):
+    """These have soft heads under guards, staircases on means and short codes, in all combinations."""
+    compared = 0
+    for seed in range(12):
+        expr, vocab, max_len, causal = draw_program(seed)
+        with suppress(ra.RaspAnchorError), warnings.catch_warnings(action="ignore"):
+            model = ra.compile(expr, vocab, max_len, causal=causal, layout=layout)
+            compare_with_python(show(model, model.vocab[:1]), model, model.vocab, count=10)
+            compared += 1
+    assert compared >= 10
+
+
 @pytest.mark.parametrize(
     ("build", "guard"),
     [(running_mean, None), (raising_map, "value"), (raising_predicate, "pair"), (promise, "width")],
@@ -168,6 +184,7 @@ def test_bad_inputs_get_a_message_and_no_output(show):
     assert page.inner_text("[aria-selected=true]") == "Attention 1"
     assert page.get_by_role("tab", name="Output").is_disabled()
     assert type_in(page, "21 3 77") == "None None 77"
+    assert page.inner_text("[aria-selected=true]") == "Embedding"  # where the reader was
     assert page.is_hidden("#message")
 
 
@@ -290,3 +307,34 @@ def test_a_phone_shows_every_tab_and_column_and_the_weights_keep_their_labels(sh
     )
     page.click("#views [value=weights]")
     assert "100" in page.locator(".picture .down span").all_inner_texts()
+
+
+@pytest.mark.parametrize(("width", "height"), [(360, 740), (1280, 720)])
+def test_each_of_the_adder_s_steps_shows_its_own_statement_and_comment(show, width, height):
+    page = show(ra.load_program("addition", max_size=10), "58+67", width=width, height=height)
+    for step, statement, comment in [
+        ("Attention 0", "next_column = ", "gives the carry away"),
+        ("MLP 0", "tenths = ", "9 or 10 if this column carried"),
+        ("MLP 1", "rasp.Map(next_digit", "makes the carry exactly 0 or 1"),
+    ]:
+        page.get_by_role("tab", name=step).click()
+        assert comment in page.inner_text("[role=tabpanel]:visible")
+        line = page.locator(".line.current:visible", has_text=statement).bounding_box()
+        box = page.locator("#source").bounding_box()
+        assert box["y"] <= line["y"] <= box["y"] + box["height"] - line["height"]
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert "def add(" in page.inner_text("#source") and "def at_offset(" not in page.inner_text("#source")
+    page.click("#source summary")
+    assert "def at_offset(" in page.inner_text("#source")
+
+
+def test_a_soft_head_and_the_constant_of_its_column_are_explained(show):
+    page = show(ra.load_program("dyck"))
+    page.click("#views [value=weights]")
+    assert "for opened.share" in page.inner_text("#matrices") and page.is_visible("#constants")
+    page.click("#views [value=values]")
+    page.get_by_role("tab", name="Attention 0").click()
+    assert "about 1/(n + 1)" in page.inner_text(".unit:visible") and "soft" in page.inner_text(
+        ".unit:visible"
+    )
+    assert set(page.locator(".unit:visible td.cell").all_inner_texts()) == {"", "1/2", "1/3", "1/4", "1/5"}

@@ -5,7 +5,7 @@ import pytest
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
-from rasp_anchor.report.source import listings
+from rasp_anchor.report.source import ProgramSource
 
 
 def text(drawn):
@@ -42,7 +42,7 @@ def test_folded_expressions_count_as_their_variables_source():
     marked = rasp.tokens == 3
     moved = ra.shift(marked).named("moved")
     key = ra.broadcast(rasp.tokens, moved).named("key")
-    [listing] = listings(key, ra.compile(key, vocab=range(5), max_len=3).circuit.variables)
+    [listing] = ProgramSource(key, ra.compile(key, vocab=range(5), max_len=3).circuit.variables).listings()
     assert [line.variables for line in listing.lines] == [[], ["moved"], ["moved"], ["key"]]
 
 

@@ -15,6 +15,7 @@ from rasp_anchor.compiler.back.stream import BOS_COLUMN
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Setting
 from rasp_anchor.compiler.graph import NUMBER, Node, Steps
 from rasp_anchor.errors import RaspAnchorError
+from rasp_anchor.language.limits import Remedy, advice
 
 
 @dataclass(frozen=True)
@@ -144,8 +145,8 @@ def check_size(plan: ModelPlan, setting: Setting, width: int) -> None:
                 costs[group.node] += 2 * group.count * width
     [(blamed, _)] = costs.most_common(1)
 
-    remedy = FEWER_VALUES
+    remedy = advice(FEWER_VALUES, blamed.origin)
     if setting.readable:
-        remedy = f'Use layout="compact", or {remedy[0].lower()}{remedy[1:]}'
+        remedy += ", or use " + advice(Remedy('layout="compact"', "--layout compact"), blamed.origin)
     role = "is the largest part of a model that "
     setting.limits.check("parameters", parameters, blamed.origin, remedy, role)

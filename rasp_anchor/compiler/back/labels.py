@@ -11,9 +11,11 @@ from rasp_anchor.compiler.back.slots import SumReading, VariableSlot
 from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.front.builder import Setting
 from rasp_anchor.compiler.front.selections import positional
-from rasp_anchor.compiler.graph import Copy, Discrete, Input, Node, Steps, nodes_of
-from rasp_anchor.language.values import show
-from rasp_anchor.model.circuit import MERGED, Circuit, Guard, Head, Probe, Variable
+from rasp_anchor.compiler.graph import Clause, Copy, Discrete, Input, Node, Steps, View, nodes_of
+from rasp_anchor.language.values import Bools, Floats, Ints, show
+from rasp_anchor.model.circuit import MERGED, Circuit, Guard, Head, Probe, Reach, Variable
+
+_MOST_PAIRS = 1 << 20  # of IDs that are compared, to say where a head looks
 
 
 def describe(plan: ModelPlan, setting: Setting, stream: StreamWriter) -> Circuit:
@@ -152,7 +154,22 @@ class _Labeller:
             writes=tuple(dict.fromkeys(self.names[slot] for slot in written)),
             offset=offset,
             nodes=tuple(self.places[node] for node in head.moved),
+            reaches=tuple(filter(None, map(self._reach, clauses))),
         )
+
+    def _reach(self, clause: Clause) -> Reach | None:
+        """The clause as a range of distances between position IDs, if that is all that it asks."""
+        keys, queries = clause.keys, clause.queries
+        if keys.constant or queries.constant or not _holds_ids(keys.node):
+            return None
+        ids, key_codes = _numbers(keys)
+        origins, query_codes = _numbers(queries)
+        if len(ids) * len(origins) > _MOST_PAIRS:
+            return None
+        band = _band(clause.between(query_codes, key_codes), distances=ids - origins[:, None])
+        if band is None:
+            return None
+        return Reach(self.names[self.homes[keys.node]], self.names[self.homes[queries.node]], *band)
 
     def _role(
         self, head: PlannedHead
@@ -187,6 +204,39 @@ class _Labeller:
         offset = int(distances[0])
         fills_one_diagonal = len(distances) == length - abs(offset) and (distances == offset).all()
         return offset if fills_one_diagonal else None
+
+
+def _holds_ids(node: Node) -> bool:
+    """Whether the node is a table of assigned position IDs, and not just a named function of one."""
+    if not isinstance(node, Input) or node.source != "position_ids":
+        return False
+    return not node.named or [node.values[code] for code in node.codes] == list(range(len(node.codes)))
+
+
+def _numbers(view: View) -> tuple[Floats, Ints]:
+    """Each whole number that the view's node can hold, and the view's code there. NaN is for other values."""
+    node = view.node
+    if isinstance(node, Input) and _holds_ids(node):  # each ID counts, even if its class has others
+        return np.arange(len(node.codes), dtype=float), view.codes[node.codes]
+    numbers = np.array(
+        [value if type(value) is int and abs(value) < 2**53 else np.nan for value in node.values]
+    )
+    return np.where(np.isin(np.arange(len(numbers)), list(node.mixed)), np.nan, numbers), view.codes
+
+
+def _band(selected: Bools, distances: Floats) -> tuple[int | None, int | None] | None:
+    """The least and the most distance, if just the pairs between them are selected. None is for no bound."""
+    found = distances[selected]
+    if not len(found) or np.isnan(found).any():
+        return None
+    least, most = int(found.min()), int(found.max())
+    if not np.array_equal(selected, (least <= distances) & (distances <= most)):
+        return None
+    if least == most:
+        return least, most
+    has_floor = (distances < least).any()
+    has_ceiling = (distances > most).any()
+    return least if has_floor else None, most if has_ceiling else None
 
 
 def _guard(watch: Watch, plan: ModelPlan, stream: StreamWriter) -> Guard:

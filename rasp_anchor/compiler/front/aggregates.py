@@ -35,7 +35,7 @@ from rasp_anchor.compiler.graph import (
     View,
 )
 from rasp_anchor.compiler.rounding import LARGEST, ROUNDING, SMALLEST, Bounds, mean_bounds
-from rasp_anchor.language.limits import CompileProblem
+from rasp_anchor.language.limits import CompileProblem, Remedy
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.sameness import identities
 from rasp_anchor.language.values import Interner, Value, is_number
@@ -165,11 +165,9 @@ def _mean(
     defaults = [default] if may_be_empty and is_number(default) else []  # one number, or none
     source_fits = isinstance(source, Number) or holds_numbers(source)
     if not source_fits or not all(map(fits_float32, defaults)):
-        raise CompileProblem(
-            origin,
-            "averages numbers that float32 cannot hold",
-            f"Use plain ints and floats, finite and between {SMALLEST:g} and {LARGEST:g} in size unless 0",
-        )
+        sizes = f"between {SMALLEST:g} and {LARGEST:g} in size unless 0"
+        remedy = Remedy(f"Use plain ints and floats, finite and {sizes}", f"Use numbers {sizes}")
+        raise CompileProblem(origin, "averages numbers that float32 cannot hold", remedy)
     terms = as_number(source, origin)
     span = terms.linear.bounds()
     if may_be_empty and not defaults:

@@ -20,7 +20,8 @@ from rasp_anchor.compiler.graph import (
     Steps,
     View,
 )
-from rasp_anchor.language.limits import CompileProblem, Limits
+from rasp_anchor.language.failures import Failure
+from rasp_anchor.language.limits import CompileProblem, Limits, Remedy
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import Calls, group_rows
 from rasp_anchor.language.values import Ints, Value, as_objects
@@ -28,7 +29,10 @@ from rasp_anchor.language.values import Ints, Value, as_objects
 N = TypeVar("N", bound=Node)
 
 _FUSED_CELLS = 1_000_000  # above this, two small tables are better than one large one
-FEWER_VALUES = "Map the operands to fewer values first, or use a smaller vocab or max_len"
+FEWER_VALUES = Remedy(
+    "Map the operands to fewer values first, or use a smaller vocab or max_len",
+    "Give the operands fewer values, or use fewer tokens or a shorter length",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,17 +211,20 @@ class Builder:
         probes = (numbered(view, flags),)
         self.checks.append(Check(kind="value", assumption=assumption, message=message, probes=probes))
 
-    def _without_failures(self, view: View, failure: str, origin: Origin) -> View:
+    def _without_failures(self, view: View, failure: Failure | None, origin: Origin) -> View:
         """Code -1 marks calls that raise. The value may never occur, so this is checked at run time."""
         if not failure:
             return view
+        example = failure.example(origin)
         if not view.values:
-            raise CompileProblem(origin, f"raises on every value, such as {failure}", "Fix its function")
+            remedy = failure.remedy(origin, "Fix its function")
+            raise CompileProblem(origin, f"raises on every value, such as {example}", remedy)
+        remedy = failure.remedy(origin, "Make its function handle such values")
         self.forbid(
             View(view.node, (view.codes < 0).astype(np.intp), [0, 1]),
             np.arange(2),
             f"{origin.name} does not raise",
-            f"{origin} raises here, as it does with {failure}. Make its function handle such values.",
+            f"{origin} raises here, as it does with {example}. {remedy}.",
         )
         return View(view.node, np.maximum(view.codes, 0), view.values)
 

@@ -29,7 +29,7 @@ from rasp_anchor.compiler.front.selections import COMPARISONS_PER_CALL, Selectio
 from rasp_anchor.compiler.graph import Graph, Linear, Preference, Selection, View
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.blocks import check_constant_selector, declared, is_plain_position_ids
-from rasp_anchor.language.limits import CompileProblem, Misuse, TooLarge, report
+from rasp_anchor.language.limits import CompileProblem, Misuse, Remedy, TooLarge, report
 from rasp_anchor.language.origin import Expr, Origin, given_name, origins, pick_of, walk
 from rasp_anchor.language.origin import operands as operands_of
 from rasp_anchor.language.sameness import identity
@@ -186,7 +186,9 @@ class _Lowering:
 
     def _selector(self, expr: Expr, operands: list[Any], origin: Origin) -> Selection:
         pairs = self.setting.max_len**2 // COMPARISONS_PER_CALL
-        self.setting.limits.check("cells", pairs, origin, "Use a smaller max_len")
+        self.setting.limits.check(
+            "cells", pairs, origin, Remedy("Use a smaller max_len", "Use a shorter length")
+        )
         match expr:
             case rasp.Select():
                 keys, queries = (as_view(self.builder, operand, origin) for operand in operands)

@@ -21,7 +21,7 @@ from rasp_anchor.compiler.graph import (
     View,
 )
 from rasp_anchor.compiler.rounding import Grid, fit_grid
-from rasp_anchor.language.limits import CompileProblem
+from rasp_anchor.language.limits import CompileProblem, Remedy, advice
 from rasp_anchor.language.sameness import identity
 from rasp_anchor.language.tables import group_rows
 from rasp_anchor.language.values import Floats, Ints, Value, group_keys
@@ -201,7 +201,7 @@ class Merger:
             self._read_sum(probe)
             probes = (probe,)
         equal = ", or equal numbers" if probes else ""
-        to_average = "use tokens_int" if node.origin.is_text else "mark the Aggregate rasp.numerical"
+        to_average = advice(Remedy("mark the Aggregate rasp.numerical", "use tokens_int"), node.origin)
         self.checks.append(
             Check(
                 kind="width",
@@ -225,12 +225,13 @@ class Merger:
         below, above = (node.points[closest : closest + 2] + node.shift).tolist()
         if below == above:
             cause = f"can be {below!r} in two forms, such as float and int, that a later function tells apart"
-            remedy = "Apply float() to it in that function"
+            remedy = Remedy("Apply float() to it in that function", "Round it first")
         else:
             cause = f"can be {below!r} or {above!r}, which its readers tell apart and float32 cannot"
-            remedy = "Round it, move the threshold, lower max_len, or mark the output rasp.numerical"
-            if node.origin.is_text:
-                remedy = "Round it, move the threshold, lower max_len, or count with selector_width"
+            remedy = Remedy(
+                "Round it, move the threshold, lower max_len, or mark the output rasp.numerical",
+                "Round it, move the threshold, use a shorter length, or count with selector_width",
+            )
         self.problems.append(CompileProblem(node.origin, cause, remedy))
 
 

@@ -13,7 +13,7 @@ from rasp_anchor.compiler.front.arithmetic import PYTHON_ROUNDING, as_linear
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, numbered, whole
 from rasp_anchor.compiler.graph import NUMBER, Curve, Input, Linear, Real, Selection, Steps, View
 from rasp_anchor.compiler.rounding import LARGEST, SMALLEST
-from rasp_anchor.language.limits import CompileProblem, Limits
+from rasp_anchor.language.limits import CompileProblem, Limits, Remedy
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import Calls
 from rasp_anchor.language.values import Interner, Value, is_number, is_ordinary_number
@@ -323,7 +323,10 @@ def _results_on_pairs(
 
 def list_means(values: Sequence[Value], selection: Selection, limits: Limits, origin: Origin) -> Groups:
     """For each width from 2 that the selection can have, every mean of `values` as Python rounds it."""
-    remedy = "Keep it numerical, promise a smaller width with ra.at_most, or average fewer distinct values"
+    remedy = Remedy(
+        "Keep it numerical, promise a smaller width with ra.at_most, or average fewer distinct values",
+        "Only add and scale it, promise a smaller width with at_most, or average fewer distinct values",
+    )
     terms = np.unique(np.array(values, np.float64)) + 0.0  # Python's sum starts at 0, so it is never -0.0
     largest_sum = np.abs(terms).max() * selection.most
     if largest_sum >= 2**53 and any(isinstance(value, int) for value in values):

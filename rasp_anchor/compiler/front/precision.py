@@ -4,7 +4,7 @@ import numpy as np
 
 from rasp_anchor.compiler.graph import Curve, Linear, Mean, Real, dependencies
 from rasp_anchor.compiler.rounding import ROUNDING
-from rasp_anchor.language.limits import CompileProblem
+from rasp_anchor.language.limits import CompileProblem, Remedy, advice
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE
 
@@ -33,7 +33,11 @@ def precision_problem(output: Linear, origin: Origin) -> CompileProblem | None:
     longest = max((real.selection.most for real in errors if isinstance(real, Mean)), default=0)
     if longest > 1:
         work = f"averages up to {longest:,} positions and {work}"
-        remedy += ". A lower max_len, or a smaller width promised with ra.at_most, helps too"
+        narrower = Remedy(
+            "A lower max_len, or a smaller width promised with ra.at_most",
+            "A shorter length, or a smaller width promised with at_most",
+        )
+        remedy += f". {advice(narrower, origin)}, helps too"
     cause = f"{work}. There the precision of float32 runs out: {_off_by(error, allowed)}"
     return CompileProblem(origin, cause, remedy)
 

@@ -10,7 +10,8 @@ from tracr.rasp import rasp
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Builder, fingerprint, numbered
 from rasp_anchor.compiler.graph import Check, Clause, Input, Mean, Node, Ranked, Selection, View, dependencies
 from rasp_anchor.language.blocks import NONE_REMEDY
-from rasp_anchor.language.limits import CompileProblem
+from rasp_anchor.language.failures import Failure
+from rasp_anchor.language.limits import CompileProblem, Remedy, advice
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.tables import group_rows, match, ranks
 from rasp_anchor.language.values import Bools, Ints, group_keys
@@ -150,12 +151,11 @@ class Selections:
             cells //= COMPARISONS_PER_CALL
         self.builder.limits.check("cells", cells, origin, FEWER_VALUES)
         matches = match(predicate, keys.values, queries.values)
-        if matches.raises is not None:
+        if matches.raises is not None and (failure := matches.failure):
             if matches.raises.all():
-                raise CompileProblem(
-                    origin, f"raises on every pair, such as {matches.failure}", "Fix its predicate"
-                )
-            self._forbid(grouped(keys, queries, matches.raises), matches.failure, origin)
+                cause = f"raises on every pair, such as {failure.example(origin)}"
+                raise CompileProblem(origin, cause, failure.remedy(origin, "Fix its predicate"))
+            self._forbid(grouped(keys, queries, matches.raises), failure, origin)
         return self.of([grouped(keys, queries, matches.selected)])
 
     def both(self, a: Selection, b: Selection, origin: Origin) -> Selection:
@@ -239,9 +239,13 @@ class Selections:
         else:
             hidden = self._need_length(computed_places)
         if hidden:
+            remedy = Remedy(
+                "which causal=True hides. Compile with causal=False",
+                "which a causal model cannot see. Turn the causal setting off",
+            )
             self.builder.warnings.append(
-                f"{origin} asks for later positions, which causal=True hides. "
-                "Compile with causal=False, or select earlier positions only."
+                f"{origin} asks for later positions, {advice(remedy, origin)}, "
+                "or select earlier positions only."
             )
 
     def _need_length(self, nodes: Sequence[Node]) -> bool:
@@ -286,15 +290,18 @@ class Selections:
         self._certainties[selection] = certainty
         return selection
 
-    def _forbid(self, raises: Clause, failure: str, origin: Origin) -> None:
+    def _forbid(self, raises: Clause, failure: Failure, origin: Origin) -> None:
         """Have `run` refuse an input that holds a key and a query on which the predicate raises."""
         sides = (raises.keys, raises.queries)
-        remedy = NONE_REMEDY if "None" in failure else "Use a predicate that handles such values."
+        example = failure.example(origin)
+        remedy = failure.remedy(origin, "Use a predicate that handles such values") + "."
+        if "None" in example and not origin.is_text:
+            remedy = NONE_REMEDY
         self.builder.checks.append(
             Check(
                 kind="pair",
                 assumption=f"{origin.name} does not raise",
-                message=f"{origin} raises here, as it does with {failure}. {remedy}",
+                message=f"{origin} raises here, as it does with {example}. {remedy}",
                 probes=tuple(numbered(view, np.arange(len(view.values))) for view in sides),
                 pairs=tuple((key, query) for query, key in np.argwhere(raises.table()).tolist()),
             )

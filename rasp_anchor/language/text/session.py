@@ -77,6 +77,7 @@ class _Site:
     span: Span
     statement: Span
     target: str  # the name that the statement gives a value to
+    callers: tuple[Span, ...] = ()  # the statements whose calls led here, the innermost first
 
 
 @cache
@@ -180,7 +181,8 @@ class Session:
             text = text[: _LONGEST_EXCERPT - 1] + "…"
         source = site.span.source
         expr.written_at = source.path, site.span.lines[0]
-        expr.excerpt = Excerpt(f"{site.target}.{word}", text, site.statement.lines, source.lines)
+        callers = tuple(caller.lines for caller in site.callers if caller.source is source)
+        expr.excerpt = Excerpt(f"{site.target}.{word}", text, site.statement.lines, source.lines, callers)
         return expr
 
     def _spend(self, steps: int) -> None:
@@ -192,10 +194,12 @@ class Session:
         """Run a node by the method named after its kind. A `target` says that it is a statement."""
         outer = self._site
         if not node.span.source.is_library:
-            if target is not None or outer is None:
+            if outer is None:
                 self._site = _Site(node.span, node.span, target or "out")
+            elif target is None:
+                self._site = _Site(node.span, outer.statement, outer.target, outer.callers)
             else:
-                self._site = _Site(node.span, outer.statement, outer.target)
+                self._site = _Site(node.span, node.span, target, outer.callers)
         self._nesting += 1
         try:
             self._spend(1)
@@ -421,12 +425,16 @@ class Session:
                 "since under an s-op both branches run."
             )
         scope = function.scope.new_child(dict(zip(function.parameters, arguments, strict=True)))
+        site = self._site
+        if site and not function.result.span.source.is_library:
+            self._site = replace(site, callers=(site.statement, *site.callers))
         self._calls += 1
         try:
             self._block(function.body, scope)
             result = self._visit(function.result, scope, self._site.target if self._site else None)
         finally:
             self._calls -= 1
+            self._site = site
         if not function.result.span.source.is_library:
             given = {id(argument) for argument in arguments}
             own = {name: value for name, value in scope.maps[0].items() if id(value) not in given}

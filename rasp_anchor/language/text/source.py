@@ -59,7 +59,7 @@ class Span:
     def text(self) -> str:
         return self.source.text[self.start : self.stop]
 
-    @property
+    @cached_property
     def lines(self) -> range:
         """The numbers of its lines, from 1."""
         first = self.source.text.count("\n", 0, self.start) + 1

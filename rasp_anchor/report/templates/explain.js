@@ -10,6 +10,7 @@ const state = {
   input: data.input, changes: [], // what is run
   whole: data.trace, reply: data.generation?.reply, turn: 0, // its record; for a prompt, the reply and which token of it is shown
   trace: null, unchanged: null, problem: null, step: 0, chosen: null, view: "values",
+  wanted: 0, // the stage of the step that the reader went to. A refusal, or another program, may show a different one
 };
 const variableNamed = (name) => data.variables.find((variable) => variable.name === name);
 const stepAt = (stage) => data.steps.findLastIndex((step) => step.stage <= stage);
@@ -109,7 +110,8 @@ function showResidual() {
 function weightGroups(step) {
   if (!step) return [["", [], [["W_U", 0, "a column for each output"], ["b_U"]]]];
   if (step.kind === "embedding") {
-    return [["", [], [["W_E", 0, "a column for each token"], ["W_pos", 0, "a column for each position"], ["W_pos2", 0]]]];
+    const columns = `a column for each ${data.architecture.position_ids.length ? "ID" : "position"}`;
+    return [["", [], [["W_E", 0, "a column for each token"], ["W_pos", 0, columns], ["W_pos2", 0, columns]]]];
   }
   const prefix = `blocks.${step.layer}.`;
   if (step.kind === "mlp") {
@@ -120,7 +122,7 @@ function weightGroups(step) {
   return [
     ...step.heads.map((head, index) =>
       [`Head ${index}`, head?.writes ?? [], Object.entries(parts).map(([name, job]) => [`${prefix}attn.${name}`, index, job])]),
-    ["", [], [[`${prefix}attn.b_O`]]],
+    ["", [], [[`${prefix}attn.b_O`, 0, "added at every position"]]],
   ];
 }
 
@@ -132,10 +134,18 @@ function axisLabels(name) {
   return name.includes(".mlp.") ? (index) => `#${index}` : String;
 }
 
-/** A column of the residual stream that no variable owns. */
-function columnName(column) {
+/** The variable that a column will hold after `stage`, if it serves no other. */
+function laterOwner(column, stage) {
+  const owners = data.variables.filter(({ columns }) => columns.includes(column));
+  return owners.length === 1 && owners[0].written > stage ? owners[0] : null;
+}
+
+/** A column of the residual stream that holds no variable at `stage`. */
+function columnName(column, stage) {
   const setters = column ? [] : entriesOf(network.weights.W_E).filter((entry) => entry[1] === 0);
-  return setters.length === 1 && setters[0][0] < network.first ? "is BOS" : `[${column}]`;
+  if (setters.length === 1 && setters[0][0] < network.first) return "is BOS";
+  const owner = laterOwner(column, stage);
+  return owner ? `for ${owner.name}` : `[${column}]`;
 }
 
 /** Every weight is turned so that the residual stream runs down its side. */
@@ -151,7 +161,7 @@ function weightView(name, head, job, writes, stage) {
   ).map((variable) => variable.name)];
   const held = isBias && !isWriter ? [] : data.variables.filter((variable) => isHeld(variable, isWriter ? stage : stage - 1));
   const unlabelled = () => "";
-  const blocks = weightBlocks(entries, held, isBias && !isWriter ? unlabelled : columnName,
+  const blocks = weightBlocks(entries, held, isBias && !isWriter ? unlabelled : (column) => columnName(column, stage),
     isBias && isWriter ? unlabelled : axisLabels(name), isWriter && !writes.length ? () => [] : makers);
   return element("div", { class: "weight" },
     element("h4", { title: name }, element("code", {}, part), job ? element("small", {}, job) : []), element("div", { class: "blocks" }, blocks));
@@ -163,6 +173,7 @@ function showWeights() {
     ...title && step.heads.length > 1 ? [element("h3", {}, title)] : [],
     element("div", { class: "row" }, parts.flatMap(([name, head = 0, job]) => weightView(name, head, job, writes, stage))),
   ]));
+  find("#constants").hidden = stage > 0 || !entriesOf(network.weights.W_E).some(([row, column]) => !row && laterOwner(column, 0));
 }
 
 function showChoice() {
@@ -178,16 +189,28 @@ function showChoice() {
   }
   for (const edge of findAll("[data-from]")) edge.classList.toggle("chosen", edge.dataset.from === state.chosen);
   for (const band of findAll(".band")) band.classList.toggle("current", Number(band.dataset.stage) === stage);
-  reveal(find(".line.chosen.current") ?? find(".line.current") ?? find(".line.chosen"), find("#source"));
-  const nodes = findAll(".node"), named = (names) => nodes.find((node) => names.includes(node.dataset.variable));
-  reveal(named(made.includes(state.chosen) ? [state.chosen] : made), find("#diagram"));
+  const wanted = made.includes(state.chosen) ? [state.chosen] : made;
+  revealStatements(wanted);
+  reveal(findAll(".node").find((node) => wanted.includes(node.dataset.variable)), find("#diagram"));
+}
+
+/** Scrolls the source to the statements that define `names`, and to the comment above them. */
+function revealStatements(names) {
+  const defines = (line) => JSON.parse(line.dataset.defines).some((name) => names.includes(name));
+  const lines = findAll("#source > .listing [data-defines]").filter(defines);
+  const isComment = (line) => line?.querySelector("code")?.textContent.startsWith("#");
+  let first = lines[0];
+  while (isComment(first?.previousElementSibling)) first = first.previousElementSibling;
+  for (const line of [lines.at(-1), first]) reveal(line, find("#source")); // if not all fit, the first does
 }
 
 /** Scrolls `box` alone, where scrollIntoView would move the page too. */
 function reveal(node, box) {
   if (!node || !box) return;
   const inner = node.getBoundingClientRect(), outer = box.getBoundingClientRect();
-  if (inner.top < outer.top || inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - outer.height / 3;
+  const margin = outer.height / 12;
+  if (inner.top < outer.top) box.scrollTop += inner.top - outer.top - margin;
+  else if (inner.bottom > outer.bottom) box.scrollTop += inner.bottom - outer.bottom + margin;
   if (inner.left < outer.left || inner.right > outer.right) box.scrollLeft += inner.left - outer.left - outer.width / 3;
 }
 
@@ -215,10 +238,24 @@ function showStep(index, { weights = true } = {}) {
   }
 }
 
+const OUTPUT_STAGE = Infinity;
+
+/** A move of the reader's own. */
+function goTo(index, options) {
+  showStep(index, options);
+  state.wanted = data.steps[state.step]?.stage ?? OUTPUT_STAGE;
+}
+
+/** The step at which the input is refused, or else the nearest to the one that the reader went to. */
+function stepToShow() {
+  if (state.trace.refusal) return lastStep();
+  return state.wanted === OUTPUT_STAGE ? data.steps.length : stepAt(state.wanted);
+}
+
 function choose(name) {
   state.chosen = state.chosen === name ? null : name;
   if (state.chosen === null) showChoice();
-  else showStep(stepAt(variableNamed(name).written), { weights: false });
+  else goTo(stepAt(variableNamed(name).written), { weights: false });
 }
 
 /** Runs the weights on `input`, with `changes` to its variables. */
@@ -241,7 +278,7 @@ function attempt(work) {
     state.problem = error.message;
   }
   showResult();
-  showStep(state.trace.refusal ? lastStep() : state.step, { weights: false });
+  showStep(stepToShow(), { weights: false });
 }
 
 function typedInput() {
@@ -261,13 +298,18 @@ function showView(view) {
 
 /** Where the reader is. The playground hands it from one page to the next. */
 function place() {
-  return { step: state.step, title: tabs[state.step].textContent, view: state.view };
+  return { wanted: state.wanted, chosen: state.chosen, view: state.view };
 }
 
-function resume({ step, title, view }) {
-  const same = tabs.findIndex((tab) => tab.textContent === title);
-  showStep(state.trace.refusal ? lastStep() : same < 0 ? step : same);
+function resume({ wanted, chosen, view }) {
+  Object.assign(state, { wanted, chosen: variableNamed(chosen) ? chosen : null });
+  showStep(stepToShow());
   showView(view);
+}
+
+/** The output, or why there is none, for the playground to keep in view. */
+function verdict() {
+  return state.whole.refusal ? { text: refusalText(), isRefused: true } : { text: resultText(), isRefused: false };
 }
 
 find("#undo").onclick = () => rerun(state.input, []);
@@ -278,9 +320,9 @@ window.onresize = () => {
   drawnWidth = innerWidth;
 };
 find("#form").onsubmit = (event) => { event.preventDefault(); run(); };
-find("#previous").onclick = () => showStep(state.step - 1);
-find("#next").onclick = () => showStep(state.step + 1);
-tabs.forEach((tab, index) => { tab.onclick = () => showStep(index); });
+find("#previous").onclick = () => goTo(state.step - 1);
+find("#next").onclick = () => goTo(state.step + 1);
+tabs.forEach((tab, index) => { tab.onclick = () => goTo(index); });
 
 document.addEventListener("click", ({ target }) => {
   const variable = target.closest("[data-variable]"), line = target.closest(".line[data-makes]");
@@ -289,7 +331,7 @@ document.addEventListener("click", ({ target }) => {
     attempt(() => {});
     find("#turns [aria-pressed=true]").focus();
   } else if (variable) choose(variable.dataset.variable);
-  else if (line && getSelection().isCollapsed) choose(JSON.parse(line.dataset.makes).at(-1));
+  else if (line && getSelection().isCollapsed) choose(JSON.parse(line.dataset.defines)[0] ?? JSON.parse(line.dataset.makes)[0]);
 });
 
 document.addEventListener("keydown", (event) => {
@@ -297,7 +339,7 @@ document.addEventListener("keydown", (event) => {
   if (event.altKey || event.ctrlKey || event.metaKey || target.matches("input, select, .picture") || scrolls) return;
   const ends = tabs.includes(target) ? { Home: 0, End: lastStep() } : {};
   const step = { ArrowLeft: state.step - 1, ArrowRight: state.step + 1, ...ends }[key];
-  if (step !== undefined) showStep(step);
+  if (step !== undefined) goTo(step);
   else if (key === "Escape" && state.chosen !== null) choose(state.chosen);
   else if ((key === "Enter" || key === " ") && target.matches(".node")) choose(target.dataset.variable);
   else return;
@@ -305,4 +347,6 @@ document.addEventListener("keydown", (event) => {
 });
 
 showResult();
-showStep(state.trace.refusal ? lastStep() : find("#overview") ? Math.max(0, data.steps.findIndex(({ kind }) => kind === "attention")) : 0);
+// The playground's overview has the embedding's variables already, so it opens at the first head.
+if (find("#overview")) state.wanted = data.steps.find(({ kind }) => kind === "attention")?.stage ?? 0;
+showStep(stepToShow());

@@ -1,5 +1,5 @@
 "use strict";
-// The forward pass of model/forward.py, the guards of model/guards.py and the record of report/trace.py.
+// The forward pass of model/forward.py, the guards of model/sparse/guards.py and the record of report/trace.py.
 // A matrix is a list of Float32Array rows, so every result is rounded to float32 as NumPy's is.
 
 class Refusal extends Error {}
@@ -203,10 +203,11 @@ class Network {
     });
   }
 
-  /** For each position, the positions that a guarded head scores at least as high as BOS. */
+  /** For each position, the positions that a guarded head scores about as high as BOS, or higher. */
   selected(guard, stages) {
     const { scores } = stages.find(({ step }) => step.stage === guard.stage + 1);
-    return scores[guard.head].slice(1).map((row) => [...row.slice(1).keys()].filter((key) => row[key + 1] >= row[0]));
+    return scores[guard.head].slice(1).map(([bos, ...row]) =>
+      [...row.keys()].filter((key) => row[key] >= bos - this.data.selectedWithin));
   }
 
   describe({ step, residual, patterns, hidden }, sound) {

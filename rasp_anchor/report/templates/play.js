@@ -5,7 +5,11 @@ const find = (selector) => document.querySelector(selector);
 const { examples, opening, launch } = JSON.parse(find("#data").textContent);
 const form = find("#draft"), fields = form.elements, errorNote = find("#error");
 const PAUSE = 80; // milliseconds without a key before compiling
-const state = { timer: 0, isBusy: false, isNewExample: false, hasWorked: false, output: "" };
+const MARGIN = 12; // pixels at the foot of the window, which the form does not reach
+const state = {
+  timer: 0, isBusy: false, isNewExample: false, hasWorked: false, output: "", error: null,
+  lender: null, // the example whose tick of Causal the text has, until the student sets that box
+};
 
 function readDraft() {
   const { text, input, vocab, max_len: length, causal } = fields;
@@ -17,6 +21,7 @@ function fillFields(draft) {
   for (const name of ["text", "input", "vocab", "max_len"]) fields[name].value = draft[name] ?? "";
   fields.causal.checked = draft.causal;
   state.output = draft.output ?? "";
+  state.lender = draft.causal ? examples.find(([, example]) => example.causal && stemsFrom(draft.text, example))?.[1] : null;
 }
 
 /** What was typed before stays on the shelf, and what is typed next becomes a text of its own. */
@@ -26,11 +31,16 @@ function openDraft(draft) {
   changed();
 }
 
+const linesOf = (text) => text.split("\n").filter((line) => line.trim());
+
+/** Whether any of an example's lines is still in the text. */
+const stemsFrom = (text, example) => linesOf(text).some((line) => linesOf(example.text).includes(line));
+
 const isExample = (text) => examples.some(([, example]) => example.text === text);
 
 /** Whether most lines are an example's, as when a student has only tried a change to one. */
 function isMostlyExample(text) {
-  const lines = text.split("\n").filter((line) => line.trim());
+  const lines = linesOf(text);
   return examples.some(([, example]) => 2 * lines.filter((line) => example.text.includes(line)).length > lines.length);
 }
 
@@ -65,23 +75,42 @@ function drawLines(error) {
   }));
 }
 
-/** An error stands under its line, or else under its field. */
 function showError(error) {
+  state.error = error;
   drawLines(error);
   for (const field of fields) field.removeAttribute("aria-invalid");
   errorNote.hidden = !error;
   if (!error) return;
   errorNote.textContent = (error.line ? `Line ${error.line}: ` : "") + error.message;
   fields[error.field]?.setAttribute("aria-invalid", true);
-  const line = find("#lines .faulty");
-  errorNote.style.top = line ? `${line.offsetTop + line.offsetHeight}px` : "";
-  if (line) find("#editor").append(errorNote);
-  else find(error.field === "text" ? "#editor" : "#fields").after(errorNote);
+  placeError();
+}
+
+/** An error stands under its line, or else under its field. If that is out of view, it goes into the bar. */
+function placeError() {
+  if (errorNote.hidden) return;
+  const line = find("#lines .faulty"), above = line ?? find(state.error.field === "text" ? "#editor" : "#fields");
+  const top = above.getBoundingClientRect().bottom, bottom = top + errorNote.offsetHeight;
+  const foot = visualViewport.offsetTop + visualViewport.height - MARGIN;
+  const fits = top > find("#bar").getBoundingClientRect().bottom && bottom < foot;
+  errorNote.style.top = fits && line ? `${line.offsetTop + line.offsetHeight}px` : "";
+  const ownPlace = line ? find("#editor") : find(`#${above.id} + .under`), home = fits ? ownPlace : find("#bar");
+  if (errorNote.parentElement !== home) home.append(errorNote);
+}
+
+function goToError() {
+  (find("#lines .faulty") ?? fields[state.error.field] ?? form).scrollIntoView({ block: "center" });
+}
+
+/** A phone's keyboard can push the top of the page out of sight, without scrolling it. */
+function followViewport() {
+  form.style.setProperty("--hidden-above", `${visualViewport.offsetTop}px`);
+  placeError();
 }
 
 function showStatus(text, isStale) {
   find("#status").textContent = text;
-  find("#result").classList.toggle("stale", isStale);
+  for (const part of ["#result", "#answer"]) find(part).classList.toggle("stale", isStale);
 }
 
 async function ask(wanted, draft) {
@@ -106,6 +135,8 @@ async function showPage(html) {
   frame.className = "";
   old?.remove();
   state.isNewExample = false;
+  const { text, isRefused } = frame.contentWindow.verdict();
+  Object.assign(find("#answer"), { textContent: text, className: isRefused ? "refused" : "" });
 }
 
 function showNames(names) {
@@ -177,9 +208,15 @@ async function download(wanted) {
 form.onsubmit = (event) => event.preventDefault();
 form.oninput = ({ target }) => {
   if (target === fields.output) state.output = target.value;
+  if (target === fields.causal) state.lender = null;
+  // An example's mask would silently change a new program's answers, so it goes with the example's last line.
+  if (target === fields.text && state.lender) fields.causal.checked = stemsFrom(target.value, state.lender);
   if (target.name) edited();
 };
 fields.text.onkeydown = ({ key }) => { if (key === "Escape") errorNote.hidden = true; };
+errorNote.onclick = goToError;
+addEventListener("scroll", placeError, true);
+for (const event of ["resize", "scroll"]) visualViewport.addEventListener(event, followViewport);
 for (const button of form.querySelectorAll("#downloads button")) button.onclick = () => download(button.value);
 addEventListener("storage", showShelf); // another tab has put a text there
 find("#examples").append(...examples.map(([title], index) => new Option(title, index)));

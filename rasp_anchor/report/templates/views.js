@@ -50,16 +50,19 @@ function shade(strength, colour) {
 
 const BLUE = "11 79 138", ORANGE = "168 82 0";
 
-function shareText(share) {
-  const parts = Math.round(1 / share);
-  if (parts < 10 && Math.abs(share - 1 / parts) < 0.001) return parts === 1 ? "1" : `1/${parts}`;
-  return String(Number(share.toFixed(2))).replace(/^0\./, ".");
+const isUnitFraction = (share) => share > 0.105 && Math.abs(share - 1 / Math.round(1 / share)) < 0.005;
+
+/** How to write the shares of one pattern: all as fractions, if that is as near as two decimals would be. */
+function shareWriter(shares) {
+  if (shares.every(isUnitFraction)) return (share) => share > 0.75 ? "1" : `1/${Math.round(1 / share)}`;
+  return (share) => String(Number(share.toFixed(2))).replace(/^0\./, ".");
 }
 
 /** Keys and values along the top, queries down the left, and on the right what each reader gets. */
 function attentionTable(pattern, { above, left, right }, crowded, { architecture: { bos, causal }, noticeable }) {
   const isSurplus = (query, key) => crowded?.selected[query].length > crowded?.most && crowded.selected[query].includes(key);
   const first = Number(bos), blank = (count) => count ? element("td", { colspan: count }) : [];
+  const shareText = shareWriter(pattern.flat().filter((share) => share >= noticeable));
   const columnTitle = ({ label }) => element("th", { scope: "col", class: "title" }, label);
   const headings = above.map(({ label, cells }, row) => element("tr", {},
     element("th", { scope: "row", colspan: left.length, class: "title" }, label),
@@ -108,21 +111,24 @@ function matrixView(entries, rows, columns) {
     element("span", {}, labels[Math.ceil(pixel * labels.length / count)]));
   const summary = `${rows.length} × ${columns.length}, ${entries.length} not zero, largest ${brief(peak)}`;
   const canvas = element("canvas", { width, height, role: "img", "aria-label": summary, style: `width: ${width * 1.1}em; height: ${height * 1.1}em` });
+  const reading = (row, column, value) => `row ${rows[row]}, column ${columns[column]}: ${brief(value)}`;
   const pixels = new Map(), context = canvas.getContext("2d");
   for (const [row, column, value] of entries) {
     const x = Math.floor(column * width / columns.length), y = Math.floor(row * height / rows.length);
     context.fillStyle = `rgb(${colour(value)} / ${strength(value)})`;
     context.fillRect(x, y, 1, 1);
-    pixels.set(`${x} ${y}`, `row ${rows[row]}, column ${columns[column]}: ${brief(value)}`);
+    pixels.set(`${x} ${y}`, reading(row, column, value));
   }
   const caption = element("div", { class: "muted reading" }, summary);
-  canvas.onpointermove = ({ offsetX, offsetY }) => {
-    const pixel = `${Math.floor(offsetX / canvas.clientWidth * width)} ${Math.floor(offsetY / canvas.clientHeight * height)}`;
-    caption.textContent = pixels.get(pixel) ?? summary;
+  canvas.onpointermove = canvas.onclick = ({ offsetX, offsetY }) => { // a tap moves no pointer
+    const x = Math.floor(offsetX / canvas.clientWidth * width), y = Math.floor(offsetY / canvas.clientHeight * height);
+    const zero = reading(Math.ceil(y * rows.length / height), Math.ceil(x * columns.length / width), 0);
+    if (x >= 0 && x < width && y >= 0 && y < height) caption.textContent = pixels.get(`${x} ${y}`) ?? zero;
   };
+  canvas.onpointerleave = ({ pointerType }) => { if (pointerType === "mouse") caption.textContent = summary; };
   const picture = element("div", { class: "picture", tabindex: 0 }, element("div", { class: "corner" }),
     element("div", { class: "across" }, sampled(columns, width)), element("div", { class: "down" }, sampled(rows, height)), canvas);
-  return element("div", {}, picture, caption);
+  return element("div", {}, caption, picture); // above, where no finger covers it
 }
 
 /** A weight cut into one block for each variable that it reads or writes, and one for all other columns. */
@@ -137,7 +143,8 @@ function weightBlocks(entries, variables, rowLabel, columnLabel, makers) {
     const rowLabels = rows.map((row) => isOneHot ? textOf(variable.values[variable.columns.indexOf(row)]) : rowLabel(row));
     const makes = [...(variable ? [variable.name] : []), ...makers(columns)];
     return element("figure", { class: "block", "data-makes": JSON.stringify(makes) },
-      element("figcaption", {}, variable ? variableButton(variable.name) : variables.length ? "other" : ""),
+      element("figcaption", {}, variable ? variableButton(variable.name) : variables.length ? "other" : "",
+        variable?.code ? element("small", {}, "in a short code") : []),
       element("div", { class: "scroll" }, matrixView(
         own.map(([row, column, value]) => [rowPlaces.get(row), columnPlaces.get(column), value]), rowLabels, columns.map(columnLabel))));
   });
