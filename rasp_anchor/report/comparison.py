@@ -36,7 +36,7 @@ from rasp_anchor.report.comparison_exhibits import (
 )
 from rasp_anchor.report.comparison_tables import similarity_table
 from rasp_anchor.report.exhibits import Exhibits
-from rasp_anchor.report.explorer import explorer_data
+from rasp_anchor.report.explorer import broken_assumption, explorer_data
 from rasp_anchor.report.figures import image_address
 from rasp_anchor.report.findings import Plot
 from rasp_anchor.report.heat_maps import in_pages
@@ -107,6 +107,7 @@ def page(comparison: Comparison, exhibits: Exhibits, again: str | None) -> str:
         patching_map=patching_map,
         model_key=_model_key,
         notes=_notes,
+        why_refused=partial(_why_refused, comparison),
     )
     return str(html)
 
@@ -128,6 +129,11 @@ def _context(comparison: Comparison) -> dict[str, Any]:
 
 def _model_key(subject: Judgement | CompiledHypothesis) -> str:
     return f"run {subject.name}" if isinstance(subject, Judgement) else f"compiled {subject.name}"
+
+
+def _why_refused(comparison: Comparison, hypothesis: CompiledHypothesis) -> str:
+    model = comparison.attached.compiled.get(hypothesis.name)
+    return broken_assumption(model, hypothesis.refusal) if model else hypothesis.refusal
 
 
 def _notes(subject: Judgement | CompiledHypothesis) -> dict[str, str]:

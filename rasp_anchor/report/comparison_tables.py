@@ -10,7 +10,7 @@ from rasp_anchor.analysis.shares import Finding, Share
 from rasp_anchor.report.cohorts import cohorts
 from rasp_anchor.report.findings import LongTable, Table
 
-PASSES: dict[Finding, str] = {"holds": "yes", "fails": "no", "undecided": "undecided"}
+_PASSES: dict[Finding, str] = {"holds": "yes", "fails": "no", "undecided": "undecided"}
 _NOTHING_ELSE = "nothing else"
 
 
@@ -96,7 +96,7 @@ def _deciding_tests(run: Judgement) -> Iterator[list[Any]]:
                 evidence.hypothesis,
                 _NOTHING_ELSE,
                 None,
-                PASSES[rest.finding],
+                _PASSES[rest.finding],
                 rest.kept.value,
                 None,
                 None,
@@ -107,7 +107,7 @@ def variable_row(variable: VariableEvidence) -> list[Any]:
     """Its name, its site, whether it passes, and the agreements on change, control and reading."""
     shares = [variable.change, variable.control, variable.reading]
     values = [share.value if share else None for share in shares]
-    return [variable.name, variable.site or variable.tried, PASSES[variable.finding], *values]
+    return [variable.name, variable.site or variable.tried, _PASSES[variable.finding], *values]
 
 
 def _strength(variable: VariableEvidence) -> float:
@@ -127,10 +127,20 @@ def _by_run(comparison: Comparison, title: str, columns: list[str], rows: list[l
         words = [float if isinstance(cell, float) else cell for cell in cells]
         alike.setdefault((cohort_of[name].label, *words), []).append(cells)
     merged = [
-        [label, *map(_mean, zip(*seeds, strict=True)), len(seeds)] for (label, *_), seeds in alike.items()
+        [key[0], *map(_mean, zip(*alike[key], strict=True)), len(alike[key])]
+        for key in _gathered(list(alike))
     ]
     brief = Table(title, ["recipe", *columns[1:], "seeds"], merged)
     return LongTable(title, columns, rows, brief, "Figures are means over a row's seeds.")
+
+
+def _gathered(keys: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Keys that start alike stand together. Otherwise they keep their order."""
+    first_seen: dict[tuple[Any, ...], int] = {}
+    for key in keys:
+        for length in range(len(key)):
+            first_seen.setdefault(key[:length], len(first_seen))
+    return sorted(keys, key=lambda key: [first_seen[key[:length]] for length in range(len(key))])
 
 
 def _mean(cells: Sequence[Any]) -> Any:

@@ -13,7 +13,7 @@ from rasp_anchor.model import sites
 from rasp_anchor.model.model import Model
 from rasp_anchor.report.explain import script_data
 from rasp_anchor.tasks.examples import Examples
-from rasp_anchor.tasks.recordings import record_examples
+from rasp_anchor.tasks.recordings import record_examples, refusals_on
 
 # So that a page opens quickly. Later models, or larger ones, do without the weights.
 _PATTERN_BYTES = 1_000_000
@@ -47,6 +47,13 @@ def explorer_data(models: Mapping[str, Model], examples: Examples) -> dict[str, 
     return {"inputs": inputs, "models": described}
 
 
+def broken_assumption(model: Model, refusal: str) -> str:
+    """A refusal tells the program's author what to edit. This says what is wrong with the input."""
+    guards = model.circuit.guards if model.circuit else ()
+    broken = next((guard for guard in guards if guard.message in refusal), None)
+    return f"It has no answer unless {broken.assumption}." if broken else refusal
+
+
 def _stored(model: Model, examples: Examples) -> list[dict[str, Any]]:
     """For each input: every output, and all patterns as [heads, positions, BOS + positions]."""
     try:
@@ -55,8 +62,12 @@ def _stored(model: Model, examples: Examples) -> list[dict[str, Any]]:
         return []
     patterns = [sites.pattern(head.layer, head.index) for head in model.network.heads]
     run.keep(*{site.whole for site in patterns})
-    stored = []
+    refusals = refusals_on(model, examples)
+    stored: list[dict[str, Any]] = []
     for row, (length, outputs) in enumerate(zip(examples.lengths, run.outputs, strict=True)):
+        if row in refusals:
+            stored.append({"refusal": broken_assumption(model, refusals[row])})
+            continue
         weights = np.array([run[site][row, :length, :length] for site in patterns]).reshape(
             -1, length, length
         )

@@ -34,32 +34,28 @@ _WORDS = re.compile(r".+?(?:[ _]+|/(?!\d)|(?<=[a-z])[-.](?=[a-z])|$)")  # a line
 
 def tabular(table: Table, csv_name: str) -> str:
     """`csv_name` is the file that has the whole table."""
-    notes = []
+    note = ""
     if isinstance(table, LongTable):
-        notes = [table.note, f"The full table is {csv_name}."] if table.note else []
-        table = table.brief
+        table, note = table.brief, table.note
     header, body = list(table.columns), _body(table)
 
-    size = _NORMAL if _fits_unwrapped(header, body, " ".join(notes)) else _SMALL
+    size = _NORMAL if _fits_unwrapped(header, body, _remark(note, csv_name, {})) else _SMALL
     widths = _column_widths(header, body, size)
     rows = [
         [_wrapped(text, room) for text, room in zip(row, widths, strict=False)] for row in [header, *body]
     ]
     note_width = max(_NARROWEST_NOTE, sum(widths) + 2 * size.padding * (len(widths) - 1))
 
-    def note_lines(row_count: int) -> list[str]:
-        counts = {"rows": (row_count, len(body)), "columns": (len(widths), len(header))}
-        cuts = [f"{kept} of {total:,} {what}" for what, (kept, total) in counts.items() if kept < total]
-        sentences = [f"Only the first {' and '.join(cuts)} fit.", *notes] if cuts else notes
-        if cuts and not notes:
-            sentences.append(f"The full table is {csv_name}.")
-        return _wrapped(" ".join(sentences), note_width) if sentences else []
+    def note_lines() -> list[str]:
+        kept = {"rows": (len(rows) - 1, len(body)), "columns": (len(widths), len(header))}
+        remark = _remark(note, csv_name, kept)
+        return _wrapped(remark, note_width) if remark else []
 
     del rows[size.lines :]
-    while sum(map(_height, rows)) + len(note_lines(len(rows) - 1)) > size.lines:
+    while sum(map(_height, rows)) + len(note_lines()) > size.lines:
         rows.pop()
 
-    remarks = note_lines(len(rows) - 1)
+    remarks = note_lines()
     alignments = [_alignment(table, place) for place in range(len(widths))]
     lines = [
         rf"\begin{{tabular}}{{{''.join(alignments)}}}",
@@ -75,6 +71,15 @@ def tabular(table: Table, csv_name: str) -> str:
     if size.command:
         source = f"{{{size.command}%\n{source}}}"
     return f"% {escaped(table.title)}\n{source}\n"
+
+
+def _remark(note: str, csv_name: str, kept: dict[str, tuple[int, int]]) -> str:
+    """What stands under a table. `kept` has how many rows, and columns, are printed out of how many."""
+    cuts = [f"{count} of {total:,} {what}" for what, (count, total) in kept.items() if count < total]
+    sentences = [f"Only the first {' and '.join(cuts)} fit."] if cuts else []
+    if note:
+        sentences.append(note)
+    return " ".join([*sentences, f"The full table is {csv_name}."]) if sentences else ""
 
 
 def _alignment(table: Table, place: int) -> str:

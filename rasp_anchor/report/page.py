@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from rasp_anchor.language.values import show
 from rasp_anchor.report.drawings import Diagram, HeatMap
-from rasp_anchor.report.labels import number, percent
+from rasp_anchor.report.labels import percent
 
 if TYPE_CHECKING:
     import jinja2
@@ -32,7 +32,7 @@ def environment() -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     templates.globals |= {"heat_map_data": heat_map_data, "shapes": shapes, "asset": asset}
-    templates.filters |= {"show": show, "breakable": breakable, "number": number, "percent": percent}
+    templates.filters |= {"show": show, "breakable": breakable, "percent": percent}
     return templates
 
 

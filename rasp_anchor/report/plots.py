@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import Any
 
-from rasp_anchor.report.findings import Plot, Series
+from rasp_anchor.report.findings import Plot
 from rasp_anchor.report.labels import abridged
 
 # Okabe and Ito's colours, darkened to read on white. Markers differ too, so colour is never the only cue.
@@ -95,7 +95,7 @@ def _title(plot: Plot) -> list[str]:
 
 def _draw_series(axes: Any, plot: Plot, number: int, names: list[float | str]) -> Any:
     """Draws the means and a dot for each seed, and returns the line for the legend."""
-    series: Series = plot.series[number]
+    series = plot.series[number]
     points: list[Any] = [(x, seeds) for x, seeds in zip(series.xs, series.ys, strict=True) if len(seeds)]
     if names:
         from_middle = number - (len(plot.series) - 1) / 2

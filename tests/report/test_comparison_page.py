@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from tracr.rasp import rasp
 
 import rasp_anchor as ra
+from rasp_anchor.errors import RaspAnchorWarning
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -138,6 +140,35 @@ def test_a_second_anchor_is_refused_in_words_about_the_input(trained, open_page)
     run_typed(page.locator("#run-1"), "3 20 3 21 22")
     refusal = page.locator("#run-1 [role=status]").inner_text()
     assert "after_anchor: 1 and 3" in refusal and "Aggregate" not in refusal
+
+
+@pytest.mark.integration
+def test_a_listed_input_that_the_compiled_model_refuses_gets_no_answer(open_page, tmp_path):
+    def with_two_anchors_at_times(rng, count):
+        rows = rng.integers(4, 9, size=(count, 5))
+        rows[np.arange(count), rng.integers(4, size=count)] = 3
+        rows[rng.random(count) < 0.4, 0] = 3
+        return rows
+
+    key = ra.broadcast(rasp.tokens, ra.shift(rasp.tokens == 3).named("marked")).named("key")
+    task = ra.Task(expr=key, vocab=range(3, 9), max_len=5, causal=True, sampler=with_two_anchors_at_times)
+    compiled = task.compile()
+    outputs = compiled.readout.values
+    unguarded = ra.from_weights(
+        compiled.weights, vocab=compiled.vocab, causal=True, bos=True, outputs=outputs
+    )
+    with pytest.warns(RaspAnchorWarning, match="refuses"):
+        ra.compare(task, {"unguarded": unguarded}, samples=30).save(tmp_path)
+    page = open_page(tmp_path / "report.html")
+    assert "unless key selects at most one position" in page.locator("main > .note").last.inner_text()
+
+    side = page.locator("#run-1 .compiled .heads")
+    refused = []
+    for index, text in enumerate(page.locator("option").all_inner_texts()):
+        page.locator("select").select_option(index=index)
+        refused.append(bool(compiled.attempt([list(map(int, text.split()))])[1]))
+        assert side.locator(".answer").count() == (not refused[-1])
+    assert set(refused) == {True, False} and "Aggregate" not in page.locator("main").inner_text()
 
 
 def bits(rng, count):

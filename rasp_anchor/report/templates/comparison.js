@@ -9,6 +9,7 @@ function runModel(model, input) {
   if (typeof input === "number") {
     const { tokens, scored } = explorer.inputs[input], stored = model.stored[input];
     if (!stored) throw new Refusal("This input is too long for it.");
+    if (stored.refusal) throw new Refusal(stored.refusal);
     return { tokens, scored, outputs: stored.outputs, patterns: unpacked(stored.patterns, tokens.length, tokens.length + 1) };
   }
   if (!model.live) throw new Refusal("Its weights are not in this page, so it runs only the listed inputs.");
@@ -23,7 +24,7 @@ function runModel(model, input) {
 /** A guard's own message tells the program's author what to edit. This says what is wrong with the input. */
 function plainRefusal({ refusal, steps }, guards) {
   const guard = guards.find(({ message }) => message === refusal), { crowded } = steps.at(-1);
-  return crowded ? crowdingText(guard, crowded.selected) : `It has no answer here, since it assumes that ${guard.assumption}.`;
+  return crowded ? crowdingText(guard, crowded.selected) : `It has no answer unless ${guard.assumption}.`;
 }
 
 /** The page cannot run the task's code, so it goes by the listed inputs. If they follow no plain rule, it names none. */

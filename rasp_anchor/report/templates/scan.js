@@ -36,5 +36,5 @@ function downloadsOf(drawing, name, scan) {
   const address = `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(drawing))}`;
   const file = `${scan.exhibit.replace(scan.first.toLowerCase(), name.toLowerCase())}.svg`;
   return [`Head ${name} on ${scan.title}: `, element("a", { href: address, download: file }, "SVG"),
-    element("span", { class: "muted" }, " For its PDF, run the command above.")];
+    element("span", { class: "muted" }, ` For its PDF, run the command above with --head ${name}.`)];
 }
