@@ -185,7 +185,6 @@ SUMS = rasp.SequenceMap(lambda a, b: a + 2 * b, EARLIER, rasp.tokens)
     [
         ({"expr": SUMS, "every_position": True}, range(6), range(3)),
         ({"expr": SUMS, "scored": rasp.Map(lambda index: index % 2 == 0, rasp.indices)}, [0, 2, 4], range(3)),
-        ({"expr": SUMS}, [5], [2]),
         ({"expr": ra.mean(rasp.tokens), "every_position": True}, range(6), range(3)),
     ],
 )

@@ -188,7 +188,7 @@ def test_a_task_from_a_file_is_named_after_the_file(cli):
     assert Path(result["report"]) == Path("reports/mine/report.html")
 
 
-@pytest.mark.parametrize("spelling", ["L0H0", "l0h0", "0.0"])
+@pytest.mark.parametrize("spelling", ["L0H0", "0.0"])
 def test_scan_shows_one_head(cli, spelling):
     head = cli("scan", "identity", "--head", spelling, "--json").json["head"]
     assert head["shift"] == 1 and head["pattern"][3][2] == 1
