@@ -8,7 +8,9 @@ import pytest
 
 import rasp_anchor as ra
 from rasp_anchor.programs.permutations import is_odd
+from rasp_anchor.report.exhibits import Exhibits
 from rasp_anchor.report.signatures import exhibits_of
+from rasp_anchor.report.sweep import sweep_table, verdict_tables
 
 pytestmark = pytest.mark.integration
 
@@ -79,14 +81,15 @@ def test_a_report_fits_window_and_paper_and_its_command_writes_it_again(cli, ope
         }
 
 
-def test_the_tables_of_a_sweep_and_of_a_signature_fit(cli, typeset):
-    Path("λ.toml").write_text('tasks = ["identity"]\nseeds = 2\n[set]\nsteps = 2\nwidth = 8\n')
-    done = cli("sweep", "λ.toml", "--workers", 1, "--out", "out")
-    assert done.status == 0, done.err
-    tables = [path.read_text() for path in Path("out/tables").glob("*.tex")]
+def test_the_tables_of_a_sweep_and_of_a_signature_fit(typeset):
+    found = {"verdict": "rival", "verdict_label": "rival (λ)", "program": TASK, "program_explains": True}
+    trained = {"task": MODELS[0], "recipe": "standard", "test_accuracy": 0.004, "diverged_at": None}
+    runs = [found | trained | {"varied": {"rate": rate}} for rate in range(60) for _ in range(20)]
+    files = Exhibits([sweep_table(runs), *verdict_tables(runs)]).files
+    tables = [content.decode() for name, content in files.items() if name.endswith(".tex")]
 
     program = ra.load_program("s3-associative", max_len=4)
     signature = ra.signature(program.compile(), program, parity=is_odd, length=4)
     tables.append(exhibits_of(signature).files["tables/traits.tex"].decode())
-    assert len(tables) == 3
+    assert len(tables) == 4
     typeset(tables)
