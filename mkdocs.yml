@@ -60,6 +60,7 @@ nav:
           - 2. Down to the weights: lesson-2-shift-and-broadcast.md
           - 3. Same accuracy, different algorithm: lesson-3-same-accuracy.md
           - 4. Back to a program: lesson-4-decompile.md
+          - 5. Someone else's model: lesson-5-someone-elses-model.md
   - How to:
       - Write and compile:
           - language.md

@@ -9,7 +9,7 @@ NOTEBOOKS = sorted(Path(__file__).parent.parent.glob("docs/*.ipynb"))
 
 
 def test_the_lessons_are_stored_without_output():
-    assert len(NOTEBOOKS) == 4
+    assert len(NOTEBOOKS) == 5
     for path in NOTEBOOKS:
         assert not any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"]), path
 

@@ -134,13 +134,17 @@ class Head:
     nodes: tuple[int, ...] = ()  # what it moves, in the order of its value dimensions: a hint for `prove`
     reaches: tuple[Reach, ...] = ()  # where it looks, if it selects by assigned position IDs
 
+    def action(self) -> str:
+        """Its role, with where it looks if that is a fixed distance or a range of IDs."""
+        if self.role == "shift":
+            return f"shift by {self.offset}"
+        places = " and ".join(reach.words(reach.query) for reach in self.reaches)
+        return f"{self.role} {places}".rstrip()
+
     def describe(self) -> str:
         """Its role, and what it moves where, in one line."""
-        role = f"shift by {self.offset}" if self.role == "shift" else self.role
-        if self.reaches:
-            role += " " + " and ".join(reach.words(reach.query) for reach in self.reaches)
         moved = f" {', '.join(self.values)}" if self.values else ""
-        return f"{role}:{moved} → {', '.join(self.writes)}"
+        return f"{self.action()}:{moved} → {', '.join(self.writes)}"
 
 
 @dataclass(frozen=True)

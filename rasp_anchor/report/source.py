@@ -47,7 +47,7 @@ class ProgramSource:
         statements = Statements(root)
         self._makes: dict[Statement, _Names] = defaultdict(dict)
         self._defines: dict[Statement, _Names] = defaultdict(dict)
-        self._results: dict[Statement, _Names] = defaultdict(dict)  # of those, the ones that outlive it
+        self._results: dict[Statement, _Names] = defaultdict(dict)  # of those, the ones that others read
         for expr, own, readers in _variables_of_each(root, variables):
             for place, statement in enumerate(statements.of(expr)):
                 self._makes[statement] |= own or readers
@@ -59,9 +59,9 @@ class ProgramSource:
         self._comments = {path: Comments(file) for path, file in self._files.items()}
 
     def listings(self) -> list[Listing]:
-        """File by file, from the output's, and then the helpers that those lines call."""
+        """Each file or notebook cell, with the output's last, and then the helpers that those lines call."""
         story, helpers = [], []
-        for path, file in self._files.items():
+        for path, file in reversed(self._files.items()):
             told = self._lines_to_show(path, of_helpers=False)
             if file.is_text and len(file.lines) <= _LONGEST_WHOLE:
                 told = {number for number, line in enumerate(file.lines, 1) if line.strip()}

@@ -13,6 +13,7 @@ from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
 from rasp_anchor.model.circuit import SELECTED_WITHIN, Guard, Head, Variable
 from rasp_anchor.model.model import Model
+from rasp_anchor.report.renaming import new_names
 
 NOTICEABLE = 0.005  # the least attention that is shown
 _LISTED = 3  # firing neurons or attended positions that are named; more are only counted
@@ -168,11 +169,12 @@ def trace_table(model: Model, record: dict[str, Any]) -> str:
         ["", "position", *map(str, range(len(record["tokens"])))],
         ["Input", "", *map(text_of, record["tokens"])],
     ]
+    names = new_names(model, None)
     # The record stops early if the input was refused.
     for step, step_record in zip(steps_of(model), record["steps"], strict=False):
         title = step.title
         for name, cells in _table_lines(step, step_record, model.architecture.bos):
-            rows.append([title, text_of(name), *map(text_of, cells)])
+            rows.append([title, text_of(names.get(name, name)), *map(text_of, cells)])
             title = ""
     if record["outputs"]:
         rows.append(["Output", "", *map(text_of, record["outputs"])])
@@ -183,7 +185,7 @@ def _table_lines(step: TraceStep, record: dict[str, Any], has_bos: bool) -> list
     """The name and the cells of each of a step's lines."""
     lines = []
     for index, head in enumerate(step.heads):
-        role = f" ({head.role})" if head else ""
+        role = f" ({head.action() if head.reaches else head.role})" if head else ""
         attended = [_attended(row, has_bos) for row in record["attention"][index]]
         lines.append((f"head {index}{role} reads", attended))
     if crowded := record.get("crowded"):

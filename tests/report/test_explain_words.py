@@ -133,3 +133,22 @@ def test_no_page_shows_the_compiler_s_name_for_ids(name, words, tmp_path):
     positions = task.assign_positions(task.example)
     page = ra.explain(ra.load(tmp_path / "model.safetensors"), task.example, positions=positions)
     assert "Each position looks" in text(page.html) and "position_ids_" not in page.html
+
+
+def test_the_table_of_a_trace_has_the_same_words(cli):
+    table = cli("run", "parity", 0, 1, "=", "--trace").out
+    assert "head 0 (lookup one ID on) reads" in table and "position_ids_" not in table
+
+
+def test_a_notebook_s_cells_are_listed_in_their_order(tmp_path):
+    names = {"rasp": rasp}
+    cells = [
+        "same = rasp.Select(rasp.tokens, rasp.tokens, rasp.Comparison.EQ)",
+        "size = rasp.SelectorWidth(same)",
+    ]
+    for number, cell in enumerate(cells):
+        (tmp_path / f"{number}.py").write_text(cell)
+        names = runpy.run_path(str(tmp_path / f"{number}.py"), names)
+    assert re.search(
+        "same = .*size = ", text(ra.Program(expr=names["size"], vocab="a", max_len=2)._repr_html_())
+    )
