@@ -36,7 +36,8 @@ def tabular(table: Table, csv_name: str) -> str:
     """`csv_name` is the file that has the whole table."""
     note = ""
     if isinstance(table, LongTable):
-        table, note = table.brief, table.note
+        note = table.note
+        table = table.brief
     header, body = list(table.columns), _body(table)
 
     size = _NORMAL if _fits_unwrapped(header, body, _remark(note, csv_name, {})) else _SMALL
