@@ -89,7 +89,7 @@ def known_models(lab: Lab, family: Family, algorithm: str) -> tuple[dict[str, Mo
         models[f"idle heads, seed {seed}"] = disguises.with_idle_heads(readable, rng)
         models[f"duplicated heads, seed {seed}"] = disguises.with_duplicated_heads(readable, rng)
 
-    # A count does not survive rotation in float32. That is seen without the judge, from the answers.
+    # A disguise may change the answers, as float32 rounds otherwise. That is seen without the judge.
     inputs = np.asarray(task.sampler(np.random.default_rng(0), 500))
     answers = readable.run_batch(inputs)
     if task.every_position:
