@@ -22,7 +22,9 @@ from rasp_anchor.language.values import Floats, Ints
 # Stand-ins for the rest of a model, when weighing a table's neurons against the columns that they need.
 _USUAL_WIDTH, _USUAL_ROWS = 32, 64
 _WORTH_FITTING = 64  # cells
-_MOST_FLAT_CELLS = 2**11  # beyond this, even the readable layout takes the fewest neurons
+# These two are numbers of cell neurons, in the readable layout.
+_MOST_FLAT_CELLS = 2**10  # more are not doubled
+_MOST_CELLS = 2**11  # more give way to a staircase, if one fits
 
 
 def _operand_reading(view: View, coded: bool) -> Reading:
@@ -216,7 +218,7 @@ def sturdy_neurons(table: PairTable, slot: VariableSlot, finest_step: float) -> 
     by_row = CellNeurons(table, transposed=False, coded_rows=False, coded_columns=False)
     by_column = CellNeurons(table, transposed=True, coded_rows=False, coded_columns=False)
     by_cells = min(by_row, by_column, key=lambda cells: cells.count)
-    is_huge = by_cells.count > _MOST_FLAT_CELLS
+    is_huge = by_cells.count > _MOST_CELLS
     may_do_no_harm = finest_step <= 1 / 2  # no staircase reads less noise than one column has
     fitted: list[list[NeuronGroup] | None] = []
     if _needs_many_neurons(table, by_cells) and (is_huge or may_do_no_harm):
@@ -225,7 +227,7 @@ def sturdy_neurons(table: PairTable, slot: VariableSlot, finest_step: float) -> 
     fewest = min(options, key=_count)
     if is_huge or (fewest[0] is not by_cells and _noise_gain(fewest) * finest_step <= 1 / 2):
         return fewest
-    return [FlatCellNeurons(by_cells)]
+    return [FlatCellNeurons(by_cells) if by_cells.count <= _MOST_FLAT_CELLS else by_cells]
 
 
 def _noise_gain(groups: Sequence[NeuronGroup]) -> float:
