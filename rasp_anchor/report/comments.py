@@ -35,8 +35,9 @@ class Comments:
         for number in shown:
             lines.update(takewhile(self._alone.__contains__, count(number - 1, -1)))
             if docstring := self.file.docstrings.get(number):
-                lines.difference_update(span(docstring))
-                lines.update(takewhile(lambda n: _is_no_section(self.file.lines[n - 1]), span(docstring)))
+                *body, closing = span(docstring)
+                lines.difference_update(body)
+                lines.update(takewhile(lambda n: _is_no_section(self.file.lines[n - 1]), body), [closing])
         return {number for number in lines if self.file.lines[number - 1].strip()}
 
     def on(self, statements: Iterable[Statement]) -> Iterator[tuple[str, list[Statement]]]:

@@ -52,7 +52,7 @@ class Statements:
         self._story = _story_functions(root)
 
     def of(self, expr: Expr) -> Iterator[Statement]:
-        """The statement that stands for `expr`, those of the helpers that it calls, and its function's."""
+        """The statement that stands for `expr`, then the others of its calls, and that of its function."""
         place = written_at(expr)
         if not place or not (expr.children or is_plain_position_ids(expr)):
             return
@@ -69,6 +69,9 @@ class Statements:
         yield from self._python(calls[helpers].path, calls[helpers].line, in_helper=False)
         for call in calls[:helpers]:
             yield from self._python(call.path, call.line, in_helper=True)
+        for call in calls[helpers + 1 :]:
+            if _function(call) in self._story:
+                yield from self._python(call.path, call.line, in_helper=False)
         # A Map's or Select's function may be defined on other lines. One of tracr's own is left out.
         function = getattr(expr, "f", None) or getattr(expr, "predicate", None)
         code = getattr(function, "__code__", None)

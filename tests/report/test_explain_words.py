@@ -152,3 +152,8 @@ def test_a_notebook_s_cells_are_listed_in_their_order(tmp_path):
     assert re.search(
         "same = .*size = ", text(ra.Program(expr=names["size"], vocab="a", max_len=2)._repr_html_())
     )
+
+
+def test_the_lines_that_call_a_function_of_several_steps_are_listed_too():
+    story = text(ra.load_program("attention")._repr_html_()).split("The helpers")[0]
+    assert "pattern = matrices.softmax(scores)" in story and "def softmax(" in story

@@ -21,7 +21,7 @@ function fillFields(draft) {
   for (const name of ["text", "input", "vocab", "max_len"]) fields[name].value = draft[name] ?? "";
   fields.causal.checked = draft.causal;
   state.output = draft.output ?? "";
-  state.lender = draft.causal ? examples.find(([, example]) => example.causal && stemsFrom(draft.text, example))?.[1] : null;
+  state.lender = draft.causal ? examples.find(([, example]) => example.causal && isMostly(draft.text, example))?.[1] : null;
 }
 
 /** What was typed before stays on the shelf, and what is typed next becomes a text of its own. */
@@ -31,18 +31,15 @@ function openDraft(draft) {
   changed();
 }
 
-const linesOf = (text) => text.split("\n").filter((line) => line.trim());
+const linesOf = (text) => text.split("\n").filter((line) => /\w/.test(line));
 
 /** Whether any of an example's lines is still in the text. */
 const stemsFrom = (text, example) => linesOf(text).some((line) => linesOf(example.text).includes(line));
 
 const isExample = (text) => examples.some(([, example]) => example.text === text);
 
-/** Whether most lines are an example's, as when a student has only tried a change to one. */
-function isMostlyExample(text) {
-  const lines = linesOf(text);
-  return examples.some(([, example]) => 2 * lines.filter((line) => example.text.includes(line)).length > lines.length);
-}
+/** Whether most lines are the example's, as when a student has only tried a change to it. */
+const isMostly = (text, example) => 2 * linesOf(text).filter((line) => example.text.includes(line)).length > linesOf(text).length;
 
 function showShelf() {
   const others = shelf.texts().filter(({ text }) => text !== fields.text.value);
@@ -51,7 +48,7 @@ function showShelf() {
   menu.replaceChildren(new Option("My texts…", ""), ...others.map((draft, index) => new Option(titleOf(draft), index)));
   menu.onchange = () => openDraft(others[menu.value]);
   // Back leads to a program of the student's own before a changed example, and to this tab's before another's.
-  const own = others.filter(({ text }) => !isMostlyExample(text));
+  const own = others.filter(({ text }) => !examples.some(([, example]) => isMostly(text, example)));
   button.onclick = () => openDraft(own.find(({ tab }) => tab === shelf.tab) ?? own[0] ?? others[0]);
 }
 
