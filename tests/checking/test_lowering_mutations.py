@@ -366,11 +366,12 @@ def test_without_a_fault_each_program_is_right_and_proved(name):
         assert outcome(*PROGRAMS[name], layout, lower_with_certificate) == (True, True)
 
 
+@pytest.mark.parametrize("wrong_models", [1, pytest.param(None, marks=pytest.mark.integration, id="all")])
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: title(*fault))
-def test_a_fault_that_makes_a_model_wrong_is_not_proved(fault):
+def test_a_fault_that_makes_a_model_wrong_is_not_proved(fault, wrong_models):
     layout = "readable" if fault[-1] == "named" else "compact"  # only that gives a name a node of its own
-    found = set(outcomes(*fault, layout))
-    assert (False, False) in found and (False, True) not in found
+    wrong = (found for found in outcomes(*fault, layout) if found and not found[0])
+    assert set(itertools.islice(wrong, wrong_models)) == {(False, False)}
 
 
 @pytest.mark.parametrize(
