@@ -114,6 +114,9 @@ def explain_model(
     generation = None
     if isinstance(program, PromptTask) and positions is None:
         tokens, generation = _generated(program, model, tokens)
+        if generation and model.architecture.position_ids:
+            # The text may say more than its tokens do, such as where a board's rows end.
+            positions = [list(table[: len(tokens)]) for table in program.prompt(generation["text"]).positions]
     if positions is None and model.architecture.position_ids and len(tokens):
         positions = program.assign_positions(tokens) if program and program.assign_positions else None
     names = new_names(model, program.expr if program else None)

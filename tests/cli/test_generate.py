@@ -12,6 +12,12 @@ def test_the_answer_alone_is_printed(cli):
     assert cli("generate", "addition", "653", "+", "49", "--layout", "readable").out == "702\n"
 
 
+def test_explain_keeps_the_ids_that_only_a_prompt_s_text_tells(cli, tmp_path):
+    page = tmp_path / "board.html"
+    assert cli("explain", "minesweeper", "MEE/EEM", "--out", str(page), "--json").json["refusal"] is None
+    assert "M21/12M" in page.read_text()
+
+
 def test_json_holds_the_tokens_and_their_ids(cli):
     assert cli("generate", "addition", "99+1", "--json").json == {
         "program": "addition",

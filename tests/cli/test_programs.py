@@ -97,3 +97,10 @@ def test_bad_input_gets_one_message_and_status_2(cli, arguments, message):
     finished = cli(*arguments.split(), "--json")
     assert (finished.status, finished.out) == (2, "")
     assert message in finished.err and finished.err.count("Error:") == 1
+
+
+def test_compile_and_verify_state_the_proved_noise(cli):
+    small = ("histogram", "-p", "length=3")
+    noise = cli("compile", *small, "--json").json["noise"]
+    assert 0 < noise == cli("verify", *small, "--prove", "--json").json["noise"]
+    assert f"tolerate noise of {noise:g}" in cli("verify", *small).out
