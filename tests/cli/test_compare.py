@@ -35,12 +35,14 @@ def model(tmp_path):
     return "m.safetensors"
 
 
+@pytest.mark.integration
 def test_an_exported_folder_is_judged_like_its_model(cli, model):
     assert cli("export", model, "--to", "huggingface", "--out", "hf").status == 0
     runs = cli("compare", "multi-anchor", *SMALL, "--model", model, "--model", "hf", "--json").json["runs"]
     assert [(run["model"], run["verdict"]) for run in runs] == [(model, "match"), ("hf", "match")]
 
 
+@pytest.mark.integration
 def test_only_the_same_command_replaces_a_report_unasked(cli, model):
     command = ("compare", "multi-anchor", *SMALL, "--model", model)
     other = (*command, "--split", "random")

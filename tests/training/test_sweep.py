@@ -63,6 +63,7 @@ def test_a_sweep_runs_every_combination_and_reports_divergence(cli, plan):
     assert Path(done.json["plots"]).read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.integration
 def test_each_run_gets_a_verdict_and_on_request_its_program(cli, monkeypatch):
     Path("plan.toml").write_text(
         'tasks = "identity"\nrecipes = ["standard", {name = "a", rate = 1e12}, {name = "b", steps = 1}]'
