@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rasp_anchor.checking.arithmetic import (
-    multiplier,
-)
+from rasp_anchor.checking.arithmetic import multiplier
 from rasp_anchor.language.values import Floats, Ints
 
 _FLOATS_AT_ONCE = 1 << 20

@@ -5,9 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rasp_anchor.checking.arithmetic import (
-    SymbolicStream,
-)
+from rasp_anchor.checking.arithmetic import SymbolicStream
 from rasp_anchor.checking.cases import Cases, MlpWeights, Outputs, in_parts
 from rasp_anchor.checking.meaning import Choices
 from rasp_anchor.checking.terms import require

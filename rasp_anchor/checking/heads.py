@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from rasp_anchor.checking.meaning import Meaning, Results
 from rasp_anchor.checking.scores import Pattern, Projection, check_scores
 from rasp_anchor.checking.terms import TableSum, Unknown, require, step
 from rasp_anchor.compiler.graph import Copy, Mean
-from rasp_anchor.language.values import Floats
 from rasp_anchor.model.architecture import Architecture
 
 _PYTHON_ROUNDING = 2.0**-52
@@ -85,18 +84,19 @@ def _one_position(right: Numbers, values: Projection, leak: float, pattern: Patt
     """The mixture of the one right position's values with what leaks in from the others."""
     if not leak:
         return right
-    low, high = _range(values)
-    error = leak * (high - low) + pattern.rounding(leak) * np.maximum(-low, high) + pattern.length * SMALLEST
-    return Numbers(right.value, right.error + TableSum.constant(error * ALLOWANCE), np.zeros(len(error)))
+    blended = right.widened(_error_of_misplacing(leak, values, pattern))
+    return replace(blended, grain=np.zeros_like(right.grain))
 
 
-def _range(values: Projection) -> tuple[Floats, Floats]:
-    """The least and the most that each dimension holds at any position."""
+def _error_of_misplacing(share: float, values: Projection, pattern: Pattern) -> TableSum:
+    """How far a mixture moves if this share of the attention goes to other positions, rounding included."""
     sides = values.usual, values.bos
     low = np.minimum(*((side.value - side.error).low for side in sides))
     high = np.maximum(*((side.value + side.error).high for side in sides))
-    require(np.maximum(-low, high) < LARGEST / 2, "a sum may overflow")
-    return low, high
+    size = np.maximum(-low, high)
+    require(size < LARGEST / 2, "a sum may overflow")
+    rounding = pattern.rounding(share) * size + pattern.length * SMALLEST
+    return TableSum.constant(share * (high - low) + rounding)
 
 
 def _count(meaning: Meaning, node: Mean, values: Projection, pattern: Pattern) -> Numbers:
@@ -142,9 +142,7 @@ def _mean(meaning: Meaning, node: Mean, values: Projection, pattern: Pattern) ->
     misplaced = pattern.leak + pattern.skew / 4
     if not misplaced:
         return even
-    low, high = _range(values)
-    rounding = pattern.rounding(misplaced) * np.maximum(-low, high) + pattern.length * SMALLEST
-    return even.widened(TableSum.constant(misplaced * (high - low) + rounding))
+    return even.widened(_error_of_misplacing(misplaced, values, pattern))
 
 
 class _ExactMean:

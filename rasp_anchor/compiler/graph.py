@@ -305,6 +305,11 @@ NUMBER = Marker("a number")
 FAILED = Marker("an error")
 
 
+def is_count(node: Node) -> bool:
+    """Whether the node is the 1 / (n + 1) behind a count."""
+    return isinstance(node, Mean) and node.counting
+
+
 def nodes_of(*views: View) -> list[Node]:
     """The nodes that these views depend on."""
     return [view.node for view in views if not view.constant]

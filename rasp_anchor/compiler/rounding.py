@@ -14,6 +14,11 @@ WHOLE = 2**24 - 2**17  # float32 adds whole numbers exactly below 2**24; the res
 LARGEST, SMALLEST = 1e30, 1e-30  # well inside float32, so that gains cannot overflow
 
 
+def next_power_of_two(number: float) -> float:
+    """The least that is no smaller. Multiplying by one never rounds."""
+    return 2.0 ** math.ceil(math.log2(number))
+
+
 @dataclass(frozen=True)
 class Bounds:
     """The true value v lies in [low, high], and the computed one within `absolute + relative * |v|` of it."""
@@ -102,7 +107,7 @@ def fit_grid(
     unit_for_exact_sums = min(loads) / WHOLE
     unit_to_stay_on_grid = 1.01 * (reach + bounds.worst) / 2**22  # the grid spans 2**22 units each way
     needed = max(unit_for_exact_sums, unit_to_stay_on_grid, SMALLEST)
-    unit = 2.0 ** math.ceil(math.log2(needed))
+    unit = next_power_of_two(needed)
 
     # Each step lies midway between two points, and neither may be rounded across it.
     error = bounds.error(np.maximum(abs(below), abs(above)))

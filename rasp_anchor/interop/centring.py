@@ -16,13 +16,14 @@ from itertools import product
 
 import numpy as np
 
+from rasp_anchor.compiler.rounding import next_power_of_two
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.interop.conventions import block_weight
-from rasp_anchor.interop.ranges import BOS_COLUMN, StreamRanges
-from rasp_anchor.interop.uniform import common_divisor, is_as_compiled, next_power_of_two, padded
+from rasp_anchor.interop.ranges import StreamRanges
+from rasp_anchor.interop.uniform import common_divisor, is_as_compiled, padded
 from rasp_anchor.language.values import Bools, Floats
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.circuit import Variable
+from rasp_anchor.model.circuit import BOS_COLUMN, Variable
 from rasp_anchor.model.model import Model
 
 _LARGEST_STORED = 16  # the digits of a short code fit, but its squared length may not

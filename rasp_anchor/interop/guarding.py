@@ -15,14 +15,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rasp_anchor.compiler.rounding import next_power_of_two
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.interop.conventions import REFUSED
 from rasp_anchor.interop.extension import Extension, Sum, as_matrix
 from rasp_anchor.interop.head_selectors import selector_of
-from rasp_anchor.interop.ranges import BOS_COLUMN, StreamRanges, stream_at_bos
-from rasp_anchor.interop.uniform import next_power_of_two
+from rasp_anchor.interop.ranges import StreamRanges, stream_at_bos
 from rasp_anchor.language.values import show
-from rasp_anchor.model.circuit import Guard, Probe
+from rasp_anchor.model.circuit import BOS_COLUMN, Guard, Probe
 from rasp_anchor.model.model import Model
 
 _GAP = 32  # between the scores of the heads that look for flags. exp(-32) is lost in float32 beside 1

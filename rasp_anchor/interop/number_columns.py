@@ -11,10 +11,10 @@ import numpy as np
 
 from rasp_anchor.interop.conventions import block_weight
 from rasp_anchor.interop.extension import Extension, Sum
-from rasp_anchor.interop.ranges import BOS_COLUMN, StreamRanges, stream_at_bos
+from rasp_anchor.interop.ranges import StreamRanges, stream_at_bos
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.architecture import Array, count_blocks
-from rasp_anchor.model.circuit import Variable
+from rasp_anchor.model.circuit import BOS_COLUMN, Variable
 from rasp_anchor.model.model import Model
 
 _WORDS = {"True": 1.0, "False": 0.0, "None": 0.0}  # tracr's column holds 0 where there is no value

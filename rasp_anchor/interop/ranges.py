@@ -10,9 +10,8 @@ from rasp_anchor.interop.conventions import block_weight
 from rasp_anchor.language.values import Bools, Floats
 from rasp_anchor.model import sites
 from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.circuit import BOS_COLUMN
 from rasp_anchor.model.model import Model
-
-BOS_COLUMN = 0  # where the compiler marks BOS
 
 
 class Range(NamedTuple):

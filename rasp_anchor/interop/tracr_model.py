@@ -15,12 +15,11 @@ from tracr.transformer import encoder
 from tracr.transformer import model as transformer
 
 from rasp_anchor.interop.number_columns import with_number_column
-from rasp_anchor.interop.ranges import BOS_COLUMN
 from rasp_anchor.interop.uniform import UniformSizes, linear_layers, padded, sizes_of, uniform_blocks
 from rasp_anchor.language.origin import Expr, origins, walk
 from rasp_anchor.language.values import Value, is_number, show
 from rasp_anchor.model.architecture import Array
-from rasp_anchor.model.circuit import MERGED
+from rasp_anchor.model.circuit import BOS_COLUMN, MERGED
 from rasp_anchor.model.model import Model
 
 _LAYERS = {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rasp_anchor.compiler.rounding import next_power_of_two
 from rasp_anchor.interop.conventions import Block, block_weight, join_heads
 from rasp_anchor.interop.memory import require_room
 from rasp_anchor.language.values import Floats
@@ -172,11 +173,6 @@ def _keep_scores(block: Block, model: Model, layer: int, keep_soft: bool) -> Non
                 factors[head.index] = power * math.ceil(16 * exact / power) / 16
     block["attn.W_Q"] *= factors[:, None, None]
     block["attn.b_Q"] *= factors[:, None]
-
-
-def next_power_of_two(number: float) -> float:
-    """The least that is no smaller. Multiplying by one never rounds."""
-    return 2.0 ** math.ceil(math.log2(number))
 
 
 def common_divisor(numbers: Floats) -> float:

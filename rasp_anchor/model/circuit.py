@@ -12,6 +12,7 @@ import numpy as np
 from rasp_anchor.language.origin import Origin
 from rasp_anchor.language.values import Floats, Value
 
+BOS_COLUMN = 0  # of a compiled model: 1 at BOS and 0 elsewhere
 MERGED = "…"  # ends the label of several values that no reader tells apart
 UNREADABLE = "?"
 SELECTED_WITHIN = 1  # a head selects the positions whose score is no more than this below that of BOS

@@ -57,7 +57,7 @@ def share_right(outputs, expected):
 
 
 def dense_rate(workload, model, inputs):
-    """The plain forward pass in NumPy, from ids to logits, which remembers nothing: what an export costs."""
+    """The plain forward pass in NumPy, from ids to logits, which remembers nothing."""
     size = min(len(inputs), DenseRuntime(model.network, model.readout).batch_size(workload.max_len))
     size = int(np.clip(2e9 / (model.parameters * workload.max_len), 1, size))
     places = Vocabulary(workload.vocab).indices(inputs[:size])

@@ -11,11 +11,11 @@ from rasp_anchor.compiler.back.neurons import EraserNeurons
 from rasp_anchor.compiler.back.plan import ModelPlan
 from rasp_anchor.compiler.back.slots import VariableSlot, is_exact
 from rasp_anchor.compiler.back.staircases import LARGEST_ERASED
-from rasp_anchor.compiler.back.stream import BOS_COLUMN
 from rasp_anchor.compiler.front.builder import FEWER_VALUES, Setting
 from rasp_anchor.compiler.graph import NUMBER, Node, Steps
 from rasp_anchor.errors import RaspAnchorError
 from rasp_anchor.language.limits import Remedy, advice
+from rasp_anchor.model.circuit import BOS_COLUMN
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ def allocate(plan: ModelPlan, setting: Setting) -> int:
     width = BOS_COLUMN + 1
     for slot in slots:
         stage = slot.written - slot.written % 2  # the last MLP that can make room for it
-        # A number gets a fresh column, where nothing else is summed with it and rounds it.
         widest = LARGEST_ERASED if isinstance(slot.node, Steps) else math.inf
+        # A number gets a fresh column, where nothing else is summed with it and rounds it.
         reused = recycler.take(slot.width if slot.discrete else 0, stage, widest)
         fresh = slot.width - len(reused)
         slot.columns = np.array([*reused, *range(width, width + fresh)], np.intp)

@@ -5,11 +5,12 @@ import numpy as np
 from rasp_anchor.compiler.back.allocate import attention_shape, output_classes
 from rasp_anchor.compiler.back.codes import output_code
 from rasp_anchor.compiler.back.plan import ModelPlan
-from rasp_anchor.compiler.back.stream import BOS_COLUMN, Affine, StreamWriter
+from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.front.builder import Setting
 from rasp_anchor.compiler.graph import Input, Steps
 from rasp_anchor.language.values import Floats
 from rasp_anchor.model.architecture import Array
+from rasp_anchor.model.circuit import BOS_COLUMN
 
 
 def _zeros(*shape: int) -> Array:

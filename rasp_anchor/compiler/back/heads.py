@@ -15,8 +15,8 @@ from rasp_anchor.compiler.back.matches import Match, Side, coded_match, tabled_m
 from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot
 from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.front.builder import Setting
-from rasp_anchor.compiler.graph import Clause, Copy, Linear, Mean, Real, View
-from rasp_anchor.compiler.rounding import WHOLE
+from rasp_anchor.compiler.graph import Clause, Copy, Linear, Mean, Real, View, is_count
+from rasp_anchor.compiler.rounding import WHOLE, next_power_of_two
 from rasp_anchor.language.values import Floats
 
 _SOFT_DIGITS = 2**9  # how much finer than a whole number a soft head's gain may make its scores
@@ -36,7 +36,7 @@ def _unit(places: int) -> int:
     """A match must outweigh any difference in the order. What it has beyond that is room for noise."""
     if places == 1:
         return 1
-    least = 2 ** math.ceil(math.log2(places))  # a power of two adds no digits to a weight
+    least = next_power_of_two(places)  # a power of two adds no digits to a weight
     return int(max(least, min(8 * least, _WIDEST_UNIT)))
 
 
@@ -61,7 +61,7 @@ class PlannedHead:
         self.length = setting.max_len
         self.stage = stage
         self.selection = node.selection
-        self.counting = isinstance(node, Mean) and node.counting
+        self.counting = is_count(node)
         self.order = SumReading(node.order) if isinstance(node, Copy) and node.order else None
         clauses = node.selection.clauses or [Clause(anything, anything, np.ones((1, 1), bool))]
         self.step, self.places = _resolution(self.order.linear) if self.order else (1.0, 1)
@@ -107,14 +107,13 @@ class PlannedHead:
     def write_scores(self, stream: StreamWriter, queries: Affine, keys: Affine) -> None:
         """Write the query and key weights."""
         width = len(keys.bias)
-        unit = self.unit
-        top = unit * sum(match.top for match in self.matches)
-        bos_behind = self._bos_behind(unit)
+        top = self.unit * sum(match.top for match in self.matches)
+        bos_behind = self._bos_behind()
         gain = self._gain(bos_behind, scale=math.sqrt(width))
 
         start = 0
         for match in self.matches:
-            product = gain * unit * match.gain
+            product = gain * self.unit * match.gain
             key_gain = _key_gain(product)
             _write_side(stream, match.keys, keys.part(start, match.keys.width), key_gain)
             _write_side(stream, match.queries, queries.part(start, match.keys.width), product / key_gain)
@@ -143,18 +142,19 @@ class PlannedHead:
         never_empty = self.selection.fewest > 0
         return self.leak > 0 and never_empty and not self.counting and not self.selection.promised
 
-    def _bos_behind(self, unit: int) -> float:
+    def _bos_behind(self) -> float:
         """How much less BOS scores than the best selected key. The best of the others is 2 units behind."""
         if self.counting:
             return 0
         if self._spares_bos:
             return 1.5
-        return unit + (self.places - 1) // 2  # midway from the last selected key to the first of the others
+        # Midway from the last selected key to the first of the others.
+        return self.unit + (self.places - 1) // 2
 
     def _gain(self, bos_behind: float, scale: float) -> float:
         """What a score of 1 is multiplied by. Softmax sees that divided by `scale`."""
         if not self.leak:
-            return 2.0 ** math.ceil(math.log2(_SHARP * scale))
+            return next_power_of_two(_SHARP * scale)
         length = self.length
         if self.counting:
             gap = math.log(length / self.leak) / 2

@@ -9,7 +9,7 @@ from collections import defaultdict
 from math import inf
 
 from rasp_anchor.compiler.back.staircases import StaircaseNeurons
-from rasp_anchor.compiler.graph import Approximation, Curve, Graph, Linear, Mean, Node, Real, Steps
+from rasp_anchor.compiler.graph import Approximation, Curve, Graph, Linear, Mean, Node, Real, Steps, is_count
 from rasp_anchor.compiler.rounding import ROUNDING, Bounds
 from rasp_anchor.language.values import NUMERICAL_TOLERANCE
 
@@ -35,7 +35,7 @@ class LeakBudget:
     def read_by_stairs(self, steps: Steps, neurons: StaircaseNeurons) -> None:
         """Note how far the source may stray before it meets a ramp."""
         room = _ROOM * neurons.free
-        if any(isinstance(real, Mean) and real.counting for real, _ in steps.source.reals):
+        if any(is_count(real) for real, _ in steps.source.reals):
             room = room / neurons.points**2  # a leak moves 1 / (n + 1) by that much less
         self._share(steps.source, room.min(initial=inf))
 
@@ -72,8 +72,7 @@ class LeakBudget:
 
     def _allowance(self, node: Real) -> float:
         """The readable layout shows every number of the program, so there each must be right in itself."""
-        is_count = isinstance(node, Mean) and node.counting
-        if self._readable and not is_count:
+        if self._readable and not is_count(node):
             return min(self._allowed[node], _within_tolerance(node.bounds))
         return self._allowed[node]
 

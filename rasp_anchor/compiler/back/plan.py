@@ -30,6 +30,7 @@ from rasp_anchor.compiler.graph import (
     Real,
     Steps,
     View,
+    is_count,
 )
 
 
@@ -190,10 +191,9 @@ class _Planner:
 
     def _head(self, node: Copy | Mean, stage: int, *, soft: bool) -> PlannedHead:
         """The head that moves this node. In the compact layout, nodes with the same scores share one."""
-        counts = isinstance(node, Mean) and node.counting
         order = node.order.views if isinstance(node, Copy) and node.order else ()
         ranking = tuple((fingerprint(view), tuple(view.values)) for view in order)
-        key = (stage, node.selection, counts, ranking) if self.compact else node
+        key = (stage, node.selection, is_count(node), ranking) if self.compact else node
         if key not in self.shared:
             self.shared[key] = PlannedHead(node, stage, self.anything, self.setting, soft)
             self.plan.heads[stage].append(self.shared[key])

@@ -15,8 +15,8 @@ from rasp_anchor.compiler.back.neurons import NeuronGroup, write_class
 from rasp_anchor.compiler.back.slots import VariableSlot
 from rasp_anchor.compiler.back.stream import Affine, StreamWriter
 from rasp_anchor.compiler.front.merging import grid_for
-from rasp_anchor.compiler.graph import Steps
-from rasp_anchor.compiler.rounding import WHOLE, Grid
+from rasp_anchor.compiler.graph import Steps, is_count
+from rasp_anchor.compiler.rounding import WHOLE, Grid, next_power_of_two
 from rasp_anchor.language.values import Floats, Ints
 
 LARGEST_ERASED = 32  # the widest range of a column that may be cleared while a staircase writes to it
@@ -85,9 +85,11 @@ class StaircaseNeurons(NeuronGroup):
         self._output_gains = _power_of_two_below(self._ramps**-0.5)
         self._input_gains = 1 / (self._ramps * self._output_gains)
         # BOS holds the sum of the defaults, give or take what leaks into its heads.
-        largest_at_bos = sum(abs(factor * real.at_bos) for real, factor in steps.source.reals)
-        is_count = any(getattr(real, "counting", False) for real, _ in steps.source.reals)
-        error_at_bos = max(bounds.magnitude, largest_at_bos, is_count) / 6 + bounds.worst + 8 * self.grid.unit
+        reals = steps.source.reals
+        largest_at_bos = sum(abs(factor * real.at_bos) for real, factor in reals)
+        if any(is_count(real) for real, _ in reals):
+            largest_at_bos = 1  # BOS counts nothing, so it keeps all of its own attention
+        error_at_bos = max(bounds.magnitude, largest_at_bos) / 6 + bounds.worst + 8 * self.grid.unit
         self.doubt = (error_at_bos * self._input_gains).repeat(2)
 
     def _free(self, grid: Grid) -> Floats:
@@ -100,7 +102,7 @@ class StaircaseNeurons(NeuronGroup):
         ramps = np.maximum(_power_of_two_below(_RAMP * self._free(self.grid)), self.grid.unit)
         while ramps.max() > self.grid.unit:
             needed = self._load(ramps, erased + largest_code) / WHOLE
-            grid = Grid(max(self.grid.unit, 2.0 ** np.ceil(np.log2(needed))), self.grid.rising)
+            grid = Grid(max(self.grid.unit, next_power_of_two(needed)), self.grid.rising)
             # On a coarser grid, the ramps must still lie on it, and well inside their gaps.
             fits = grid == self.grid or ((ramps >= grid.unit) & (3 * ramps <= self._free(grid))).all()
             if fits and grid.unit <= coarsest:

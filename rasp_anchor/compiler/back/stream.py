@@ -9,8 +9,7 @@ import numpy as np
 from rasp_anchor.compiler.back.slots import Reading, SumReading, VariableSlot
 from rasp_anchor.compiler.graph import Node
 from rasp_anchor.language.values import Floats
-
-BOS_COLUMN = 0  # 1 at BOS and 0 elsewhere
+from rasp_anchor.model.circuit import BOS_COLUMN
 
 
 @dataclass(frozen=True)
